@@ -24,7 +24,7 @@ TYPE_BITS = {
 
 @dataclass(frozen=True, slots=True)
 class Register:
-    """A declared register. `negated` is a leading `!` or `-`; `selector` is a suffix such as `b1` or `h10`."""
+    """A declared register. `negated` is a leading `!` or `-`; `selector` is a suffix: `b1`, `h10`."""
 
     name: str
     negated: bool = False
