@@ -90,8 +90,7 @@ struct Context;
 struct Services {
   // The slow path of every access. For `lanes`, checks the host addresses in `Context::addresses` for
   // alignment and against the site's space (for Global and Generic stores and atomics, the store guard), and
-  // does not return on a fault. Carries out a Load or Store through `Context::data`, where element e of lane l
-  // is at (e * 32 + l) * element_bytes. An Atomic is left to the caller, for the lanes returned.
+  // does not return on a fault. It moves no data: the caller makes the access, for the lanes returned.
   // A guarded site's entry of `Context::guards` is set to a range that held one of the addresses.
   std::uint32_t (*access)(Context*, std::uint32_t site, std::uint32_t warp, std::uint32_t lanes);
   // Argument a of lane l is the 64-bit word a * 32 + l of `Context::data`; results replace argument 0.
