@@ -1,6 +1,7 @@
 """The exceptions and warnings that cuore raises, the same on every backend."""
 
 __all__ = [
+    "ArgumentError",
     "CUDAError",
     "CUDAOutOfMemoryError",
     "CUDARuntimeError",
@@ -50,6 +51,10 @@ class OutOfMemoryError(CUDAError, MemoryError):
 
 class InvalidValueError(CUDAError, ValueError):
     """A value is out of range or breaks a limit of the device."""
+
+
+class ArgumentError(InvalidValueError, TypeError):
+    """A launch's arguments do not fit the kernel's parameters. Nothing was enqueued."""
 
 
 class PTXError(InvalidValueError):

@@ -1,0 +1,1 @@
+"""The GPU and CPU implementations of the protocol in `base`."""

@@ -1,0 +1,129 @@
+"""What the runtime needs of a backend.
+
+Streams, events, memory and launches are not here: they go through the `_native.Context` that
+`BackendDevice.open` returns, whose code both backends share.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from cuore import _native
+
+BackendName = Literal["gpu", "cpu"]
+Dim3 = tuple[int, int, int]
+
+
+class Slot(NamedTuple):
+    """Where one parameter lies among a kernel's packed arguments. `is_float` is None without PTX."""
+
+    offset: int
+    size: int
+    is_float: bool | None
+
+
+@dataclass(frozen=True)
+class FunctionLimits:
+    """What a kernel's code demands of its launches."""
+
+    static_shared_bytes: int
+    max_threads: int
+    required_block: Dim3 | None
+    required_cluster: Dim3 | None
+    needs_cluster: bool
+
+
+class Entry(NamedTuple):
+    """A kernel made ready for one shape of launch. It is valid while its `Function` lives."""
+
+    handle: int
+    module_data: int
+
+
+class Function(Protocol):
+    """One kernel on one device. It keeps its code loaded."""
+
+    @property
+    def handle(self) -> int: ...
+
+    @property
+    def slots(self) -> Sequence[Slot]: ...
+
+    @property
+    def limits(self) -> FunctionLimits: ...
+
+    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
+        """Make ready for launches of a shape that is within the device's limits and the kernel's."""
+
+    def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
+        """How many blocks one multiprocessor holds at once."""
+
+
+class LoadedCode(Protocol):
+    """Compiled code on one device, with its own copy of the module's variables."""
+
+    @property
+    def handle(self) -> int: ...
+
+    @property
+    def kernel_names(self) -> Sequence[str]: ...
+
+    def function(self, name: str) -> Function | None:
+        """The kernel of that lowered name, if there is one."""
+
+
+class BackendDevice(Protocol):
+    """One device. Only `open` and what follows it take resources."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def uuid(self) -> bytes: ...
+
+    @property
+    def pci_bus_id(self) -> str: ...
+
+    def attribute(self, name: str) -> int:
+        """The value of a field of `DeviceProperties`."""
+
+    def open(self) -> _native.Context:
+        """Start the device. The caller closes the context."""
+
+    def default_pool(self) -> int:
+        """The handle of the pool that device memory comes from, or 0 if the device has no pools."""
+
+    def priority_range(self, context: _native.Context) -> tuple[int, int]:
+        """The least and the greatest stream priority. Lower numbers are greater."""
+
+    def load(self, context: _native.Context, code: bytes) -> LoadedCode:
+        """Load PTX text, a cubin or a fatbin."""
+
+
+class Placement(NamedTuple):
+    """Where memory lives. `device_id` is -1 on the host."""
+
+    device_id: int
+    is_device_accessible: bool
+    is_host_accessible: bool
+    is_managed: bool = False
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> BackendName: ...
+
+    @property
+    def devices(self) -> Sequence[BackendDevice]: ...
+
+    def current_ordinal(self) -> int | None:
+        """The device that some library has made current on this thread, if any."""
+
+    def stream_ordinal(self, handle: int) -> int | None:
+        """The device of a stream that another library made, if the backend can tell."""
+
+    def locate(self, address: int) -> Placement:
+        """Where memory that someone else allocated lives."""
+
+    def close(self) -> None:
+        """Give back what the backend holds. Its contexts are closed by then."""

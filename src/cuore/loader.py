@@ -1,0 +1,92 @@
+"""The process's one count of users, its handle on the NVIDIA driver, and what to undo at zero."""
+
+import _ctypes
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from cuore.errors import NotInitializedError
+
+__all__ = ["Loader", "acquire", "release"]
+
+_DRIVER_FILE = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+class Loader:
+    """Holds the count that `init`, `deinit`, `acquire` and `release` share. There is one per process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        """Guards the count and whatever a teardown undoes."""
+        self._count = 0
+        self._driver: ctypes.CDLL | None = None
+        self._teardowns = ExitStack()
+
+    @property
+    def count(self) -> int:
+        """How many `init` and `acquire` calls await their pair."""
+        return self._count
+
+    @property
+    def driver(self) -> ctypes.CDLL | None:
+        """The driver's library, loaded on first use, or None where it is not installed."""
+        with self.lock:
+            if self._driver is None:
+                try:
+                    self._driver = ctypes.CDLL(_DRIVER_FILE)
+                except OSError:
+                    return None
+                self.at_teardown(self._unload_driver)
+            return self._driver
+
+    def at_teardown(self, undo: Callable[[], object]) -> None:
+        """Call `undo` once, when the count next falls to zero. The last one given runs first."""
+        with self.lock:
+            self._teardowns.callback(undo)
+
+    def acquire(self) -> "Loader":
+        with self.lock:
+            self._count += 1
+        return self
+
+    def release(self) -> None:
+        with self.lock:
+            if self._count == 0:
+                raise NotInitializedError(
+                    "deinit() or release() has no init() or acquire() to pair with; call it once for each",
+                    code=3,
+                    name="CUDA_ERROR_NOT_INITIALIZED",
+                )
+            self._count -= 1
+            if self._count == 0:
+                self._teardowns.close()
+
+    def _unload_driver(self) -> None:
+        assert self._driver is not None
+        handle, self._driver = self._driver._handle, None
+        if sys.platform == "win32":
+            _ctypes.FreeLibrary(handle)
+        else:
+            _ctypes.dlclose(handle)
+
+    def _renew_lock(self) -> None:
+        """A forked child must not wait for a thread that only its parent has."""
+        self.lock = threading.RLock()
+
+
+LOADER = Loader()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=LOADER._renew_lock)
+
+
+def acquire() -> Loader:
+    """Add one to the count that `cuore.init` uses, and return the loader."""
+    return LOADER.acquire()
+
+
+def release() -> None:
+    """Undo one `acquire` or `cuore.init`. The last one awaits pending work and resets cuore."""
+    LOADER.release()

@@ -1,0 +1,1 @@
+"""The public objects, the same on every backend."""
