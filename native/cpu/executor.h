@@ -53,6 +53,9 @@ void interrupt_cancelled_grids();
 void set_thread_count(unsigned threads);
 void stop_workers();
 
+// Frees all that kernels have taken with malloc. Every CPU device shares that heap.
+void reset_device_heap();
+
 // What the CPU device presents. A cooperative launch holds at most their product in blocks.
 inline constexpr unsigned kMultiprocessors = 16, kBlocksPerMultiprocessor = 32;
 

@@ -1,0 +1,39 @@
+// printf in kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "cpu/faults.h"
+#include "cpu/signals.h"
+
+namespace cuore::cpu::execution {
+
+// Reads at addresses that a kernel gave to `function`, and throws `Fault` if they are bad.
+struct KernelReader {
+  Shield& shield;
+  const Culprit& culprit;
+  const char* function;
+
+  // Copies up to `size` bytes; with `until_null`, only those before a null. Returns their number.
+  std::size_t read(std::uintptr_t address, char* into, std::size_t size, bool until_null) const;
+  std::string string(std::uintptr_t address, std::size_t limit = std::string::npos) const;
+};
+
+// Appends the text to `out`. Returns what CUDA's printf does: the number of arguments, or -1 for a null format.
+int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintptr_t arguments, std::string& out);
+
+// One thread's way to stdout. It holds an unfinished line back, so that other threads do not print into it.
+class LineBuffer {
+ public:
+  void write(std::string_view text);
+  void flush();
+
+ private:
+  std::string unfinished_;
+  bool used_ = false;
+};
+
+}  // namespace cuore::cpu::execution

@@ -1,0 +1,48 @@
+// What kernel code needs of the thread that runs it: enough stack, and the default floating-point mode.
+#pragma once
+
+#include <cfenv>
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace cuore::cpu::execution {
+
+// Rounds to nearest, keeps subnormals and masks exceptions. Afterwards the host has its mode and flags back.
+class DefaultFloatMode {
+#ifdef __x86_64__
+ public:
+  DefaultFloatMode() { _mm_setcsr(_MM_MASK_MASK); }
+  ~DefaultFloatMode() { _mm_setcsr(host_); }
+
+ private:
+  unsigned host_ = _mm_getcsr();
+#else
+ public:
+  DefaultFloatMode() {
+    std::fegetenv(&host_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatMode() { std::fesetenv(&host_); }
+
+ private:
+  std::fenv_t host_;
+#endif
+};
+
+// The stack of the thread that constructs it.
+class NativeStack {
+ public:
+  NativeStack();
+
+  // Calls `function` with at least `bytes` of stack free, on a temporary one if need be.
+  void call(std::size_t bytes, void (*function)(void*) noexcept, void* argument) const;
+
+ private:
+  std::uintptr_t low_ = 0, high_ = 0;
+};
+
+}  // namespace cuore::cpu::execution

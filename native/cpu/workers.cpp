@@ -1,0 +1,167 @@
+#include "cpu/workers.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <new>
+#include <thread>
+#include <vector>
+
+#include "cpu/executor.h"
+#include "cpu/signals.h"
+
+namespace cuore::cpu::execution {
+namespace {
+
+std::atomic<unsigned> chosen_thread_count = 0;
+std::atomic<std::uint64_t> offers = 0;
+
+unsigned usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return static_cast<unsigned>(CPU_COUNT(&cores));
+  return std::max(1u, std::thread::hardware_concurrency());
+}
+
+// Waits for about as long as sleeping and waking would take. Returns whether `ready` came true.
+template <class Condition>
+bool linger(Condition ready) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!ready()) {
+    if (std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+}  // namespace
+
+class WorkerPool {
+ public:
+  // Never destroyed. A forked child has none of the threads, so it starts over in the same place.
+  static WorkerPool& instance() {
+    static WorkerPool* const pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { new (&instance()) WorkerPool; });
+      return new WorkerPool;
+    }();
+    return *pool;
+  }
+
+  void offer(SharedJob& job, unsigned seats) {
+    {
+      const std::lock_guard lock(mutex_);
+      job.seats_ = seats;
+      job.next_ = jobs_;
+      jobs_ = &job;
+      ++offers;
+      unsigned wanted = 0;
+      for (const SharedJob* open = jobs_; open; open = open->next_) wanted += open->seats_;
+      grow(std::min(wanted, thread_count() - 1));
+    }
+    work_offered_.notify_one();
+  }
+
+  void withdraw(SharedJob& job) {
+    {
+      const std::lock_guard lock(mutex_);
+      SharedJob** link = &jobs_;
+      while (*link != &job) link = &(*link)->next_;
+      *link = job.next_;
+    }
+    const auto deserted = [&] { return job.helpers_ == 0; };
+    if (linger(deserted)) return;
+    std::unique_lock lock(mutex_);
+    helper_left_.wait(lock, deserted);
+  }
+
+  void stop() {
+    std::vector<std::thread> leaving;
+    {
+      const std::lock_guard lock(mutex_);
+      leaving.swap(threads_);
+      ++generation_;
+    }
+    work_offered_.notify_all();
+    for (std::thread& thread : leaving) thread.join();
+  }
+
+ private:
+  void grow(unsigned size) {
+    if (threads_.size() >= size) return;
+    const SignalsBlocked blocked;
+    try {
+      while (threads_.size() < size) threads_.emplace_back(&WorkerPool::work, this, generation_);
+    } catch (const std::exception&) {
+      // The system allows no more threads. Jobs finish with the ones there are.
+    }
+  }
+
+  SharedJob* neediest_job() const {
+    SharedJob* best = nullptr;
+    for (SharedJob* job = jobs_; job; job = job->next_)
+      if (job->helpers_ < job->seats_ && (!best || job->helpers_ < best->helpers_)) best = job;
+    return best;
+  }
+
+  void work(std::uint64_t generation) {
+    pthread_setname_np(pthread_self(), "cuore-worker");
+    std::unique_lock lock(mutex_);
+    while (generation == generation_) {
+      if (SharedJob* job = neediest_job()) help(*job, lock);
+      else rest(generation, lock);
+    }
+  }
+
+  void help(SharedJob& job, std::unique_lock<std::mutex>& lock) {
+    ++job.helpers_;
+    const bool more_seats = neediest_job() != nullptr;
+    lock.unlock();
+    // Workers wake each other, two apiece, so that the job's owner pays for only one.
+    for (int woken = 0; more_seats && woken < 2; ++woken) work_offered_.notify_one();
+    const bool unfinished = job.help();
+    lock.lock();
+    if (!unfinished) job.seats_ = 0;
+    // The owner may destroy the job as soon as this reaches zero.
+    if (--job.helpers_ == 0) helper_left_.notify_all();
+  }
+
+  void rest(std::uint64_t generation, std::unique_lock<std::mutex>& lock) {
+    const auto offered = [seen = offers.load()] { return offers != seen; };
+    lock.unlock();
+    linger(offered);
+    lock.lock();
+    if (!offered() && generation == generation_) work_offered_.wait(lock);
+  }
+
+  std::mutex mutex_;
+  std::condition_variable work_offered_, helper_left_;
+  std::vector<std::thread> threads_;
+  SharedJob* jobs_ = nullptr;
+  std::uint64_t generation_ = 0;  // a worker leaves when this is no longer the one that it started in
+};
+
+unsigned thread_count() {
+  if (const unsigned chosen = chosen_thread_count.load(std::memory_order_relaxed)) return chosen;
+  static const unsigned cores = usable_cores();
+  return cores;
+}
+
+void offer_job(SharedJob& job, unsigned seats) { WorkerPool::instance().offer(job, seats); }
+void withdraw_job(SharedJob& job) { WorkerPool::instance().withdraw(job); }
+std::uint64_t offer_count() { return offers.load(std::memory_order_relaxed); }
+
+}  // namespace cuore::cpu::execution
+
+namespace cuore::cpu {
+
+void set_thread_count(unsigned threads) {
+  if (execution::chosen_thread_count.exchange(threads) != threads) stop_workers();
+}
+
+void stop_workers() { execution::WorkerPool::instance().stop(); }
+
+}  // namespace cuore::cpu
