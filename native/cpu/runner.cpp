@@ -35,6 +35,7 @@ void Runner::lead(Grid& grid, SharedJob& job) {
   Cost& cost = costs_[reinterpret_cast<std::uintptr_t>(&grid.kernel) % costs_.size()];
   const bool known = cost.kernel == &grid.kernel;
   if (!known || Seconds(cost.seconds * static_cast<double>(grid.team_count)) > kWorthSharing) share();
+  shift_.began = Clock::now();  // Counting the wake would make a tiny grid look worth the next one.
   work();
   if (shift_.claimed != 0) {
     // It falls slowly, since a kernel that is sometimes heavy loses more by running alone than by a needless wake.
@@ -46,6 +47,7 @@ void Runner::lead(Grid& grid, SharedJob& job) {
 
 bool Runner::help(Grid& grid) {
   shift_ = {.grid = &grid, .job = nullptr, .shared = true, .offers_seen = offer_count()};
+  shift_.began = Clock::now();
   work();
   return !grid.failed && grid.next_team.load(std::memory_order_relaxed) < grid.team_count;
 }

@@ -43,7 +43,7 @@ class Runner {
     std::uint64_t offers_seen;
     std::uint64_t next = 0, end = 0;  // claimed and not started
     std::uint64_t claimed = 0;
-    Clock::time_point began = Clock::now();
+    Clock::time_point began{};
   };
 
   void work();
