@@ -21,7 +21,11 @@ Range range_at(const void* begin, std::size_t size) {
 class Access {
  public:
   Access(Block& block, std::uint32_t site, std::uint32_t warp)
-      : block_(block), grid_(*block.owner), site_(grid_.kernel.sites[site]), index_(site), warp_(warp),
+      : block_(block),
+        grid_(*block.owner),
+        site_(grid_.kernel.sites[site]),
+        index_(site),
+        warp_(warp),
         size_(std::size_t{site_.element_bytes} * site_.elements) {}
 
   void check(Lanes lanes) const {
@@ -66,7 +70,8 @@ class Access {
     switch (site_.space) {
       case Space::Shared: return range_at(block_.shared, block_.shared_bytes);
       case Space::SharedCluster: return cluster_shared(address);
-      case Space::Local: return range_at(block_.local + (warp_ * kWarpSize + lane) * local_bytes, local_bytes);
+      case Space::Local:
+        return range_at(block_.local + (warp_ * kWarpSize + lane) * local_bytes, local_bytes);
       case Space::Const: return module_data();
       case Space::Param: return range_at(block_.parameters, grid_.kernel.parameter_bytes);
       case Space::Generic:
@@ -87,7 +92,8 @@ class Access {
       for (const Range own : {cluster_shared(address), range_at(block_.local, block_.local_bytes())})
         if (holds(own, address)) return own;
     }
-    for (const Range range : {module_data(), device_heap_range(), range_at(&grid_.workspace, sizeof grid_.workspace)})
+    for (const Range range :
+         {module_data(), device_heap_range(), range_at(&grid_.workspace, sizeof grid_.workspace)})
       if (holds(range, address)) return range;
     return find_known_memory(address, size_);
   }
@@ -95,14 +101,17 @@ class Access {
   Culprit culprit(unsigned lane) const { return {grid_.kernel, block_, index_, warp_ * kWarpSize + lane}; }
 
   std::string operation() const {
-    const char* const kind = site_.kind == AccessKind::Load ? "load" : site_.kind == AccessKind::Store ? "store" : "atomic";
+    const char* const kind = site_.kind == AccessKind::Load    ? "load"
+                             : site_.kind == AccessKind::Store ? "store"
+                                                               : "atomic";
     return std::to_string(size_) + "-byte " + kind;
   }
 
   Fault illegal(unsigned lane, const std::string& reason, const std::string& advice = "") const {
     const std::string address = hex(block_.addresses[lane]);
-    return culprit(lane).fault(FaultKind::IllegalAddress,
-                               "illegal address: the memory of a " + operation() + " at " + address + ' ' + reason, advice);
+    return culprit(lane).fault(
+        FaultKind::IllegalAddress,
+        "illegal address: the memory of a " + operation() + " at " + address + ' ' + reason, advice);
   }
 
   Fault unknown_address(unsigned lane) const {
@@ -117,9 +126,10 @@ class Access {
                 " of an argument of " + std::to_string(array.end - array.begin) + " bytes)";
       break;
     }
-    return illegal(lane, reason,
-                   "If the address is meant, as with an array reached through a table of pointers, pass that array "
-                   "to cuore.register first.");
+    return illegal(
+        lane, reason,
+        "If the address is meant, as with an array reached through a table of pointers, pass that array "
+        "to cuore.register first.");
   }
 
   Fault out_of_bounds(unsigned lane) const {
@@ -135,9 +145,9 @@ class Access {
   }
 
   Fault misaligned(unsigned lane) const {
-    return culprit(lane).fault(FaultKind::MisalignedAddress, "misaligned address: a " + operation() + " at " +
-                                                                 hex(block_.addresses[lane]) + ", which is no multiple of " +
-                                                                 std::to_string(size_));
+    return culprit(lane).fault(FaultKind::MisalignedAddress,
+                               "misaligned address: a " + operation() + " at " + hex(block_.addresses[lane]) +
+                                   ", which is no multiple of " + std::to_string(size_));
   }
 
   Block& block_;

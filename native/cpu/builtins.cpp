@@ -43,8 +43,9 @@ std::string assertion_message(const Caller& caller) {
 void free_memory(const Caller& caller) {
   const std::uint64_t address = caller.argument(0);
   if (address == 0 || device_free(address)) return;
-  throw caller.culprit.fault(FaultKind::IllegalAddress,
-                             "free of " + hex(address) + ", which did not come from malloc or is already freed");
+  throw caller.culprit.fault(
+      FaultKind::IllegalAddress,
+      "free of " + hex(address) + ", which did not come from malloc or is already freed");
 }
 
 std::uint64_t nanoseconds() {
@@ -57,16 +58,20 @@ std::uint64_t nanoseconds() {
 void call_builtin(Block& block, std::uint32_t site, std::uint32_t warp, Lanes lanes, Builtin which) {
   if (lanes == 0) return;
   const KernelImage& kernel = block.owner->kernel;
-  const auto caller = [&](unsigned lane) { return Caller{block, {kernel, block, site, warp * kWarpSize + lane}}; };
-  const auto for_each_caller = [&](auto call) { for_each_lane(lanes, [&](unsigned lane) { call(caller(lane)); }); };
+  const auto caller = [&](unsigned lane) {
+    return Caller{block, {kernel, block, site, warp * kWarpSize + lane}};
+  };
+  const auto for_each_caller = [&](auto call) {
+    for_each_lane(lanes, [&](unsigned lane) { call(caller(lane)); });
+  };
   const Caller first = caller(first_lane(lanes));
   switch (which) {
     case Builtin::Trap: throw first.culprit.fault(FaultKind::Trap, "trap");
     case Builtin::StackOverflow:
       throw first.culprit.fault(FaultKind::StackOverflow, "stack overflow: calls are nested too deeply");
     case Builtin::BadCall:
-      throw first.culprit.fault(FaultKind::IllegalAddress,
-                                "illegal address: " + hex(first.argument(0)) + " is no target of this call or branch");
+      throw first.culprit.fault(FaultKind::IllegalAddress, "illegal address: " + hex(first.argument(0)) +
+                                                               " is no target of this call or branch");
     case Builtin::Printf: return for_each_caller(print);
     case Builtin::AssertFail: {
       std::string report;

@@ -65,7 +65,8 @@ class Formatter {
   std::optional<int> take_number() {
     if (accept('*')) return std::nullopt;
     int number = 0;
-    for (const char digit : take_any("0123456789")) number = std::min(number * 10 + (digit - '0'), kLongestField);
+    for (const char digit : take_any("0123456789"))
+      number = std::min(number * 10 + (digit - '0'), kLongestField);
     return number;
   }
   int resolve(std::optional<int> number) {
@@ -130,9 +131,9 @@ class Formatter {
 std::size_t KernelReader::read(std::uintptr_t address, char* into, std::size_t size, bool until_null) const {
   volatile std::size_t copied = 0;
   if (shield.touch([&] { copy_bytes(address, into, size, until_null, copied); })) {
-    throw culprit.fault(FaultKind::IllegalAddress, std::string("illegal address: ") + function + " cannot read " +
-                                                       (until_null ? "a string" : "its arguments") + " at " +
-                                                       hex(address + copied));
+    throw culprit.fault(FaultKind::IllegalAddress,
+                        std::string("illegal address: ") + function + " cannot read " +
+                            (until_null ? "a string" : "its arguments") + " at " + hex(address + copied));
   }
   return copied;
 }
@@ -148,7 +149,8 @@ std::string KernelReader::string(std::uintptr_t address, std::size_t limit) cons
   return text;
 }
 
-int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintptr_t arguments, std::string& out) {
+int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintptr_t arguments,
+                  std::string& out) {
   if (format == 0) return -1;
   return Formatter(reader, reader.string(format), arguments, out).run();
 }

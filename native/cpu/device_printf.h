@@ -22,8 +22,10 @@ struct KernelReader {
   std::string string(std::uintptr_t address, std::size_t limit = std::string::npos) const;
 };
 
-// Appends the text to `out`. Returns what CUDA's printf does: the number of arguments, or -1 for a null format.
-int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintptr_t arguments, std::string& out);
+// Appends the text to `out`. Returns what CUDA's printf does: the number of arguments, or -1 for a null
+// format.
+int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintptr_t arguments,
+                  std::string& out);
 
 // One thread's way to stdout. It holds an unfinished line back, so that other threads do not print into it.
 class LineBuffer {

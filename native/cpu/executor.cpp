@@ -30,7 +30,8 @@ class GridJob final : public SharedJob {
 Fault worded(Fault fault, const KernelImage& kernel) {
   if (fault.kind == FaultKind::Cancelled) return kernel_fault(kernel, fault.kind, "cancelled");
   if (fault.kind == FaultKind::OutOfMemory)
-    return kernel_fault(kernel, fault.kind, "the host has no memory for its blocks' registers, shared and local memory");
+    return kernel_fault(kernel, fault.kind,
+                        "the host has no memory for its blocks' registers, shared and local memory");
   return fault;
 }
 

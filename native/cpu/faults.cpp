@@ -17,7 +17,9 @@ std::string hex(std::uint64_t value) {
   return {text, std::to_chars(text + 2, std::end(text), value, 16).ptr};
 }
 
-std::string block_name(const Context& block) { return coordinates(block.block[0], block.block[1], block.block[2]); }
+std::string block_name(const Context& block) {
+  return coordinates(block.block[0], block.block[1], block.block[2]);
+}
 
 std::string thread_name(const KernelImage& kernel, std::uint32_t thread) {
   const std::uint32_t row = thread / kernel.block[0];
@@ -33,8 +35,8 @@ Fault kernel_fault(const KernelImage& kernel, FaultKind kind, const std::string&
 }
 
 Fault Culprit::fault(FaultKind kind, const std::string& problem, const std::string& advice) const {
-  std::string text = problem + "\n  by " + site_description(kernel, site) + "\n  in block " + block_name(block) +
-                     ", thread " + thread_name(kernel, thread);
+  std::string text = problem + "\n  by " + site_description(kernel, site) + "\n  in block " +
+                     block_name(block) + ", thread " + thread_name(kernel, thread);
   if (!advice.empty()) text += '\n' + advice;
   return kernel_fault(kernel, kind, text);
 }

@@ -11,12 +11,14 @@ namespace cuore::cpu::execution {
 
 constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
-// Whole pages, away from the C heap and with an inaccessible page on either side. Untouched ones cost nothing.
+// Whole pages, away from the C heap and with an inaccessible page on either side. Untouched ones cost
+// nothing.
 class Mapping {
  public:
   Mapping() = default;
   explicit Mapping(std::size_t size) : size_(round_up(size, page())) {
-    void* base = mmap(nullptr, size_ + 2 * page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* base =
+        mmap(nullptr, size_ + 2 * page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED) throw std::bad_alloc();
     data_ = static_cast<std::byte*>(base) + page();
     if (mprotect(data_, size_, PROT_READ | PROT_WRITE) != 0) {

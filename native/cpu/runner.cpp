@@ -13,7 +13,8 @@ using Seconds = std::chrono::duration<double>;
 constexpr auto kWorthSharing = 20us;
 // Long enough to hide the claim and to stream memory; short enough that threads finish together.
 constexpr auto kChunkTime = 100us;
-// How long teams wait for another thread's, before this one takes more: up to its share of the grid, and beyond.
+// How long teams wait for another thread's, before this one takes more: up to its share of the grid, and
+// beyond.
 constexpr auto kShortPatience = 20us, kLongPatience = 2000us;
 constexpr auto kFirstYield = 2us, kRarestYield = 1000us;
 
@@ -38,7 +39,8 @@ void Runner::lead(Grid& grid, SharedJob& job) {
   shift_.began = Clock::now();  // Counting the wake would make a tiny grid look worth the next one.
   work();
   if (shift_.claimed != 0) {
-    // It falls slowly, since a kernel that is sometimes heavy loses more by running alone than by a needless wake.
+    // It falls slowly, since a kernel that is sometimes heavy loses more by running alone than by a needless
+    // wake.
     const double seconds = Seconds(Clock::now() - shift_.began).count() / static_cast<double>(shift_.claimed);
     cost = {&grid.kernel, std::max(seconds, known ? cost.seconds / 2 : 0)};
   }
@@ -172,7 +174,8 @@ bool Runner::admit(Team::Turn state, Clock::duration waited) {
     return !shift_.shared || patience_ended || (resident_ < fair_share && waited > kShortPatience);
   };
   std::size_t started = 0;
-  for (const std::size_t batch = std::min(resident_, kResidentLimit - resident_); started < batch; ++started) {
+  for (const std::size_t batch = std::min(resident_, kResidentLimit - resident_); started < batch;
+       ++started) {
     if (shift_.next == shift_.end && !(may_claim() && claim(1))) break;
     start_teams();
   }

@@ -20,8 +20,8 @@ class Runner {
   // The calling thread's. It keeps its memory from launch to launch.
   static Runner& current();
 
-  // Runs teams until none is left. Offers `job` to the workers if the grid turns out to be worth their waking,
-  // and then waits for them.
+  // Runs teams until none is left. Offers `job` to the workers if the grid turns out to be worth their
+  // waking, and then waits for them.
   void lead(Grid& grid, SharedJob& job);
   // Runs teams until none is left (false) or another grid wants workers too (true).
   bool help(Grid& grid);

@@ -110,7 +110,8 @@ struct Shields {
   // Does not return if the signal ends a shielded call.
   static void intercept(int signal, const siginfo_t* info, const void* context) {
     Shield* const shield = current();
-    const Shield::Landing* const landing = shield ? shield->landing_.load(std::memory_order_relaxed) : nullptr;
+    const Shield::Landing* const landing =
+        shield ? shield->landing_.load(std::memory_order_relaxed) : nullptr;
     if (!landing) return;
     if (signal == kInterrupt ? !(landing->stoppable && shield->must_stop()) : !from_processor(info)) return;
     // We may have been called by another handler, which blocks signals while it runs.
@@ -166,7 +167,7 @@ void claim(int signal) {
     chain.layers[layer].previous = current;
   }
   chain.depth = layer + 1;
-  struct sigaction ours {};
+  struct sigaction ours{};
   ours.sa_sigaction = kHandlers[layer];
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
   sigemptyset(&ours.sa_mask);

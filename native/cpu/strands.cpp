@@ -6,7 +6,9 @@
 namespace cuore::cpu::execution {
 namespace {
 
-std::byte* slot_data(Strand& strand, const Slot& slot) { return reinterpret_cast<std::byte*>(&strand) + slot.offset; }
+std::byte* slot_data(Strand& strand, const Slot& slot) {
+  return reinterpret_cast<std::byte*>(&strand) + slot.offset;
+}
 
 const std::byte* slot_data(const Strand& strand, const Slot& slot) {
   return reinterpret_cast<const std::byte*>(&strand) + slot.offset;
@@ -46,7 +48,8 @@ Strand* SpareFrames::take() {
     free_.pop_back();
     return frame;
   }
-  if (used_ == owned_.size()) owned_.push_back(std::make_unique_for_overwrite<Line[]>(frame_bytes_ / sizeof(Line)));
+  if (used_ == owned_.size())
+    owned_.push_back(std::make_unique_for_overwrite<Line[]>(frame_bytes_ / sizeof(Line)));
   return reinterpret_cast<Strand*>(owned_[used_++].get());
 }
 
@@ -117,7 +120,8 @@ Task& Warp::split(Task& task, Lanes lanes) {
 
 bool Warp::can_merge(const Strand& a, const Strand& b) const {
   return a.point == b.point && std::ranges::all_of(slots(a), [&](const Slot& slot) {
-           return slot.kind != SlotKind::Scalar || std::memcmp(slot_data(a, slot), slot_data(b, slot), slot.bytes) == 0;
+           return slot.kind != SlotKind::Scalar ||
+                  std::memcmp(slot_data(a, slot), slot_data(b, slot), slot.bytes) == 0;
          });
 }
 
@@ -212,7 +216,8 @@ bool Warp::match_collective(std::uint32_t key, bool any_mask) {
 
   const Lanes partners = any_mask ? present : satisfied;
   for (Task& task : tasks())
-    if (takes_part(task) && (task.owned & satisfied)) split(task, task.owned & satisfied).state = State::Released;
+    if (takes_part(task) && (task.owned & satisfied))
+      split(task, task.owned & satisfied).state = State::Released;
   for (Task& task : tasks()) {
     if (task.state != State::Released) continue;
     task.strand->partners = partners;

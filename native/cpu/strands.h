@@ -66,7 +66,8 @@ class Warp {
   Task* find(State state);
   Lanes live() const { return live_; }
 
-  // Reads what a strand that has just run still owns, and returns the lanes that exited. Drops a finished task.
+  // Reads what a strand that has just run still owns, and returns the lanes that exited. Drops a finished
+  // task.
   Lanes account(Task& task);
   // Stops the strand's `lanes`. Its pending lanes go on as a new task.
   void suspend(Task& task, State state);

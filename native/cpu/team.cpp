@@ -29,7 +29,9 @@ constexpr unsigned kResumesPerRound = 64;
   throw Stopped{};
 }
 
-bool is_at_barrier(const Task& task) { return task.waits_for(Wait::Barrier) || task.waits_for(Wait::BarrierArrive); }
+bool is_at_barrier(const Task& task) {
+  return task.waits_for(Wait::Barrier) || task.waits_for(Wait::BarrierArrive);
+}
 
 }  // namespace
 
@@ -179,7 +181,8 @@ void Team::handle_exit(Member& warp, Lanes exited) {
     for (std::uint32_t id = 0; id < kBarriers; ++id)
       if (blocks_[warp.rank].barriers[id].warps != 0) try_release_barrier(warp.rank, id);
   } else if (warp.find(State::Waiting)) {
-    if (const Task& task = warp.tasks()[0]; is_at_barrier(task)) count_warp(warp, task.strand->id % kBarriers);
+    if (const Task& task = warp.tasks()[0]; is_at_barrier(task))
+      count_warp(warp, task.strand->id % kBarriers);
     warp.match_collectives(false);
     try_converge(warp);
   }
@@ -188,7 +191,9 @@ void Team::handle_exit(Member& warp, Lanes exited) {
 
 // A warp arrives as a whole, once all its live lanes have, and then stands for 32 threads.
 void Team::count_warp(Member& warp, std::uint32_t id) {
-  const auto is_here = [&](const Task& task) { return is_at_barrier(task) && task.strand->id % kBarriers == id; };
+  const auto is_here = [&](const Task& task) {
+    return is_at_barrier(task) && task.strand->id % kBarriers == id;
+  };
   if (!std::ranges::all_of(warp.tasks(), is_here)) return;
   Barrier& barrier = blocks_[warp.rank].barriers[id];
   ++barrier.warps;
@@ -204,7 +209,8 @@ void Team::count_warp(Member& warp, std::uint32_t id) {
 
 void Team::try_release_barrier(std::uint32_t rank, std::uint32_t id) {
   Barrier& barrier = blocks_[rank].barriers[id];
-  const std::uint32_t expected = barrier.expected != 0 ? barrier.expected : blocks_[rank].live_warps * kWarpSize;
+  const std::uint32_t expected =
+      barrier.expected != 0 ? barrier.expected : blocks_[rank].live_warps * kWarpSize;
   if (barrier.warps * kWarpSize < expected) return;
   for (Member& warp : std::span(warps_).subspan(rank * grid_->block_warps, grid_->block_warps)) {
     for (Task& task : warp.tasks()) {
@@ -236,12 +242,15 @@ void Team::try_release_cluster() {
 }
 
 void Team::try_converge(Member& warp) {
-  if (!std::ranges::all_of(warp.tasks(), [](const Task& task) { return task.waits_for(Wait::Converge); })) return;
+  if (!std::ranges::all_of(warp.tasks(), [](const Task& task) { return task.waits_for(Wait::Converge); }))
+    return;
   warp.merge(State::Waiting);
   if (warp.tasks().size() > 1) {
-    throw kernel_fault(grid_->kernel, FaultKind::Deadlock,
-                       "deadlock: a whole warp must execute this instruction together, but its threads are at "
-                       "different instructions or in different iterations" + describe_waits({&warp, 1}));
+    throw kernel_fault(
+        grid_->kernel, FaultKind::Deadlock,
+        "deadlock: a whole warp must execute this instruction together, but its threads are at "
+        "different instructions or in different iterations" +
+            describe_waits({&warp, 1}));
   }
   warp.tasks()[0].state = State::Ready;
 }
@@ -263,8 +272,10 @@ std::string Team::describe_waits(std::span<const Member> warps) {
   std::vector<Group> groups;
   for (const Member& warp : warps) {
     for (const Task& task : warp.tasks()) {
-      const Group own{warp.rank, warp.index * kWarpSize + first_lane(task.owned), 0, describe_wait(warp, task)};
-      auto group = std::ranges::find_if(groups, [&](const Group& g) { return g.rank == own.rank && g.wait == own.wait; });
+      const Group own{warp.rank, warp.index * kWarpSize + first_lane(task.owned), 0,
+                      describe_wait(warp, task)};
+      auto group = std::ranges::find_if(
+          groups, [&](const Group& g) { return g.rank == own.rank && g.wait == own.wait; });
       if (group == groups.end()) group = groups.insert(group, own);
       group->first_thread = std::min(group->first_thread, own.first_thread);
       group->threads += lane_count(task.owned);
@@ -284,7 +295,8 @@ std::string Team::describe_wait(const Member& warp, const Task& task) const {
   const Strand& strand = *task.strand;
   std::string text = site_description(grid_->kernel, grid_->kernel.points[strand.point].site);
   text += " waits for ";
-  if (strand.wait == Wait::Collective) return text + "the lanes in mask " + hex(strand.members[first_lane(task.owned)]);
+  if (strand.wait == Wait::Collective)
+    return text + "the lanes in mask " + hex(strand.members[first_lane(task.owned)]);
   if (strand.wait == Wait::ClusterWait) return text + "the rest of the cluster";
   if (strand.wait == Wait::Converge) return text + "the rest of the warp";
   const std::uint32_t id = strand.id % kBarriers;

@@ -29,7 +29,8 @@ unsigned thread_count();
 void offer_job(SharedJob& job, unsigned seats);
 void withdraw_job(SharedJob& job);
 
-// Changes with each offer. A worker that sees it change lets itself be seated anew, so that jobs share the pool.
+// Changes with each offer. A worker that sees it change lets itself be seated anew, so that jobs share the
+// pool.
 std::uint64_t offer_count();
 
 }  // namespace cuore::cpu::execution
