@@ -1,14 +1,156 @@
-"""The C++ signatures of kernels."""
+"""The names and C++ parameter types of kernels, and finding a kernel by what its author would call it."""
 
+import difflib
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from cuore.compiler.demangle import demangle, outside_brackets, split_call
+from cuore.errors import InvalidValueError
+
+_DTYPES = {
+    "bool": "bool",
+    "char": "int8",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "char8_t": "uint8",
+    "short": "int16",
+    "unsigned short": "uint16",
+    "char16_t": "uint16",
+    "int": "int32",
+    "unsigned int": "uint32",
+    "char32_t": "uint32",
+    "long": "int64",
+    "unsigned long": "uint64",
+    "long long": "int64",
+    "unsigned long long": "uint64",
+    "__half": "float16",
+    "__nv_bfloat16": "bfloat16",
+    "float": "float32",
+    "double": "float64",
+}
+_COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
+_QUALIFIER = re.compile(r"\s*\b(?:const|volatile|(?:__)?restrict(?:__)?)\b")
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """One parameter of a kernel."""
+    """One parameter of a kernel.
+
+    `spelling` is its type with aliases resolved, such as "const float*". `dtype` is the NumPy name of the
+    number or of the pointee, if it has one. `const` says that a pointer's pointee is read-only. Structs,
+    enums and vector types are of kind "bytes".
+    """
 
     spelling: str
     kind: Literal["number", "pointer", "bytes"]
     dtype: str | None
     const: bool
+
+
+@dataclass(frozen=True, slots=True)
+class KernelSymbol:
+    """A kernel's symbol in the code, its name in C++ and, where they are known, its parameters."""
+
+    symbol: str
+    name: str
+    parameters: tuple[Parameter, ...] | None = None
+
+    @property
+    def signature(self) -> str:
+        """Such as "scale<float>(float*, int)"; only the name if the parameters are unknown."""
+        if self.parameters is None:
+            return self.name
+        return f"{self.name}({', '.join(parameter.spelling for parameter in self.parameters)})"
+
+
+def parse_parameter(text: str) -> Parameter:
+    """Describe a demangled type, such as "float const*"."""
+    outer = dict(outside_brackets(text))
+    stars = [index for index, character in outer.items() if character in "*&"]
+    declarator = next((index for index in outer if text.startswith(("(*", "(&"), index)), None)
+    if declarator is None and not stars:
+        dtype = _dtype(text)
+        return Parameter(text, "number" if dtype else "bytes", dtype, const=False)
+
+    # The pointee of "float (*) [3]" counts as float; that of "float (*)(int)" is no number.
+    end = stars[-1] if declarator is None else declarator
+    pointee = text[:end].rstrip()
+    const = re.search(r"\bconst( volatile| restrict)*$", pointee) is not None
+    element = _QUALIFIER.sub("", pointee).strip()
+    # Plain char is what C++ calls raw bytes, so it stands for any array.
+    untyped = element == "char" or text.endswith(")")
+    return Parameter(_qualifiers_first(text), "pointer", None if untyped else _dtype(element), const)
+
+
+def _dtype(type_name: str) -> str | None:
+    if match := _COMPLEX.fullmatch(type_name):
+        return "complex64" if match[1] == "float" else "complex128"
+    return _DTYPES.get(type_name)
+
+
+def _qualifiers_first(text: str) -> str:
+    """Respell "float const*" as "const float*"."""
+    for index, character in outside_brackets(text):
+        if character in "*&":
+            break
+        if match := re.match(r" (const volatile|const|volatile)\b", text[index:]):
+            return f"{match[1]} {text[:index]}{text[index + match.end() :]}"
+    return text
+
+
+def parse_symbol(symbol: str) -> KernelSymbol:
+    """Read what a symbol spells. That of an `extern "C"` kernel has no parameters in it."""
+    text = demangle(symbol)
+    if text is None:
+        return KernelSymbol(symbol, symbol)
+    head, types = split_call(text.replace("(anonymous namespace)::", ""))
+    # A template's symbol has the return type first, which may be an `enable_if` and not plain void.
+    spaces = [index for index, character in outside_brackets(head) if character == " "]
+    name = head[spaces[-1] + 1 :] if spaces else head
+    return KernelSymbol(symbol, name, tuple(map(parse_parameter, types)))
+
+
+def find_kernel(kernels: Sequence[KernelSymbol], name: str, program: str) -> KernelSymbol:
+    """Return the one kernel that `name` means.
+
+    That is its symbol, its C++ name or, among overloads, its signature. Leading namespaces and the template
+    arguments may be left out where that leaves no doubt.
+    """
+    if exact := [kernel for kernel in kernels if kernel.symbol == name]:
+        return exact[0]
+    wanted = _normalize(name)
+    spellings = [(kernel, _spellings(kernel)) for kernel in kernels]
+    found = [kernel for kernel, names in spellings if wanted in names] or [
+        kernel for kernel, names in spellings if any(each.endswith(f"::{wanted}") for each in names)
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = ", ".join(f'"{parse_symbol(kernel.symbol).signature}"' for kernel in found)
+        raise InvalidValueError(f'"{name}" is ambiguous in {program}; ask for one of {choices}')
+    raise _not_found(f'{program} has no kernel "{name}"', name, kernels)
+
+
+def _not_found(complaint: str, name: str, kernels: Sequence[KernelSymbol]) -> InvalidValueError:
+    names = sorted({kernel.name for kernel in kernels})
+    nearest = difflib.get_close_matches(name, names, n=1)
+    if nearest and "<" not in name:
+        advice = f'did you mean "{nearest[0]}"?'
+    else:
+        listing = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+        advice = f"it has {listing or 'none'}. A template is compiled only if it is in name_expressions"
+    return InvalidValueError(f"{complaint}; {advice}", code=500, name="CUDA_ERROR_NOT_FOUND")
+
+
+def _spellings(kernel: KernelSymbol) -> set[str]:
+    full_names = (kernel.signature, parse_symbol(kernel.symbol).signature)
+    return {_normalize(name) for name in (*full_names, kernel.name, kernel.name.partition("<")[0])}
+
+
+def _normalize(name: str) -> str:
+    if name.endswith(")"):
+        head, types = split_call(name)
+        name = f"{head}({','.join(map(_qualifiers_first, types))})"
+    return "".join(name.split())

@@ -1,0 +1,5 @@
+"""`python -m cuore`."""
+
+from cuore.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""What goes into the compiler and what comes out: plain values that can be hashed, cached and pickled."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from cuore.compiler.signature import KernelSymbol
+from cuore.errors import InvalidValueError
+
+Target = Literal["ptx", "cubin", "ltoir"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A program, with all that is needed to compile it for any architecture.
+
+    `flags` are the compiler's, without the architecture and the paths of CUDA's own headers, which belong to
+    the machine that compiles. `headers` are the names and texts of headers held in memory.
+    """
+
+    text: str
+    name: str = "default_program"
+    language: Literal["c++", "ptx"] = "c++"
+    flags: tuple[str, ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()
+    name_expressions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    """Code for one architecture. `lowered_names` pairs each name expression with its symbol."""
+
+    code: bytes
+    log: str = ""
+    kernels: tuple[KernelSymbol, ...] = ()
+    lowered_names: tuple[tuple[str, str], ...] = ()
+    pch_status: str | None = None
+
+
+def split_arch(arch: str) -> tuple[str, str]:
+    """Split "sm_90a" into "sm" and "90a", or raise if `arch` names no architecture."""
+    match = re.fullmatch(r"(sm|compute)_(\d{2,3}[af]?)", arch)
+    if match is None:
+        raise InvalidValueError(f'arch must look like "sm_90" or "compute_90", not {arch!r}')
+    return match[1], match[2]
