@@ -90,9 +90,6 @@ class BackendDevice(Protocol):
     def open(self) -> _native.Context:
         """Start the device. The caller closes the context."""
 
-    def default_pool(self) -> int:
-        """The handle of the pool that device memory comes from, or 0 if the device has no pools."""
-
     def priority_range(self, context: _native.Context) -> tuple[int, int]:
         """The least and the greatest stream priority. Lower numbers are greater."""
 
@@ -114,6 +111,14 @@ class Backend(Protocol):
     def name(self) -> BackendName: ...
 
     @property
+    def code_type(self) -> Literal["cubin", "ptx"]:
+        """The kind of code that loads fastest."""
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether device memory is host memory to other libraries."""
+
+    @property
     def devices(self) -> Sequence[BackendDevice]: ...
 
     def current_ordinal(self) -> int | None:
@@ -124,6 +129,9 @@ class Backend(Protocol):
 
     def locate(self, address: int) -> Placement:
         """Where memory that someone else allocated lives."""
+
+    def reset(self, context: _native.Context) -> None:
+        """Recover one device from a fault, or raise the fault if that cannot be done."""
 
     def close(self) -> None:
         """Give back what the backend holds. Its contexts are closed by then."""

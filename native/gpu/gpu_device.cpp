@@ -1,0 +1,130 @@
+// A GPU: each operation is one driver call, made in the device's primary context.
+#include "gpu/driver.h"
+
+namespace cuore::gpu {
+namespace {
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(int ordinal_, const Driver& driver, Handle context) : Device(ordinal_, false), cu_(driver), context_(context) {}
+
+  ~GpuDevice() override {
+    if (is_current()) cu_.cuCtxSetCurrent(0);
+    cu_.cuDevicePrimaryCtxRelease_v2(ordinal);
+  }
+
+  Handle handle() const override { return context_; }
+  bool is_current() const override { return current() == context_; }
+  Status make_current() override { return cu_.cuCtxSetCurrent(context_); }
+
+  Status launch(const Launch& launch, Handle stream) override {
+    const LaunchShape& shape = launch.shape;
+    LaunchAttribute attributes[5];
+    unsigned count = 0;
+    auto add = [&](LaunchAttribute::Id id, Dim3 value) { attributes[count++] = {id, {value[0], value[1], value[2]}}; };
+    if (shape.cluster) add(LaunchAttribute::kCluster, *shape.cluster);
+    if (shape.cooperative) add(LaunchAttribute::kCooperative, {1});
+    if (shape.programmatic_serialization) add(LaunchAttribute::kProgrammaticSerialization, {1});
+    if (shape.cluster_policy) add(LaunchAttribute::kClusterPolicy, {static_cast<unsigned>(*shape.cluster_policy)});
+    if (shape.priority) add(LaunchAttribute::kPriority, {static_cast<unsigned>(*shape.priority)});
+    if (count == 0) {
+      const Dim3 &grid = launch.blocks, &block = shape.block;
+      return call(cu_.cuLaunchKernel, launch.function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                  shape.shared_bytes, stream, launch.parameters, nullptr);
+    }
+    const LaunchConfig config{launch.blocks, shape.block, shape.shared_bytes, stream, attributes, count};
+    return call(cu_.cuLaunchKernelEx, &config, launch.function, launch.parameters, nullptr);
+  }
+
+  Status synchronize() override { return call(cu_.cuCtxSynchronize); }
+  Status synchronize_stream(Handle stream) override { return call(cu_.cuStreamSynchronize, stream); }
+  Status synchronize_event(Handle event) override { return call(cu_.cuEventSynchronize, event); }
+
+  Status create_stream(Handle& stream, unsigned flags, int priority) override {
+    return call(cu_.cuStreamCreateWithPriority, &stream, flags, priority);
+  }
+  Status describe_stream(Handle stream, unsigned& flags, int& priority) override {
+    if (Status status = call(cu_.cuStreamGetFlags, stream, &flags)) return status;
+    return call(cu_.cuStreamGetPriority, stream, &priority);
+  }
+  void destroy_stream(Handle stream) override { call(cu_.cuStreamDestroy_v2, stream); }
+  bool is_capturing(Handle stream) override {
+    constexpr Status kAnotherStreamCaptures = 906;
+    int state = 0;
+    return call(cu_.cuStreamIsCapturing, stream, &state) == kAnotherStreamCaptures || state != 0;
+  }
+
+  Status create_event(Handle& event, unsigned flags) override { return call(cu_.cuEventCreate, &event, flags); }
+  void destroy_event(Handle event) override { call(cu_.cuEventDestroy_v2, event); }
+  Status record_event(Handle event, Handle stream) override { return call(cu_.cuEventRecord, event, stream); }
+  Status query_event(Handle event) override { return call(cu_.cuEventQuery, event); }
+  Status await_event(Handle stream, Handle event) override { return call(cu_.cuStreamWaitEvent, stream, event, 0u); }
+  Status elapsed_ms(float& ms, Handle start, Handle end) override { return call(cu_.cuEventElapsedTime, &ms, start, end); }
+
+  Status allocate(Address& address, std::size_t size, Handle pool, Handle stream) override {
+    return pool ? call(cu_.cuMemAllocFromPoolAsync, &address, size, pool, stream) : call(cu_.cuMemAlloc_v2, &address, size);
+  }
+  void free(Range memory, Handle pool, Handle stream) override {
+    pool ? call(cu_.cuMemFreeAsync, memory.begin, stream) : call(cu_.cuMemFree_v2, memory.begin);
+  }
+  Status allocate_pinned(Address& address, std::size_t size) override {
+    return call(cu_.cuMemHostAlloc, &address, size, kPortableMappedHostMemory);
+  }
+  void free_pinned(Range memory) override { call(cu_.cuMemFreeHost, memory.begin); }
+
+  Address map_host_memory(Range memory) override {
+    const Address first = device_address(memory.begin), extent = memory.end - 1 - memory.begin;
+    return first && device_address(memory.end - 1) == first + extent ? first : 0;
+  }
+
+  Status copy(Address to, Address from, std::size_t size, Handle stream) override {
+    return call(cu_.cuMemcpyAsync, to, from, size, stream);
+  }
+  Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
+    if (width == 1) return call(cu_.cuMemsetD8Async, to, static_cast<unsigned char>(pattern), count, stream);
+    if (width == 2) return call(cu_.cuMemsetD16Async, to, static_cast<unsigned short>(pattern), count, stream);
+    return call(cu_.cuMemsetD32Async, to, pattern, count, stream);
+  }
+
+ private:
+  Handle current() const {
+    Handle context = 0;
+    cu_.cuCtxGetCurrent(&context);
+    return context;
+  }
+
+  // Calls the driver in this device's context, and leaves the thread's current context as it was.
+  template <class Function, class... Arguments>
+  Status call(Function function, Arguments... arguments) {
+    const Handle previous = current();
+    if (previous == context_) [[likely]] return function(arguments...);
+    if (Status status = cu_.cuCtxSetCurrent(context_)) return status;
+    const Status status = function(arguments...);
+    cu_.cuCtxSetCurrent(previous);
+    return status;
+  }
+
+  Address device_address(Address host) {
+    Address mapped = 0;
+    void* result = &mapped;
+    return call(cu_.cuPointerGetAttributes, 1u, &kDevicePointerAttribute, &result, host) ? 0 : mapped;
+  }
+
+  const Driver cu_;
+  const Handle context_;
+};
+
+}  // namespace
+}  // namespace cuore::gpu
+
+cuore::Status cuore::open_gpu(std::unique_ptr<Device>& device, int ordinal,
+                              const std::function<Address(const char*)>& find_symbol) {
+  gpu::Driver driver;
+#define CUORE_RESOLVE(name, ...) driver.name = reinterpret_cast<decltype(driver.name)>(find_symbol(#name));
+  CUORE_DRIVER_FUNCTIONS(CUORE_RESOLVE)
+#undef CUORE_RESOLVE
+  Handle context = 0;
+  if (Status status = driver.cuDevicePrimaryCtxRetain(&context, ordinal)) return status;
+  device = std::make_unique<gpu::GpuDevice>(ordinal, driver, context);
+  return kSuccess;
+}

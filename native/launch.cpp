@@ -1,0 +1,164 @@
+#include "launch.h"
+
+#include <structmember.h>
+
+#include "launch_shape.h"
+#include "staging.h"
+#include "stream.h"
+
+namespace cuore {
+namespace {
+
+// The same on every GPU that CUDA 12 supports.
+constexpr Dim3 kLargestGrid{0x7fffffff, 65535, 65535};
+constexpr std::size_t kMostPlans = 32;
+
+// A kernel made ready for one device and all of a launch's shape but the grid. The runtime checks the device's
+// limits and compiles when it makes one; launches that find theirs run no Python.
+struct Plan {
+  std::weak_ptr<Context> context;  // weak, so that a kernel does not keep a closed device
+  LaunchShape shape;
+  Handle function;
+  Address module_data;
+  Ref code;  // keeps `function` and `module_data` valid
+  std::optional<Dim3> cluster;
+  std::uint64_t most_blocks;
+  Signature signature;
+
+  bool serves(const std::shared_ptr<Context>& other, const LaunchShape& wanted) const {
+    return !context.owner_before(other) && !other.owner_before(context) && shape.block == wanted.block &&
+           shape.shared_bytes == wanted.shared_bytes && shape.cluster == wanted.cluster && shape.cooperative == wanted.cooperative;
+  }
+};
+
+struct Kernel {
+  std::vector<std::shared_ptr<const Plan>> plans;
+};
+
+struct Launcher {
+  vectorcallfunc entry = nullptr;
+  Ref kernel, stream;
+  LaunchShape shape;
+};
+
+std::shared_ptr<const Plan> make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
+  const Ref answer = Ref::take(PyObject_CallMethod(kernel, "_plan", "OOIOO", context->owner.get(), to_tuple(shape.block).get(),
+                                                   shape.shared_bytes, to_tuple(shape.cluster).get(), shape.cooperative ? Py_True : Py_False));
+  const Args fields = unpack(answer.get(), 7);
+  const auto cluster = is_given(fields[3]) ? std::optional(parse_dimensions(fields[3], "cluster", false)) : std::nullopt;
+  auto plan = std::make_shared<const Plan>(Plan{context, shape, to_unsigned(fields[0]), to_unsigned(fields[1]), Ref::borrow(fields[2]), cluster,
+                                                is_given(fields[4]) ? to_unsigned(fields[4]) : UINT64_MAX, Signature(fields[5], fields[6])});
+  auto& plans = Box<Kernel>::of(kernel).plans;
+  std::shared_ptr<const Plan> evicted;
+  if (plans.size() >= kMostPlans) {
+    evicted = std::move(plans.front());
+    plans.erase(plans.begin());
+  }
+  return plans.emplace_back(std::move(plan));
+}
+
+std::shared_ptr<const Plan> find_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
+  for (const auto& plan : Box<Kernel>::checked(kernel, "a Kernel").plans)
+    if (plan->serves(context, shape)) return plan;
+  return make_plan(kernel, context, shape);
+}
+
+Dim3 count_blocks(const Plan& plan, const LaunchShape& shape) {
+  const auto refuse = [&](const std::string& why) { raise_invalid_value(plan.signature.kernel + ": " + why); };
+  Dim3 blocks;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const std::uint64_t count = std::uint64_t{shape.grid[axis]} * (shape.cluster ? (*shape.cluster)[axis] : 1);
+    const auto has = [&] { return "the grid has " + std::to_string(count) + " blocks in " + "xyz"[axis]; };
+    if (count > kLargestGrid[axis]) refuse(has() + "; the limit is " + std::to_string(kLargestGrid[axis]));
+    if (plan.cluster && count % (*plan.cluster)[axis])
+      refuse(has() + ", which is not a multiple of the kernel's cluster size, " + std::to_string((*plan.cluster)[axis]));
+    blocks[axis] = static_cast<std::uint32_t>(count);
+  }
+  if (const std::uint64_t total = std::uint64_t{blocks[0]} * blocks[1] * blocks[2]; total > plan.most_blocks)
+    raise_cuore("InvalidValueError",
+                plan.signature.kernel + ": a cooperative launch of " + std::to_string(total) + " blocks is too large; the device holds " +
+                    std::to_string(plan.most_blocks) + " of this size at once",
+                720, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE");
+  return blocks;
+}
+
+// `shape` is a copy, since another thread may change a LaunchConfig while this one is without the GIL.
+Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyObject* kernel, Args values) {
+  Context& context = *stream->context;
+  Device& device = context.device();
+  const auto plan = find_plan(kernel, stream->context, shape);
+  const Dim3 blocks = count_blocks(*plan, shape);
+  Arguments arguments(plan->signature, values, *stream);
+  context.require_open();  // packing can run Python code
+
+  const bool has_host_arrays = !arguments.host_arrays.empty();
+  std::optional<Staging> staging;
+  if (has_host_arrays && !device.is_host) staging.emplace(arguments, stream, plan->signature.kernel);
+
+  const Launch request{plan->function, plan->module_data, shape, blocks, plan->cluster,
+                       arguments.packed, arguments.pointers, arguments.writable, arguments.guarded};
+  if (const Status status = context.block_on([&] { return device.launch(request, stream->handle); })) [[unlikely]]
+    context.check(status, ("launching " + plan->signature.kernel).c_str());
+
+  Timeline& books = stream->books();
+  arguments.book(books, books.advance());
+  books.hold(plan->code.get(), 0);
+  if (!has_host_arrays) [[likely]] return Ref::none();
+  if (staging) staging->copy_back();
+  if (!device.is_capturing(stream->handle)) stream->synchronize();
+  return Ref::none();
+}
+
+Ref launch_function(PyObject*, Args arguments) {
+  return launch(timeline_of(arguments[0]), Box<LaunchShape>::checked(arguments[1], "a LaunchConfig"), arguments[2], arguments.subspan(3));
+}
+
+PyObject* call_launcher(PyObject* self, PyObject* const* arguments, std::size_t count, PyObject* keywords) {
+  return enter([&] {
+    if (keywords && PyTuple_GET_SIZE(keywords)) raise(PyExc_TypeError, "a kernel takes its arguments by position");
+    const Launcher& launcher = Box<Launcher>::of(self);
+    return launch(launcher.stream ? timeline_of(launcher.stream.get()) : Context::current().default_timeline(), launcher.shape,
+                  launcher.kernel.get(), {arguments, static_cast<std::size_t>(PyVectorcall_NARGS(count))});
+  });
+}
+
+PyObject* subscript_kernel(PyObject* self, PyObject* key) {
+  return enter([&] {
+    const Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
+    if (count < 2 || count > 4) raise(PyExc_TypeError, "write kernel[grid, block], and optionally a stream and a size of shared memory after them");
+    Ref object = Box<Launcher>::make(reinterpret_cast<PyObject*>(Box<Launcher>::type));
+    Launcher& launcher = Box<Launcher>::of(object.get());
+    launcher.entry = call_launcher;
+    launcher.kernel = Ref::borrow(self);
+    launcher.shape.grid = parse_dimensions(PyTuple_GET_ITEM(key, 0), "grid", true);
+    launcher.shape.block = parse_dimensions(PyTuple_GET_ITEM(key, 1), "block", true);
+    if (count > 3) launcher.shape.shared_bytes = parse_shared_bytes(PyTuple_GET_ITEM(key, 3));
+    // As in CUDA C++, a literal 0 is the default stream.
+    PyObject* stream = count > 2 ? PyTuple_GET_ITEM(key, 2) : Py_None;
+    if (is_given(stream) && !(PyLong_CheckExact(stream) && !to_bool(stream))) launcher.stream = Ref::borrow(stream);
+    return object;
+  });
+}
+
+}  // namespace
+
+void define_launching(PyObject* module) {
+  Box<Kernel>::define(module, "cuore._native.Kernel", {{Py_mp_subscript, reinterpret_cast<void*>(subscript_kernel)}});
+
+  // `entry` comes first in the value, which comes straight after the object's header.
+  static PyMemberDef launcher_members[] = {{"__vectorcalloffset__", T_PYSSIZET, sizeof(PyObject), READONLY, nullptr}, {}};
+  static_assert(alignof(Launcher) <= alignof(PyObject));
+  Box<Launcher>::define(module, "cuore._native.Launcher",
+                        {{Py_tp_members, launcher_members}, {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)}},
+                        Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE);
+
+  static PyMethodDef functions[] = {
+      method<launch_function, 3, true>("launch",
+                                       "launch(stream, config, kernel, /, *kernel_args)\n--\n\n"
+                                       "Enqueue `kernel` on `stream`, with its arguments packed by its signature.\n\n"
+                                       "Given host arrays, it returns when the results are in them; otherwise at once."),
+      {}};
+  if (PyModule_AddFunctions(module, functions) < 0) throw PythonError();
+}
+
+}  // namespace cuore

@@ -1,0 +1,40 @@
+"""Checked calls of the driver, off the hot path."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from cuda.bindings import driver
+
+from cuore import _native
+from cuore.backends import status
+from cuore.errors import CUDAError
+
+_RECOVERY = "the driver now refuses all work in this process, so start a new one"
+
+
+def raise_status(code: int, action: str, detail: str = "", family: type[CUDAError] | None = None) -> NoReturn:
+    try:
+        name = driver.CUresult(code).name
+    except ValueError:  # The driver is newer than the bindings.
+        name = None
+    status.raise_status(code, action, detail=detail, name=name, family=family, recovery=_RECOVERY)
+
+
+def check(result: tuple[Any, ...], action: str, family: type[CUDAError] | None = None) -> Any:
+    """The value that a call of the bindings gave after its status: None, the one value, or a tuple."""
+    code, *values = result
+    if code:
+        raise_status(int(code), action, family=family)
+    return values[0] if len(values) == 1 else tuple(values) or None
+
+
+@contextmanager
+def entered(context: _native.Context) -> Iterator[None]:
+    """Make `context` the driver's current one for a while."""
+    context.require_open()
+    check(driver.cuCtxPushCurrent(context.handle), "entering a context")
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()

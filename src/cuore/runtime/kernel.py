@@ -1,0 +1,140 @@
+"""`Kernel`."""
+
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple, Self
+from weakref import WeakKeyDictionary
+
+from cuore import _native
+from cuore.backends.base import Dim3, Function
+from cuore.errors import InvalidValueError
+from cuore.runtime.arguments import PackedParameter, packed_parameters
+from cuore.runtime.context import Context
+from cuore.runtime.launch_limits import broken_limit
+from cuore.runtime.library import Library
+from cuore.runtime.session import Session
+
+if TYPE_CHECKING:
+    from cuore.compiler.signature import Parameter
+
+    SignatureSource = Callable[[], Sequence[Parameter] | None]
+
+
+class ParamInfo(NamedTuple):
+    offset: int
+    size: int
+
+
+class _Plan(NamedTuple):
+    """What native/launch.cpp keeps, to repeat a shape of launch with no Python."""
+
+    function: int
+    module_data: int
+    code: Function
+    cluster: Dim3 | None
+    most_blocks: int | None
+    name: str
+    parameters: tuple[PackedParameter, ...]
+
+
+class Kernel(_native.Kernel):
+    """A `__global__` function, which runs on any device.
+
+    Pass it to `launch`, or call `kernel[grid, block, stream, shmem](*args)`. The last two are optional; with no
+    stream, it runs on the current device's default stream.
+    """
+
+    _library: Library
+    _lowered_name: str
+    _display_name: str
+    _find_signature: "SignatureSource | None"
+    _session: Session
+    _functions: WeakKeyDictionary[Context, Function]
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        raise RuntimeError("a Kernel cannot be made directly; use ObjectCode.get_kernel() or cuore.compile()")
+
+    @classmethod
+    def _create(
+        cls,
+        library: Library,
+        lowered_name: str,
+        display_name: str,
+        signature: "SignatureSource | None" = None,
+    ) -> Self:
+        """Load the kernel on the current device. `signature` is called at the first launch."""
+        context = _native.current_context()
+        self = _native.Kernel.__new__(cls)
+        self._library = library
+        self._lowered_name = lowered_name
+        self._display_name = display_name
+        self._find_signature = signature
+        self._session = context._state.session
+        self._functions = WeakKeyDictionary()
+        self._function(context)
+        return self
+
+    @property
+    def name(self) -> str:
+        return self._display_name
+
+    @property
+    def handle(self) -> int:
+        """The CUkernel."""
+        return self._function().handle
+
+    @property
+    def num_arguments(self) -> int:
+        return len(self._function().slots)
+
+    @property
+    def arguments_info(self) -> list[ParamInfo]:
+        """Where each parameter lies among the packed arguments, in bytes."""
+        return [ParamInfo(slot.offset, slot.size) for slot in self._function().slots]
+
+    def __call__(self, *args: object) -> None:
+        raise TypeError(f"a launch needs a grid and a block; write {self.name}[grid, block](...)")
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+    @property
+    def _is_stale(self) -> bool:
+        return self._session.is_closed
+
+    @cached_property
+    def _signature(self) -> "Sequence[Parameter] | None":
+        return self._find_signature() if self._find_signature else None
+
+    def _function(self, context: Context | None = None) -> Function:
+        self._session.require_live()
+        context = context or _native.current_context()
+        if context not in self._functions:
+            code = self._library.on(context)
+            function = code.function(self._lowered_name)
+            if function is None:
+                names = get_close_matches(self._lowered_name, code.kernel_names, n=20, cutoff=0)
+                raise InvalidValueError(
+                    f"there is no kernel named {self.name!r}; the code has {', '.join(names) or 'none'}",
+                    code=500,
+                    name="CUDA_ERROR_NOT_FOUND",
+                )
+            self._functions.setdefault(context, function)
+        return self._functions[context]
+
+    def _plan(
+        self, context: Context, block: Dim3, shared_bytes: int, cluster: Dim3 | None, cooperative: bool
+    ) -> _Plan:
+        function, device = self._function(context), context._state.hardware
+        if problem := broken_limit(device, function.limits, block, shared_bytes, cluster):
+            raise InvalidValueError(f"{self.name}: {problem}", code=1, name="CUDA_ERROR_INVALID_VALUE")
+        cluster = cluster or function.limits.required_cluster
+        handle, module_data = function.prepare(block, shared_bytes, prod(cluster or ()))
+        most_blocks = None
+        if cooperative:
+            resident = function.blocks_per_multiprocessor(prod(block), shared_bytes)
+            most_blocks = resident * device.attribute("multiprocessor_count")
+        parameters = packed_parameters(function.slots, self._signature)
+        return _Plan(handle, module_data, function, cluster, most_blocks, self.name, parameters)
