@@ -1,0 +1,167 @@
+"""The video instructions: arithmetic on bytes and half-words that the operands' selectors pick."""
+
+from __future__ import annotations
+
+from cuore.errors import PTXError
+from cuore.ptx.ir import Operand, Register
+from cuore.simt.builder import Value
+from cuore.simt.instructions.compare import integer_test
+from cuore.simt.instructions.vectors import clamp, field, limits
+from cuore.simt.table import Form, lanewise
+
+_TYPE = "u32|s32"
+_THREE_TYPES = f"{_TYPE} {_TYPE} {_TYPE}"
+_TESTS = "eq|ne|lt|le|gt|ge"
+_SECOND = "add|min|max"
+_ARITHMETIC = ("vadd", "vsub", "vabsdiff", "vmin", "vmax")
+_PACKED = ("vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax")
+_SCALAR_MANUAL = f"scalar-video-instructions-{'-'.join(_ARITHMETIC)}"
+_SHIFT_MANUAL = "scalar-video-instructions-vshl-vshr"
+
+
+def _selector(operand: Operand) -> str | None:
+    return operand.selector if isinstance(operand, Register) else None
+
+
+def _wrong_selector(form: Form, selector: str) -> PTXError:
+    instruction = form.instruction
+    return PTXError(
+        f"PTX line {instruction.line}: {instruction.mnemonic} cannot take the selector .{selector}"
+    )
+
+
+def _part(form: Form, operand: Operand) -> tuple[int, int]:
+    """The index and the width of the field that a scalar instruction's operand selects."""
+    selector = _selector(operand)
+    if selector is None:
+        return 0, 32
+    if selector not in ("b0", "b1", "b2", "b3", "h0", "h1"):
+        raise _wrong_selector(form, selector)
+    return int(selector[1]), 8 if selector[0] == "b" else 16
+
+
+def _scalar_sources(form: Form, a: Value, b: Value) -> list[Value]:
+    """The selected fields, extended to 64 bits."""
+    values = []
+    for value, operand, ptx_type in zip((a, b), form.sources, form.types[-2:], strict=False):
+        signed, (index, width) = ptx_type == "s32", _part(form, operand)
+        values.append(
+            (value if width == 32 else field(value, index, width, signed)).resize(64, signed=signed)
+        )
+    return values
+
+
+def _operate(form: Form, a: Value, b: Value) -> Value:
+    """On signed values that are too wide to overflow."""
+    match form.opcode.rstrip("24"):
+        case "vadd":
+            return a + b
+        case "vsub":
+            return a - b
+        case "vabsdiff":
+            return (a - b).intrinsic("abs", flags="i1 false")
+        case "vavrg":  # halves round away from zero
+            total = a + b
+            return (total + total.compare("sge", 0).resize(a.bits)).ashr(1)
+        case "vset":
+            return integer_test(form.which(_TESTS), a, b, signed=True).resize(a.bits)
+        case "vshl" | "vshr":
+            count = b & 31 if "wrap" in form else b.intrinsic("umin", 32)
+            return a << count if form.opcode == "vshl" else a.ashr(count)
+        case extreme:
+            return a.intrinsic(f"s{extreme[1:]}", b)
+
+
+@lanewise(
+    "|".join(_ARITHMETIC), f"{_THREE_TYPES} [sat] [{_SECOND}]", "b32 = b32*2 b32?", manual=_SCALAR_MANUAL
+)
+@lanewise(
+    "vshl|vshr", f"{_TYPE} {_TYPE} u32 [sat] clamp|wrap [{_SECOND}]", "b32 = b32*2 b32?", manual=_SHIFT_MANUAL
+)
+@lanewise(
+    "vset",
+    f"{_TYPE} {_TYPE} {_TESTS} [{_SECOND}]",
+    "b32 = b32*2 b32?",
+    manual="scalar-video-instructions-vset",
+)
+def _scalar(form: Form, a: Value, b: Value, c: Value | None = None) -> Value:
+    result = _operate(form, *_scalar_sources(form, a, b))
+    signed = form.opcode != "vset" and form.types[0] == "s32"
+    (index, width), second = _part(form, form.results[0]), form.which(_SECOND)
+    if "sat" in form:
+        result = clamp(result, *limits(width, signed))
+    if not second and width == 32:
+        return result.resize(32)
+    if c is None:
+        raise PTXError(f"PTX line {form.instruction.line}: {form.instruction.mnemonic} needs a third source")
+    if second == "add":
+        return result.resize(32) + c
+    if second:
+        return result.intrinsic(f"s{second}", c.resize(64, signed=signed)).resize(32)
+    mask = (1 << width) - 1 << index * width
+    return (result.resize(32) << index * width) & mask | c & ~mask
+
+
+@lanewise(
+    "vmad", f"{_THREE_TYPES} [po] [sat] [shr7|shr15]", "b32 = b32*3", manual="scalar-video-instructions-vmad"
+)
+def _vmad(form: Form, a: Value, b: Value, c: Value) -> Value:
+    minus_a, minus_b, minus_c = (isinstance(source, Register) and source.negated for source in form.sources)
+    signed = "s32" in form.types[1:] or minus_a != minus_b or minus_c
+    x, y = _scalar_sources(form, a, b)
+    total = -(x * y) if minus_a != minus_b else x * y
+    total += (~c if minus_c else c).resize(64, signed=signed)
+    if "po" in form or minus_c:
+        total += 1
+    if scale := form.which("shr7|shr15"):
+        total = total.binary("ashr" if signed else "lshr", int(scale[3:]))
+    if "sat" in form:
+        total = clamp(total, *limits(32, True)) if signed else total.intrinsic("umin", 0xFFFFFFFF)
+    return total.resize(32)
+
+
+def _digits(form: Form, operand: Operand, default: range) -> list[int]:
+    """The fields that a packed instruction's operand selects, lowest first."""
+    count, selector = len(default), _selector(operand)
+    if selector is None:
+        return list(default)
+    digits = [int(digit) for digit in reversed(selector[1:])]
+    fits = max(digits) < count if operand is form.results[0] else len(digits) == count
+    if selector[0] != ("b" if count == 4 else "h") or not fits:
+        raise _wrong_selector(form, selector)
+    return digits
+
+
+def _packed(form: Form, a: Value, b: Value, c: Value) -> Value:
+    count = int(form.opcode[-1])
+    width, total = 32 // count, count * a.lanes
+    low, high = a.bitcast(f"i{width}"), b.bitcast(f"i{width}")
+    sources = []
+    for side, ptx_type in enumerate(form.types[-2:]):
+        picks = _digits(form, form.sources[side], range(side * count, (side + 1) * count))
+        order = [
+            start + pick % count + pick // count * total for start in range(0, total, count) for pick in picks
+        ]
+        sources.append(low.shuffle(order, high).resize(2 * width, signed=ptx_type == "s32"))
+    result = _operate(form, *sources)
+    if "sat" in form:
+        result = clamp(result, *limits(width, form.types[0] == "s32"))
+    written = _digits(form, form.results[0], range(count))
+    if "add" in form:
+        for index in written:
+            c += result.shuffle(range(index, total, count)).resize(32, signed=True)
+        return c
+    merged = result.resize(width).bitcast("i32")
+    mask = sum((1 << width) - 1 << index * width for index in set(written))
+    return merged if mask == 0xFFFFFFFF else merged & mask | c & ~mask
+
+
+for _count in "24":
+    _names = [name + _count for name in _PACKED]
+    _manual = "simd-video-instructions-"
+    lanewise("|".join(_names), f"{_THREE_TYPES} [sat|add]", "b32 = b32*3", manual=_manual + "-".join(_names))(
+        _packed
+    )
+    lanewise(f"vset{_count}", f"{_TYPE} {_TYPE} {_TESTS} [add]", "b32 = b32*3", manual=_manual + "{}")(
+        _packed
+    )
