@@ -22,11 +22,9 @@ def module(device):
 
 
 def test_the_readme_example_runs(device):
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
     names = {}
-    exec(
-        re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL)[1],
-        names,
-    )
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert (names["y"] == 3).all()
 
 

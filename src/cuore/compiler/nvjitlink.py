@@ -20,7 +20,7 @@ def link_cubin(inputs: Sequence[tuple[str, str, bytes]], flags: Sequence[str]) -
     try:
         with _checked(api, action, handle):
             for code_type, name, code in inputs:
-                api.add_data(handle, api.InputType[code_type.upper()], code, len(code), name)
+                api.add_data(handle, getattr(api.InputType, code_type.upper()), code, len(code), name)
             api.complete(handle)
             return _read(api, "linked_cubin", handle), _read_log(api, "info_log", handle)
     finally:

@@ -72,7 +72,7 @@ def _advice(status_name: str, log: str) -> str:
 def _call(function: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_api(), function)(*arguments)
     check(status, function)
-    return results
+    return list(results)
 
 
 @functools.cache

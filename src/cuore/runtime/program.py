@@ -9,6 +9,7 @@ from cuore.compiler.source import Source, Target, split_arch
 from cuore.errors import InvalidValueError, UnsupportedError
 from cuore.runtime.device import Device
 from cuore.runtime.object_code import Flavor, ObjectCode
+from cuore.runtime.options import read_options
 from cuore.runtime.program_options import ProgramOptions, spell_flags
 
 _COMPILERS = {"c++": "NVRTC", "ptx": "nvJitLink"}
@@ -34,8 +35,7 @@ class Program:
             raise InvalidValueError(f'code_type must be "c++" or "ptx", not {code_type!r}')
         if not isinstance(code, str):
             raise TypeError(f"code must be a str, not {type(code).__name__}")
-        if not isinstance(options, ProgramOptions):
-            options = ProgramOptions(**({} if options is None else options))
+        options = read_options(ProgramOptions, options)
         if options.arch is not None:
             split_arch(options.arch)
         self._arch = options.arch
