@@ -157,6 +157,7 @@ void Allocation::give_back() {
   Device& device = context->device();
   if (kind == Kind::Pinned) {
     await_uses(nullptr);
+    ReleasedGil released;  // the driver waits for the whole device
     return device.free_pinned(range);
   }
   if (home->context == context && context->is_open() && pool) {

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from cuore.errors import UnsupportedError as UnsupportedError
     from cuore.loader import Loader as Loader
     from cuore.module import Module as Module
-    from cuore.module import compile as compile
+    from cuore.module import compile as compile  # noqa: A004
     from cuore.runtime.buffer import Buffer as Buffer
     from cuore.runtime.buffer import MemoryResource as MemoryResource
     from cuore.runtime.context import Context as Context
@@ -101,7 +101,7 @@ _SUBMODULES = ("errors", "loader")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if not TYPE_CHECKING:  # A type checker would take `__getattr__` to allow any name.
-    __all__ = sorted(_HOMES)
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
         from importlib import import_module

@@ -44,9 +44,7 @@ _STATUSES: dict[int, tuple[str, type[errors.CUDAError], str]] = {
     912: ("INVALID_CLUSTER_SIZE", errors.InvalidValueError, "use a smaller cluster"),
     999: ("UNKNOWN", errors.UnknownError, "check nvidia-smi and the system log"),
 }
-_NARROWER: dict[tuple[type[errors.CUDAError], type[errors.CUDAError]], type[errors.CUDAError]] = {
-    (errors.PoolError, errors.OutOfMemoryError): errors.PoolExhaustedError,
-}
+_POOL_ALLOCATION = "from a pool"  # How native/buffer.cpp ends that action's name.
 
 
 def raise_status(
@@ -60,17 +58,16 @@ def raise_status(
 ) -> NoReturn:
     """Log and raise the error for the failing status `code`, which came of `action`.
 
-    `recovery` says how to go on after a kernel's fault. `detail` is what else the device said, and `name` names
-    a status that is not in the table. `family` is the class for failures of this kind of action.
+    `recovery` says how to go on after a kernel's fault. `detail` is what else the device said, and `name`
+    names a status that is not in the table. `family` is the class for failures of this kind of action.
     """
     known, error, advice = _STATUSES.get(code, (None, errors.DriverError, "see the CUDA driver's manual"))
     name = f"CUDA_ERROR_{known}" if known else name or f"CUDA error {code}"
     _log.debug("%s: %s (%d)", action, name, code)
     if error is _FAULT:
         raise error(f"{detail or advice} ({name}, found while {action}); {recovery}", code=code, name=name)
-    if action.endswith("from a pool"):
-        family = errors.PoolError
-    if family:
-        error = _NARROWER.get((family, error), family)
+    if action.endswith(_POOL_ALLOCATION):
+        error = errors.PoolExhaustedError if error is errors.OutOfMemoryError else errors.PoolError
+    error = family or error
     message = f"{action} failed with {name}; {advice}"
     raise error(f"{message}\n{detail}" if detail else message, code=code, name=name)

@@ -58,13 +58,14 @@ def packed_parameters(
 
 
 def _classify_type(kind: type) -> tuple[str | None, bool, object]:
-    """The dtype of a scalar type, whether the buffer protocol describes it as an array, and its DLPack table."""
+    """A scalar type's dtype, whether the buffer protocol gives it as an array, and its DLPack table."""
     numpy = sys.modules.get("numpy")  # A value cannot be NumPy's unless that is loaded.
     scalar = None
     if numpy and issubclass(kind, numpy.generic) and not issubclass(kind, numpy.flexible):
         scalar = numpy.dtype(kind).name
-    elif issubclass(kind, ctypes._SimpleCData) and (family := _CTYPES_KINDS.get(getattr(kind, "_type_", ""))):
-        if not kind.__name__.endswith("_be"):  # ctypes names its big-endian types so.
+    elif issubclass(kind, ctypes._SimpleCData) and not kind.__name__.endswith("_be"):  # not big-endian
+        family = _CTYPES_KINDS.get(getattr(kind, "_type_", ""))
+        if family:
             scalar = family if family == "bool" else f"{family}{ctypes.sizeof(kind) * 8}"
     is_host_array = issubclass(kind, (numpy.ndarray, memoryview) if numpy else memoryview) or issubclass(
         kind, array.array | bytearray | ctypes.Array
@@ -75,7 +76,7 @@ def _classify_type(kind: type) -> tuple[str | None, bool, object]:
 def _describe_argument(value: Any, stream: int | None, wants_pointer: bool) -> object:
     """Reduce `value` to a number, a struct's bytes, a DLPack capsule or an ArrayDescription.
 
-    A str says what is wrong with it, and None that it is nothing of the kind. `stream` is the launch's, on a GPU.
+    A str says what is wrong with it, and None that it is none of those. `stream` is a GPU launch's.
     """
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
@@ -99,9 +100,10 @@ def _describe_argument(value: Any, stream: int | None, wants_pointer: bool) -> o
         return bytes(value)
     if isinstance(value, ctypes._Pointer):
         return ctypes.cast(value, ctypes.c_void_p).value or 0
-    for family, convert in ((Integral, int), (Real, float), (Complex, complex)):
-        if isinstance(value, family):
-            return convert(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, Complex):
+        return complex(value)
     if hasattr(value, "__dlpack__"):
         return _export_dlpack(value, stream)
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
@@ -126,13 +128,13 @@ def _export_dlpack(value: Any, stream: int | None) -> object:
 
 
 def _read_cuda_array_interface(interface: Mapping[str, Any]) -> ArrayDescription | str:
-    import numpy
+    import numpy as np
 
     if interface.get("mask") is not None:
         return "a masked array"
     if interface.get("stream") == 0:
         return "an array whose __cuda_array_interface__ names stream 0, which that protocol forbids"
-    dtype, shape = numpy.dtype(interface["typestr"]), interface["shape"]
+    dtype, shape = np.dtype(interface["typestr"]), interface["shape"]
     is_contiguous, step = True, dtype.itemsize
     for length, stride in zip(reversed(shape), reversed(interface.get("strides") or ()), strict=False):
         is_contiguous &= length == 1 or stride == step

@@ -47,7 +47,7 @@ class MemoryResource:
 
 
 class Buffer(_native.Buffer):
-    """Untyped memory. It is given back when closed or dropped, once the work and the views that use it are done."""
+    """Untyped memory. Once closed or dropped, it is given back after the work and views that use it."""
 
     __slots__ = ("__weakref__",)
 
@@ -69,7 +69,7 @@ class Buffer(_native.Buffer):
         """
         if mr is not None and owner is not None:
             raise InvalidValueError("memory has either a resource that frees it or an owner, not both")
-        deallocate = None if mr is None else partial(_deallocate, mr, ptr, size)
+        deallocate = None if mr is None else partial(_deallocate, mr, int(ptr), size)
         return _native.borrow_memory(int(ptr), size, mr, owner, stream, deallocate)
 
     @property

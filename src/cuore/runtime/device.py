@@ -119,7 +119,7 @@ class Device:
         self._memory_resource = resource
 
     def set_current(self, ctx: Context | None = None) -> Context | None:
-        """Make this the calling thread's device. Given its context, return the one that was current before."""
+        """Make this the calling thread's device. Given its context, return the one it replaces."""
         if ctx is not None and not isinstance(ctx, Context):
             raise TypeError(f"expected a Context, got {type(ctx).__name__}")
         if ctx is not None and ctx is not self.context:
@@ -154,9 +154,9 @@ class Device:
     def reset(self) -> None:
         """Recover from a kernel's fault.
 
-        The CPU device abandons its pending work and clears the fault; its buffers, streams and code stay valid.
-        A GPU's context is shared with other libraries and is never reset, so there this waits for pending work,
-        and raises any fault again: only a new process clears it.
+        The CPU device abandons its pending work and clears the fault; its buffers, streams and code stay
+        valid. A GPU's context is shared with other libraries and is never reset, so there this waits for
+        pending work and raises any fault again: only a new process clears it.
         """
         self._state.backend.reset(self.context._native)
 

@@ -42,8 +42,8 @@ class _Plan(NamedTuple):
 class Kernel(_native.Kernel):
     """A `__global__` function, which runs on any device.
 
-    Pass it to `launch`, or call `kernel[grid, block, stream, shmem](*args)`. The last two are optional; with no
-    stream, it runs on the current device's default stream.
+    Pass it to `launch`, or call `kernel[grid, block, stream, shmem](*args)`. The last two are optional; with
+    no stream, it runs on the current device's default stream.
     """
 
     _library: Library

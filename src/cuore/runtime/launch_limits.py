@@ -26,7 +26,7 @@ def _check_block(device: BackendDevice, kernel: FunctionLimits, block: Dim3) -> 
         if size > (most := device.attribute(f"max_block_dim_{axis}")):
             return f"the block has {size} threads in {axis}; the device's limit is {most}"
     if threads > kernel.max_threads:
-        return f"the block {block} has {threads} threads; the kernel's bounds or registers allow {kernel.max_threads}"
+        return f"the block {block} has {threads} threads; the kernel's bounds allow {kernel.max_threads}"
     if kernel.required_block not in (None, block):
         return f"the block is {block}, but the kernel requires {kernel.required_block}"
     return None
@@ -36,7 +36,7 @@ def _check_shared_memory(device: BackendDevice, kernel: FunctionLimits, dynamic:
     static, most = kernel.static_shared_bytes, device.attribute("max_shared_memory_per_block_optin")
     if static + dynamic > most:
         return (
-            f"a block needs {static + dynamic} bytes of shared memory ({static} static and {dynamic} dynamic); "
+            f"a block needs {static + dynamic} bytes of shared memory ({static} static, {dynamic} dynamic); "
             f"the device's limit is {most}"
         )
     return None

@@ -13,8 +13,8 @@ __all__ = ["backend", "deinit", "driver_version", "init", "runtime_version"]
 def init(backend: Literal["auto", "gpu", "cpu"] | None = None) -> None:
     """Load the driver and choose a backend. Optional: first use does the same.
 
-    `backend` defaults to the one that is active, or else to CUORE_BACKEND. "auto" takes the CPU where there is
-    no usable GPU; "gpu" raises instead. Calls are counted: pair each one that succeeds with a `deinit()`.
+    `backend` defaults to the one that is active, or else to CUORE_BACKEND. "auto" takes the CPU where there
+    is no usable GPU; "gpu" raises instead. Calls are counted: pair each that succeeds with a `deinit()`.
     """
     with LOADER.lock:
         session().activate(backend)

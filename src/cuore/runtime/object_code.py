@@ -31,7 +31,7 @@ class Flavor(NamedTuple):
     @classmethod
     def of(cls, device: Device) -> Self:
         # A GPU's driver refuses PTX from a compiler newer than itself, and the CPU has no use for SASS.
-        return cls(f"sm_{device.arch}", "cubin" if device.backend == "gpu" else "ptx")
+        return cls(f"sm_{device.arch}", device.code_type)
 
 
 @dataclass(frozen=True)

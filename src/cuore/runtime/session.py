@@ -168,7 +168,7 @@ _warned: set[str] = set()
 
 def session() -> Session:
     """The present session, started if there is none."""
-    global _session
+    global _session  # noqa: PLW0603
     if _session is None:
         with LOADER.lock:
             if _session is None:
@@ -179,7 +179,7 @@ def session() -> Session:
 
 
 def _end_session() -> None:
-    global _session
+    global _session  # noqa: PLW0603
     assert _session is not None
     try:
         _session.close()

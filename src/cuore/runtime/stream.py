@@ -71,7 +71,7 @@ class Stream(_native.Stream):
 
     @staticmethod
     def from_handle(handle: int) -> "Stream":
-        """A Stream for a CUstream, which its owner must keep alive until the work given to it has been awaited."""
+        """A Stream for a CUstream, which must outlive it and the buffers that were used on it."""
         return Stream._borrow(int(handle))
 
     @property

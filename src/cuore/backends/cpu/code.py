@@ -18,7 +18,8 @@ class CpuCode:
         ptx = extract_ptx(code)
         if ptx is None:
             raise UnsupportedError(
-                "this code holds no PTX, which is what the CPU device runs; compile its source with cuore, or to PTX",
+                "this code holds no PTX, which is what the CPU device runs; "
+                "compile its source with cuore, or to PTX",
                 code=209,
                 name="CUDA_ERROR_NO_BINARY_FOR_GPU",
             )

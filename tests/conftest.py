@@ -1,0 +1,69 @@
+"""Fixtures that run a test on each backend present."""
+
+import functools
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import cuore
+
+
+@functools.cache
+def backends():
+    return ["gpu", "cpu"] if cuore.backend() == "gpu" else ["cpu"]
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", backends())
+
+
+def made_current(name):
+    chosen = cuore.Device(name)
+    chosen.set_current()
+    yield chosen
+    if chosen.backend == "cpu":
+        cuore.Device(name).reset()
+    cuore.Device(0).set_current()
+
+
+@pytest.fixture
+def device(backend):
+    """The first device of each backend, made current."""
+    yield from made_current(backend)
+
+
+@pytest.fixture
+def cpu():
+    """The CPU device, made current. It is reset afterwards, so a test may fault it."""
+    yield from made_current("cpu")
+
+
+@pytest.fixture
+def gpu():
+    """The first GPU, made current."""
+    if "gpu" not in backends():
+        pytest.skip("needs a GPU")
+    yield from made_current("gpu")
+
+
+@pytest.fixture
+def run_python():
+    """Run a program in a new process, which must exit with status 0 and a silent stderr. Gives its output."""
+
+    def run(program, **environment):
+        done = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=90,
+            check=False,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return run
