@@ -1,6 +1,6 @@
 """The instructions that a GPU's special function unit approximates.
 
-Each stays within the error that the manual allows, and gives the manual's results for zeros, infinities and NaN.
+Each stays within the manual's error bound, and gives its results for zeros, infinities and NaN.
 The polynomials are minimax fits of the relative error, lowest power first.
 """
 
@@ -67,6 +67,10 @@ def _exp2(x: Value, *, flushed: bool) -> Value:
     return x.compare("oge", -126.0).select(result, x.compare("olt", 0.0).select(0.0, x))
 
 
+def _sine_of_turns(turns: Value) -> Value:
+    return turns * _polynomial(turns * turns, _SINE)
+
+
 def _tanh(x: Value) -> Value:
     size = _no_more_than(magnitude(x), 7.0)
     square = size * size
@@ -109,16 +113,15 @@ def _lg2(form: Form, x: Value) -> Value:
 
 @lanewise("sin|cos", "approx [ftz] f32", "T = T", manual=_MANUAL, differs=APPROXIMATE)
 def _sin_cos(form: Form, x: Value) -> Value:
-    turns = (flush(x) if form.opcode == "sin" else x) * (0.5 / math.pi)
-    turns = (
-        -(to_integral(turns, "rni") - turns) if form.opcode == "sin" else turns - to_integral(turns, "rni")
-    )
-    size = magnitude(turns)
-    folded = 0.25 - size if form.opcode == "cos" else size.compare("ogt", 0.25).select(0.5 - size, size)
-    result = folded * _polynomial(folded * folded, _SINE)
+    turns = x * (0.5 / math.pi)
     if form.opcode == "cos":
-        return result
-    return result.intrinsic("copysign", size.compare("oeq", 0.0).select(x, turns))
+        return _sine_of_turns(0.25 - magnitude(turns - to_integral(turns, "rni")))
+    size = magnitude(flush(turns))
+    size -= to_integral(size, "rni")
+    folded = (
+        magnitude(size).compare("ogt", 0.25).select(size.like(0.5).intrinsic("copysign", size) - size, size)
+    )
+    return (_sine_of_turns(folded).as_integer() ^ x.as_integer() & 0x80000000).bitcast("float")
 
 
 @lanewise("rcp", "approx [ftz] f32", "T = T", manual=_MANUAL, differs=APPROXIMATE)

@@ -1,8 +1,8 @@
 """Float and double arithmetic in each IEEE rounding mode, without touching the processor's own mode.
 
-AVX-512 names the mode in the instruction. Elsewhere the result is rounded to nearest, the sign of its error is
-found exactly, and it is moved by one step where the mode asks. A mode is spelt as in PTX, or `odd`: an inexact
-result takes the neighbour whose last bit is set, so that rounding it again to fewer bits does no harm.
+AVX-512 names the mode in the instruction. Elsewhere the result is rounded to nearest, the sign of its error
+is found exactly, and it is moved by one step where the mode asks. A mode is spelt as in PTX, or `odd`: an
+inexact result takes the neighbour whose last bit is set, so that rounding it again to fewer bits is safe.
 """
 
 from __future__ import annotations
@@ -208,7 +208,7 @@ def _fma_through_doubles(a: Value, b: Value, c: Value, mode: str) -> Value:
 def _fma_by_expansion(a: Value, b: Value, c: Value, mode: str) -> Value:
     """Sums `a * b + c - nearest` exactly, as terms that do not overlap, for scalar doubles.
 
-    All is scaled so that the product is near 1. A term too far from it to matter, but for its sign, is drawn in.
+    All is scaled so that the product is near 1. A term so far from it that only its sign counts is drawn in.
     """
     nearest = a.intrinsic("fma", b, c)
     (x, x_exponent), (y, y_exponent) = _frexp(a), _frexp(b)
