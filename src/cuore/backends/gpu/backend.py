@@ -12,8 +12,6 @@ from cuore.backends.gpu.calls import check, entered, raise_status
 from cuore.backends.gpu.code import GpuCode
 from cuore.errors import NoCudaDeviceError, PoolError
 
-# Properties whose name in the bindings is not simply their own in capitals, with their CUdevice_attribute.
-_RENAMED = {"virtual_memory_management_supported": 102}
 _POINTER = driver.CUpointer_attribute
 
 
@@ -37,13 +35,8 @@ class GpuDevice:
         return padded.partition(b"\0")[0].decode()
 
     def attribute(self, name: str) -> int:
-        known = driver.CUdevice_attribute
-        attribute = (
-            known(_RENAMED[name])
-            if name in _RENAMED
-            else getattr(known, f"CU_DEVICE_ATTRIBUTE_{name.upper()}", None)
-        )
-        if attribute is None:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name.upper()}", None)
+        if attribute is None:  # The bindings are older than the property.
             return 0
         result = driver.cuDeviceGetAttribute(attribute, self._ordinal)
         # A feature that is newer than the driver is one that the device lacks.
