@@ -6,7 +6,7 @@ A declaration gives an opcode, its modifiers and its operands::
 
 Each word of the modifiers is a slot that takes one of its alternatives; brackets make it optional. An
 instruction matches when its modifiers fill the slots with none left over. Their order matters only among
-slots that share an alternative, as with types.
+types, and among slots that share an alternative.
 
 The operands are `results = sources`, with groups such as `{a, b}` and `p|q` flattened. Each is a PTX type,
 or `T` (the last type modifier), `D` (the first), `W` (twice as wide as `T`), `cc` (the carry flag, which
@@ -44,6 +44,10 @@ class Trait(Flag):
     WAITS = auto()  # appears in a loop only to wait for another thread
     COLLECTIVE = auto()  # the lanes named by its last source exchange its other sources
     CONVERGED = auto()  # needs every lane of the warp
+    BLOCKS = auto()  # always suspends the warp, as a barrier does
+    YIELDS = auto()  # lets other warps and lanes run now and then
+    UNIFORM = auto()  # gives all lanes the same results, if its last source is the same in all
+    MACRO = auto()  # stands for other instructions: `lower(writer, form)` writes them
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,8 @@ class Declaration:
         left = list(modifiers)
         for alternatives, optional in self.slots:
             taken = next((modifier for modifier in left if modifier in alternatives), None)
+            if taken in TYPE_BITS and taken != next(modifier for modifier in left if modifier in TYPE_BITS):
+                taken = None
             if taken is not None:
                 left.remove(taken)
             elif not optional:
@@ -119,6 +125,11 @@ DECLARATIONS: defaultdict[str, list[Declaration]] = defaultdict(list)
 def element_of(ptx_type: str) -> str:
     """The LLVM type that lowerings see: `float`, `double`, or else an integer of the type's width."""
     return {"f32": "float", "f64": "double"}.get(ptx_type) or f"i{TYPE_BITS[ptx_type]}"
+
+
+def bits_type(ptx_type: str) -> str:
+    """The type that moves a register of `ptx_type` as it is."""
+    return ptx_type if ptx_type == "pred" else f"b{max(TYPE_BITS[ptx_type], 16)}"
 
 
 def type_modifiers(instruction: Instruction) -> list[str]:
