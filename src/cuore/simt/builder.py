@@ -235,7 +235,10 @@ class Unit:
         return name
 
     def __str__(self) -> str:
-        weights = ['!0 = !{!"branch_weights", i32 100000, i32 1}', '!1 = !{!"branch_weights", i32 1, i32 100000}']
+        weights = [
+            '!0 = !{!"branch_weights", i32 100000, i32 1}',
+            '!1 = !{!"branch_weights", i32 1, i32 100000}',
+        ]
         return "\n".join([*self.definitions, *self.declarations.values(), *weights])
 
 
@@ -298,7 +301,9 @@ class Builder:
         self.emit(text)
         return Value(self, "", element)
 
-    def outline(self, key: object, body: Callable[..., Value | None], *operands: Value, cold: bool = False) -> Value:
+    def outline(
+        self, key: object, body: Callable[..., Value | None], *operands: Value, cold: bool = False
+    ) -> Value:
         """Calls `body(*operands)` as a function of its own, compiled once for each `key` and operand types.
 
         It keeps long, rare sequences from multiplying compile time. `body` gets values of another builder.

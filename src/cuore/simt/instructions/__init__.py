@@ -1,15 +1,7 @@
 """The instruction families. Importing this package fills the table."""
 
-from cuore.simt.instructions import (
-    approximate,
-    compare,
-    convert,
-    floating,
-    half,
-    integer,
-    logic,
-    move,
-    video,
-)
+import importlib
+import pkgutil
 
-__all__ = ["approximate", "compare", "convert", "floating", "half", "integer", "logic", "move", "video"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

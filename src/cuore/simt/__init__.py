@@ -1,0 +1,5 @@
+"""Compiles PTX to native code in which a warp is one activation over 32-lane vectors."""
+
+from cuore.simt.module import CompiledModule, KernelInfo
+
+__all__ = ["CompiledModule", "KernelInfo"]

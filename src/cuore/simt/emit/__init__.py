@@ -1,0 +1,1 @@
+"""Writes an analysed kernel as LLVM IR."""

@@ -1,0 +1,184 @@
+"""Control flow: the sweep's masks and gates, and the one way in which a warp is suspended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from cuore.ptx import ir
+from cuore.simt import abi
+from cuore.simt.builder import WARP, Cell, Value
+from cuore.simt.emit.frame import Frame, Slot
+from cuore.simt.emit.registers import Registers
+from cuore.simt.graph import Block
+from cuore.simt.machine import Machine
+from cuore.simt.shapes.analysis import Analysis
+from cuore.simt.shapes.sweep import first, members
+
+# Where the kernel's code hands back to the entry function.
+FINISHED, AT_BARRIER, SUSPENDED = "finished", "at_barrier", "suspended"
+
+
+class Flow:
+    """Masks are `i32`s. A block never runs with an empty one."""
+
+    def __init__(self, machine: Machine, analysis: Analysis, frame: Frame, registers: Registers) -> None:
+        self._machine, self._analysis, self._frame, self._registers = machine, analysis, frame, registers
+        self._builder, self._sweep = machine.builder, analysis.sweep
+        self._mask = self._builder.cell("i32")
+        self._pending = {
+            index: self._builder.cell("i32") for index, at in enumerate(self._sweep.at_gate) if at
+        }
+        self._exchange: list[Slot] = []
+        self._collectives: dict[str, int] = {}
+        self.block = analysis.graph.blocks[0]
+        self.resume_labels: list[str] = []
+
+    @property
+    def mask(self) -> Value:
+        """The lanes that are running. It is a `known` constant where all of them are."""
+        return self._builder.constant("i32", -1) if self._sweep.is_full(self.block) else self._mask.get()
+
+    @property
+    def may_part(self) -> bool:
+        return self._sweep.may_part(self.block)
+
+    def waiting_lanes(self) -> Value:
+        """The strand's lanes that are pending at later blocks."""
+        masks = [cell.get() for cell in self._pending_cells()]
+        return reduce(Value.__or__, masks) if masks else self._builder.constant("i32", 0)
+
+    def absent_lanes(self) -> Value:
+        """The warp's lanes that are alive but not running."""
+        return self.waiting_lanes() | self._machine.strand("others")
+
+    def start(self, mask: Value) -> None:
+        self._run(self._analysis.graph.blocks[0], 0, mask)
+
+    def enter(self, block: Block) -> None:
+        builder, waiting = self._builder, self._sweep.at_gate[block.index]
+        if waiting:
+            builder.place(f"gate{block.index}")
+            lanes, others = self._pending[block.index].get(), waiting & ~(1 << block.index)
+            if others:
+                with builder.when(lanes.compare("eq", 0)):
+                    self._pass_on(others)
+                    builder.place(builder.label())
+            self._run(block, others, lanes)
+        builder.place(f"block{block.index}")
+        self.block = block
+        self._registers.notes.clear()
+
+    def leave(self) -> None:
+        block, builder, registers = self.block, self._builder, self._registers
+        others = self._sweep.during[block.index]
+        if not block.successors:
+            self._pass_on(others)
+        elif block.condition is None:
+            self._go(block.successors[0])
+        elif self._analysis.diverges(block):
+            mask = self.mask
+            taken = registers.vector(block.condition).bitcast("i32") & mask
+            for target, lanes in zip(block.successors, (taken, mask ^ taken), strict=True):
+                others = self._park(target, lanes, others)
+            self._pass_on(others)
+        else:
+            labels = builder.label(), builder.label()
+            builder.branch(registers.lane(block.condition, 0), *labels)
+            for label, target in zip(labels, block.successors, strict=True):
+                builder.place(label)
+                self._go(target)
+
+    def suspend(
+        self,
+        wait: abi.Wait,
+        instruction: ir.Instruction,
+        *,
+        exchanged: Sequence[Value] = (),
+        plain_barrier: bool = False,
+    ) -> list[Value]:
+        """Saves the strand, returns to the executor, and writes the code that resumes it.
+
+        Only a block's first instruction may call this, and no value read before survives it. `exchanged`
+        vectors of `i32` come back with the partners' lanes filled in. A `plain_barrier` is a
+        `__syncthreads()`, which the entry function handles itself unless some lanes are missing.
+        """
+        builder, machine, registers, block = self._builder, self._machine, self._registers, self.block
+        preserved, pending = self._frame.preserved_at(block), self._pending_cells()
+        self._exchange += (self._frame.slot("i32", WARP) for _ in exchanged[len(self._exchange) :])
+        exchange = self._exchange[: len(exchanged)]
+        masks = [Slot(machine, abi.STRAND_BYTES + 4 * index, "i32", 1) for index in range(len(pending))]
+        for name in preserved:
+            registers.save(name)
+        for slot, value in zip(
+            (*exchange, *masks), (*exchanged, *(cell.get() for cell in pending)), strict=True
+        ):
+            slot.set(value)
+        machine.set_strand(wait=wait, point=len(self.resume_labels), lanes=self.mask)
+        if plain_barrier:
+            builder.branch(self.waiting_lanes().compare("eq", 0), AT_BARRIER, SUSPENDED, likely=True)
+        else:
+            builder.jump(SUSPENDED)
+        self._describe_point(instruction, len(pending), exchange)
+
+        self.resume_labels.append(builder.label())
+        builder.place(self.resume_labels[-1])
+        registers.notes.clear()
+        for name in preserved:
+            registers.restore(name)
+        for cell, slot in zip(pending, masks, strict=True):
+            cell.set(slot.get())
+        self._mask.set(machine.strand("lanes"))
+        if pending:
+            with builder.when(self.mask.compare("eq", 0), likely=False):
+                self._pass_on(self._sweep.during[block.index])
+                builder.place(builder.label())
+        return [slot.get() for slot in exchange]
+
+    def _describe_point(self, instruction: ir.Instruction, pending_count: int, exchange: list[Slot]) -> None:
+        tables = self._machine.tables
+        live = sorted(self._analysis.live[self.block])
+        slots = [slot.describe() for name in live for slot in self._registers.slots(name)]
+        slots += (abi.SLOT.pack(slot.offset, abi.SlotKind.EXCHANGE, 4) for slot in exchange)
+        key = self._collectives.setdefault(instruction.mnemonic, len(self._collectives))
+        record = tables.site(instruction), pending_count, len(tables.slots), len(slots), key
+        tables.points.append(abi.RESUME_POINT.pack(*record))
+        tables.slots += slots
+
+    def _pending_cells(self) -> list[Cell]:
+        return [
+            self._pending[index]
+            for index in members(self._sweep.pending(self._sweep.during[self.block.index]))
+        ]
+
+    def _go(self, target: Block) -> None:
+        others = self._sweep.during[self.block.index]
+        if self._sweep.goes_directly(self.block, target):
+            self._run(target, others, self.mask)
+        else:
+            self._pass_on(self._park(target, self.mask, others))
+
+    def _park(self, target: Block, lanes: Value, others: int) -> int:
+        bit = self._sweep.bit(target)
+        if not target.is_exit:
+            cell = self._pending[target.index]
+            cell.set(cell.get() | lanes if others & bit else lanes)
+        return others | bit
+
+    def _run(self, target: Block, others: int, mask: Value) -> None:
+        self._clear(self._sweep.during[target.index] & ~others)
+        self._mask.set(mask)
+        self._builder.jump(f"block{target.index}")
+
+    def _pass_on(self, others: int) -> None:
+        """Goes to the first gate at which lanes may be pending."""
+        if not self._sweep.pending(others):
+            self._builder.jump(FINISHED)
+            return
+        self._clear(self._sweep.at_gate[first(others)] & ~others)
+        self._builder.jump(f"gate{first(others)}")
+
+    def _clear(self, blocks: int) -> None:
+        """A pending mask has a value only where the sweep says that lanes may be in it."""
+        for index in members(self._sweep.pending(blocks)):
+            self._pending[index].set(0)

@@ -1,0 +1,111 @@
+"""Where registers are kept: in LLVM's hands, or in the frame that outlives a suspension."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from cuore.simt import abi
+from cuore.simt.builder import WARP, Value, bits_of
+from cuore.simt.graph import SUSPENDS, Block, writes
+from cuore.simt.layout import round_up
+from cuore.simt.machine import Machine
+from cuore.simt.shapes.analysis import Analysis
+from cuore.simt.shapes.sweep import members
+from cuore.simt.table import Trait
+
+# Saving a register at each of many rare suspensions costs more code than keeping it in the frame.
+_MAX_SAVES = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A place in the frame, with the interface of a `Cell`. Vectors of predicates are kept as bits."""
+
+    machine: Machine
+    offset: int
+    element: str
+    lanes: int
+
+    @property
+    def _stored(self) -> tuple[str, int]:
+        if self.element == "i1":
+            return ("i32" if self.lanes > 1 else "i8"), 1
+        return self.element, self.lanes
+
+    @property
+    def size(self) -> int:
+        element, lanes = self._stored
+        return bits_of(element) * lanes // 8
+
+    def get(self) -> Value:
+        value = self.machine.frame.offset(self.offset).load(*self._stored, align=min(self.size, 64))
+        if self.element != "i1":
+            return value
+        return value.bitcast("i1") if self.lanes > 1 else value.resize(1)
+
+    def set(self, value: Value) -> None:
+        if self.element == "i1":
+            value = value.bitcast("i32") if self.lanes > 1 else value.resize(8)
+        self.machine.frame.offset(self.offset).store(value, align=min(self.size, 64))
+
+    def describe(self) -> bytes:
+        if self.lanes == 1:
+            return abi.SLOT.pack(self.offset, abi.SlotKind.SCALAR, self.size)
+        kind = abi.SlotKind.PREDICATE if self.element == "i1" else abi.SlotKind.VECTOR
+        return abi.SLOT.pack(self.offset, kind, self.size // WARP)
+
+
+class Frame:
+    """Lays out a strand's frame, and decides which registers have their home in it."""
+
+    def __init__(self, machine: Machine, analysis: Analysis) -> None:
+        self._machine, self._analysis = machine, analysis
+        sweep = analysis.sweep
+        self.suspending = [block for block in analysis.graph.blocks if self._may_suspend(block)]
+        masks = max(
+            (sweep.pending(sweep.during[block.index]).bit_count() for block in self.suspending), default=0
+        )
+        self.size = abi.STRAND_BYTES + 4 * masks
+        self._gap = range(0)
+        self.residents = self._choose_residents()
+
+    def slot(self, element: str, lanes: int = 1) -> Slot:
+        size = Slot(self._machine, 0, element, lanes).size
+        if size >= 64:
+            offset = round_up(self.size, 64)
+            self._gap = max(self._gap, range(self.size, offset), key=len)
+        elif (offset := round_up(self._gap.start, size)) + size <= self._gap.stop:
+            self._gap = range(offset + size, self._gap.stop)
+        else:
+            offset = round_up(self.size, size)
+        self.size = max(self.size, offset + size)
+        return Slot(self._machine, offset, element, lanes)
+
+    def preserved_at(self, block: Block) -> list[str]:
+        """The registers that a suspension at the start of `block` must keep, for its own lanes or for others."""
+        analysis, sweep = self._analysis, self._analysis.sweep
+        waiting = (
+            analysis.graph.blocks[index] for index in members(sweep.pending(sweep.during[block.index]))
+        )
+        return sorted(analysis.live[block].union(*map(analysis.live.__getitem__, waiting)))
+
+    def _may_suspend(self, block: Block) -> bool:
+        if block.starts_with(Trait.BLOCKS | Trait.YIELDS):
+            return True
+        return block.starts_with(SUSPENDS) and self._analysis.sweep.may_part(block)
+
+    def _choose_residents(self) -> set[str]:
+        """Those that cross a barrier, so that it moves nothing; but not what a loop without one carries."""
+        saves: Counter[str] = Counter()
+        for block in self.suspending:
+            weight = _MAX_SAVES + 1 if block.starts_with(Trait.BLOCKS) else 1
+            saves.update(dict.fromkeys(self.preserved_at(block), weight))
+        residents = {name for name, count in saves.items() if count > _MAX_SAVES}
+        graph = self._analysis.graph
+        for loop in graph.loops:
+            blocks = graph.blocks[loop.head : loop.latch + 1]
+            stops = sum(loop.head <= block.index <= loop.latch for block in self.suspending)
+            if stops <= _MAX_SAVES and not any(block.starts_with(Trait.BLOCKS) for block in blocks):
+                residents -= {name for block in blocks for form in block.forms for name in writes(form)}
+        return residents

@@ -1,0 +1,80 @@
+"""Flattens one kernel: lays out its memory, and writes its body and then each routine that it calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cuore.errors import InvalidValueError
+from cuore.ptx import ir
+from cuore.simt import abi
+from cuore.simt.flatten.body import Body, Program
+from cuore.simt.flatten.call_graph import CallGraph, instructions_of, symbols_of
+from cuore.simt.flatten.stack import STACK_POINTER, Frame, finish_routine, link_calls
+from cuore.simt.graph import Block, Graph, Writer
+from cuore.simt.layout import ModuleLayout, Placement, place, qualified, round_up
+
+MAX_LOCAL_BYTES = 512 << 10  # a GPU's limit for one thread
+# A GPU's default stack is 1 KiB. Frames are larger here, as no register allocator has packed them.
+_MIN_RECURSION_BYTES, _MIN_RECURSION_DEPTH = 32 << 10, 64
+
+
+@dataclass(frozen=True, slots=True)
+class FlatKernel:
+    """`shared_bytes` is where dynamic shared memory starts. `local_bytes` is a thread's, with its stack."""
+
+    function: ir.Function
+    graph: Graph
+    parameters: Placement
+    static_shared_bytes: int
+    shared_bytes: int
+    static_local_bytes: int
+    local_bytes: int
+
+
+def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
+    calls = CallGraph(layout.module, kernel)
+    shared, dynamic_start = _place_shared(layout, calls)
+    parameters = place(kernel.parameters)
+    writer = Writer(Graph())
+    writer.graph.registers[STACK_POINTER.name] = "b64"
+    entry, frame = writer.block, Frame(None)
+    program = Program(layout, calls, writer, shared.offsets, parameters.offsets)
+    writer.fall_into(Block())
+    Body(program, kernel, frame, None).write_statements()
+    routines = program.write_routines()
+    link_calls(writer, program.stack_calls)
+
+    frames = [frame, *(routine.frame for routine in routines)]
+    align = max(each.align for each in frames)
+    sizes = [round_up(each.size, align) for each in frames]
+    if sum(sizes) > MAX_LOCAL_BYTES:
+        raise InvalidValueError(
+            f"{kernel.name} needs {sum(sizes)} bytes of local memory a thread; the limit is {MAX_LOCAL_BYTES}"
+        )
+    local_bytes = sum(sizes)
+    if calls.recursive:
+        depth = max(_MIN_RECURSION_BYTES, _MIN_RECURSION_DEPTH * max(sizes[1:]))
+        local_bytes = round_up(min(local_bytes + depth, MAX_LOCAL_BYTES), align)
+    if local_bytes and local_bytes % (16 * align) == 0:
+        local_bytes += 4 * align  # or the lanes' copies of a variable would share a few cache sets
+    for routine in routines:
+        finish_routine(writer, routine, frame.size, align)
+    writer.block = entry
+    writer.emit("mov.b64", STACK_POINTER, local_bytes)
+    static_shared = shared.end - abi.RESERVED_SHARED_BYTES
+    return FlatKernel(kernel, writer.graph, parameters, static_shared, dynamic_start, frame.size, local_bytes)
+
+
+def _place_shared(layout: ModuleLayout, calls: CallGraph) -> tuple[Placement, int]:
+    """Places the shared variables that the kernel can use. All unsized ones start where the others end."""
+    used = {
+        qualified(function, name)
+        for function in map(layout.module.functions.__getitem__, calls.reachable)
+        for instruction in instructions_of(function)
+        for name in symbols_of(instruction)
+    }
+    variables = [v for name, v in layout.variables.items() if v.space == "shared" and name in used]
+    dynamic = [variable for variable in variables if not variable.size]
+    static = place((variable for variable in variables if variable.size), abi.RESERVED_SHARED_BYTES)
+    start = round_up(static.end, max((max(variable.align, 16) for variable in dynamic), default=1))
+    return Placement(static.offsets | {variable.name: start for variable in dynamic}, start), start

@@ -1,0 +1,74 @@
+"""Conversions between generic addresses, which are the host's own, and offsets in a state space.
+
+An address in a cluster's shared memory counts from the start of the block's own, and so may be negative.
+"""
+
+from __future__ import annotations
+
+from cuore.ptx import ir
+from cuore.simt.graph import Writer
+from cuore.simt.instructions.memory import SHARED
+from cuore.simt.table import Form, Trait, declare
+
+_MOVEMENT = "data-movement-and-conversion-instructions-{}"
+_SPACES = f"global|local|const|param|param::entry|{SHARED}"
+_STARTS = {"shared": "shared", "local": "local", "const": "module_data", "param": "parameters"}
+_STRIDE, _CLUSTER = ir.Special("%cuore.shared_stride"), ir.Special("%cuore.cluster_shared")
+
+
+def _start(space: str) -> ir.Special:
+    return ir.Special(f"%cuore.{_STARTS[space.partition('::')[0]]}")
+
+
+@declare("cvta", f"[to] {_SPACES} u32|u64", "T = T", manual=_MOVEMENT, traits=Trait.MACRO)
+def _convert_address(writer: Writer, form: Form) -> None:
+    space, result, address = form.which(_SPACES), form.results[0], form.sources[0]
+    if space == "global":
+        writer.emit(f"mov.{form.type}", result, address)
+    elif "to" in form:
+        writer.emit(f"sub.{form.type}", result, address, _start(space))
+    else:
+        offset = writer.compute("b64", "cvt.s64.s32", address) if space.startswith("shared") else address
+        writer.emit(f"add.{form.type}", result, offset, _start(space))
+
+
+@declare("isspacep", _SPACES, "pred = u64", manual=_MOVEMENT, traits=Trait.MACRO)
+def _is_in_space(writer: Writer, form: Form) -> None:
+    def within(space: str) -> ir.Register:
+        start = _CLUSTER if space == "shared::cluster" else _start(space)
+        size: ir.Operand = ir.Special(f"%cuore.{space.partition('::')[0]}_bytes")
+        if space == "shared::cluster":
+            size = writer.compute("b64", "mul.wide.u32", _STRIDE, ir.Special("%cluster_nctarank"))
+        return writer.compute(
+            "pred", "setp.lt.u64", writer.compute("b64", "sub.u64", form.sources[0], start), size
+        )
+
+    if "global" not in form:
+        writer.emit("mov.pred", form.results[0], within(form.which(_SPACES)))
+        return
+    elsewhere = writer.compute("pred", "or.pred", within("shared::cluster"), within("local"))
+    writer.emit("not.pred", form.results[0], writer.compute("pred", "or.pred", elsewhere, within("const")))
+
+
+def _rank_of(writer: Writer, form: Form) -> ir.Register:
+    """The block whose shared memory holds the instruction's first source."""
+    address = form.sources[0]
+    if "shared::cluster" in form:
+        address = writer.compute("b64", "cvta.shared::cluster.u64", address)
+    return writer.compute("b32", "div.u32", writer.compute("b32", "sub.u32", address, _CLUSTER), _STRIDE)
+
+
+@declare("getctarank", "[shared::cluster] u32|u64", "u32 = T", manual=_MOVEMENT, traits=Trait.MACRO)
+def _get_rank(writer: Writer, form: Form) -> None:
+    writer.emit("mov.u32", form.results[0], _rank_of(writer, form))
+
+
+@declare("mapa", "[shared::cluster] u32|u64", "T = T u32", manual=_MOVEMENT, traits=Trait.MACRO)
+def _map_address(writer: Writer, form: Form) -> None:
+    blocks = writer.compute("b32", "sub.s32", form.sources[1], _rank_of(writer, form))
+    writer.emit(
+        f"add.{form.type}",
+        form.results[0],
+        form.sources[0],
+        writer.compute("b64", "mul.wide.s32", blocks, _STRIDE),
+    )

@@ -1,0 +1,69 @@
+"""The compiler's passes, in order. `CUORE_DUMP=graph,shapes,llvm,asm` prints those stages to stderr."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from math import prod
+
+from cuore.ptx import ir
+from cuore.simt import instructions, jit  # noqa: F401 (importing the instructions declares them)
+from cuore.simt.abi import Space
+from cuore.simt.builder import WARP, Builder, Unit
+from cuore.simt.dead_code import remove_dead_code
+from cuore.simt.emit.entry import write_kernel
+from cuore.simt.emit.warp import Warp
+from cuore.simt.flatten import FlatKernel, flatten_kernel
+from cuore.simt.layout import ModuleLayout
+from cuore.simt.machine import Machine
+from cuore.simt.order import order_blocks
+from cuore.simt.shapes.analysis import Analysis
+from cuore.simt.simplify import simplify_graph
+from cuore.simt.special_registers import Dimensions, check_special_registers, special_registers
+from cuore.simt.spin_loops import insert_yields
+from cuore.simt.split_registers import split_registers
+
+
+def prepare(layout: ModuleLayout, function: ir.Function) -> FlatKernel:
+    """The passes that hold for any block shape. Whatever is not supported is refused here."""
+    kernel = flatten_kernel(layout, function)
+    graph = kernel.graph
+    simplify_graph(graph)
+    check_special_registers(graph)
+    split_registers(graph)
+    remove_dead_code(graph)
+    simplify_graph(graph)
+    order_blocks(graph)
+    insert_yields(graph)
+    _dump("graph", function, lambda: str(graph))
+    return kernel
+
+
+def generate(layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target: jit.Target) -> bytes:
+    """An object file for one block shape. It leaves `kernel` as it is."""
+    space_bytes = {
+        Space.SHARED: kernel.shared_bytes,
+        Space.SHARED_CLUSTER: kernel.shared_bytes,
+        Space.LOCAL: kernel.local_bytes,
+        Space.CONST: layout.const_bytes,
+        Space.PARAM: kernel.parameters.end,
+    }
+    specials = special_registers(block, space_bytes)
+    special_shapes = {name: register.shape for name, register in specials.items()}
+    analysis = Analysis(kernel.graph, special_shapes, partial_warps=prod(block) % WARP != 0)
+    _dump(
+        "shapes", kernel.function, lambda: "\n".join(f"{n}: {shape}" for n, shape in analysis.shapes.items())
+    )
+    unit = Unit(target.features)
+    machine = Machine(Builder(unit), kernel.function.name)
+    write_kernel(Warp(machine, analysis, specials, space_bytes), block, layout.data_bytes)
+    text = str(unit)
+    _dump("llvm", kernel.function, lambda: text)
+    _dump("asm", kernel.function, lambda: jit.compile_ir(text, target, assembly=True).decode())
+    return jit.compile_ir(text, target)
+
+
+def _dump(stage: str, function: ir.Function, render: Callable[[], str]) -> None:
+    if stage in os.environ.get("CUORE_DUMP", "").split(","):
+        sys.stderr.write(f"--- {stage} of {function.name}\n{render()}\n")

@@ -1,0 +1,120 @@
+"""The shape of each instruction's results, given those of its sources."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from cuore.ptx import ir
+from cuore.simt.shapes import algebra
+from cuore.simt.shapes.facts import Facts
+from cuore.simt.shapes.shape import Shape, constant, join, lane_facts, uniform, varying
+from cuore.simt.table import Form, Trait
+
+_INTEGERS = frozenset(f"{kind}{bits}" for kind in "bsu" for bits in (8, 16, 32, 64))
+_RELATIONS = {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")} | {
+    "lo": "lt", "ls": "le", "hi": "gt", "hs": "ge",
+}  # fmt: skip
+
+
+def result_shapes(form: Form, sources: Sequence[Shape]) -> Sequence[Shape]:
+    """Sources and results have the widths of their PTX types."""
+    if form.has(Trait.LANEWISE):
+        plain = not any(isinstance(o, ir.Register) and o.selector for o in (*form.sources, *form.results))
+        opcode = form.opcode if plain else ""
+        return _lanewise(opcode, form.instruction.modifiers, form.result_types, tuple(sources))
+    unknown = [Facts.anything(ir.TYPE_BITS[ptx_type]) for ptx_type in form.result_types]
+    if form.opcode in ("ld", "ldu") and "local" not in form and sources[0].is_uniform:
+        return [uniform(facts) for facts in unknown]
+    if form.has(Trait.UNIFORM) and (not sources or sources[-1].is_uniform):
+        return [uniform(facts) for facts in unknown]
+    if form.opcode == "shfl" and "idx" in form and sources[1].is_uniform and sources[2].constant == 31:
+        return [uniform(facts) for facts in unknown]
+    return [Shape(facts) for facts in unknown]
+
+
+@lru_cache(maxsize=16384)
+def _lanewise(
+    opcode: str, modifiers: tuple[str, ...], types: tuple[str, ...], sources: tuple[Shape, ...]
+) -> tuple[Shape, ...]:
+    if len(types) == 1 and (exact := _exact(opcode, modifiers, types[0], sources)):
+        return (exact,)
+    results = []
+    for ptx_type in types:
+        facts = Facts.anything(ir.TYPE_BITS[ptx_type])
+        shape = algebra.opaque(sources, lambda *_, facts=facts: facts)
+        results.append(shape if shape.is_uniform or ptx_type in _INTEGERS else varying(shape))
+    return tuple(results)
+
+
+def _exact(opcode: str, modifiers: tuple[str, ...], result: str, sources: tuple[Shape, ...]) -> Shape | None:
+    """For the instructions that addresses and loop bounds are made of."""
+    if opcode == "mov" and len(sources) == 1:
+        return sources[0]
+    if opcode == "selp" and sources[2].is_uniform:
+        chosen = sources[2].constant
+        shape = join(sources[0], sources[1]) if chosen is None else sources[1 - chosen]
+        return varying(shape) if shape.wrap else shape
+    if opcode == "selp" and result in _INTEGERS:
+        return Shape(lane_facts(sources[0]).join(lane_facts(sources[1])))
+    types = [modifier for modifier in modifiers if modifier in _INTEGERS]
+    others = [modifier for modifier in modifiers if modifier not in _INTEGERS]
+    if not types:
+        return None
+    bits, signed = ir.TYPE_BITS[result], types[-1].startswith("s")
+    match (opcode, *others), sources:
+        case ("cvt",), (a,):
+            return algebra.resize(a, bits, signed=signed)
+        case ("add",), (a, b):
+            return algebra.add(a, b)
+        case ("sub",), (a, b):
+            return algebra.add(a, algebra.negate(b))
+        case ("neg",), (a,):
+            return algebra.negate(a)
+        case ("not",), (a,):
+            return algebra.add(algebra.negate(a), constant(bits, -1))
+        case ("mul" | "mad", "lo" | "wide"), (a, b, *addend):
+            product = algebra.multiply(*(algebra.resize(factor, bits, signed=signed) for factor in (a, b)))
+            return algebra.add(product, addend[0]) if addend else product
+        case ("shl",), (a, b) if b.constant is not None and b.constant < bits:
+            return algebra.multiply(a, constant(bits, 1 << b.constant))
+        case ("shr",), (a, b) if b.constant is not None and b.constant < bits:
+            return algebra.shift_right(a, b.constant, signed=signed)
+        case ("and" | "or" | "xor",), (a, b):
+            return algebra.bitwise(opcode, a, b)
+        case ("bfe",), (a, b, c) if not signed and b.constant is not None and c.constant is not None:
+            if b.constant + c.constant <= bits and c.constant:
+                field = algebra.shift_right(a, b.constant, signed=False)
+                return algebra.bitwise("and", field, constant(bits, (1 << c.constant) - 1))
+        case ("div" | "rem",), (a, b) if b.constant:
+            return _divided(opcode, a, b.constant, signed=signed)
+        case ("min" | "max",), (a, b):
+            return algebra.opaque(sources, lambda x, y: _extreme(opcode, x, y, signed=signed))
+        case ("setp", relation), (a, b) if relation in _RELATIONS:
+            signed = signed and relation == _RELATIONS[relation]
+            return algebra.compare(_RELATIONS[relation], a, b, signed=signed)
+    return None
+
+
+def _divided(opcode: str, a: Shape, divisor: int, *, signed: bool) -> Shape | None:
+    bits = a.facts.bits
+    if signed and (lane_facts(a).bounds(signed=True)[0] < 0 or divisor >> (bits - 1)):
+        return None
+    if divisor.bit_count() == 1 and opcode == "div":
+        return algebra.shift_right(a, divisor.bit_length() - 1, signed=False)
+    if divisor.bit_count() == 1:
+        return algebra.bitwise("and", a, constant(bits, divisor - 1))
+
+    def facts(dividend: Facts) -> Facts:
+        low, high = dividend.bounds(signed=signed)
+        if opcode == "div":
+            return Facts.of(bits, max(low, 0) // divisor, high // divisor)
+        return Facts.exactly(bits, low % divisor) if low == high else Facts.of(bits, 0, divisor - 1)
+
+    return algebra.opaque((a,), facts)
+
+
+def _extreme(opcode: str, a: Facts, b: Facts, *, signed: bool) -> Facts:
+    low, high = map(min if opcode == "min" else max, a.bounds(signed=signed), b.bounds(signed=signed))
+    either = a.join(b)
+    return Facts.of(a.bits, low, high, either.known, either.residue)
