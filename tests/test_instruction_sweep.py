@@ -1,0 +1,70 @@
+"""Replays the instruction sweep on the CPU. `CUORE_FULL_SWEEP=1` replaces each sample by every form."""
+
+import os
+from collections import defaultdict
+
+import pytest
+from sweep.forms import candidates, form_of, pick
+from sweep.replay import replay
+from sweep.verdict import RECORDING, REFUSED, digest, is_approximate, recorded
+
+from cuore.errors import InvalidValueError
+from cuore.simt import jit
+
+pytestmark = pytest.mark.timeout(1800)
+needs_recording = pytest.mark.skipif(not RECORDING.exists(), reason="run sweep.record on a GPU first")
+
+
+def target_for(isa, monkeypatch):
+    monkeypatch.setenv("CUORE_CPU_ISA", isa)
+    try:
+        return jit.choose_target()
+    except InvalidValueError as error:
+        pytest.skip(str(error))
+
+
+def sample(each):
+    """Up to `each` forms of every declaration."""
+    if os.environ.get("CUORE_FULL_SWEEP"):
+        return candidates()
+    groups = defaultdict(list)
+    for text in candidates():
+        groups[form_of(text).declaration].append(text)
+    return [
+        text
+        for group in groups.values()
+        for text in sorted(group, key=lambda text: pick(text, range(1 << 20)))[:each]
+    ]
+
+
+def digests(texts, target, lanes):
+    return {text: digest(form_of(text), rows) for text, rows in replay(texts, target, lanes)}
+
+
+@needs_recording
+def test_the_recording_covers_the_table():
+    assert set(candidates()) == set(recorded())
+
+
+@needs_recording
+def test_results_are_a_gpus(monkeypatch):
+    texts = [text for text in sample(200) if recorded()[text] != REFUSED]
+    found = digests(texts, target_for("native", monkeypatch), 32)
+    assert [text for text in texts if found[text] != recorded()[text]] == []
+
+
+@pytest.mark.parametrize(
+    ("isa", "lanes", "each"),
+    [("native", 1, 8), ("avx2", 32, 6), ("avx2", 1, 4), ("baseline", 32, 1), ("baseline", 1, 4)],
+)
+def test_results_do_not_depend_on_the_processor_or_on_uniformity(isa, lanes, each, monkeypatch):
+    texts = sample(each)
+    found = digests(texts, target_for(isa, monkeypatch), lanes)
+    wanted = digests(texts, target_for("native", monkeypatch), 32)
+    assert [text for text in texts if found[text] != wanted[text]] == []
+
+
+@pytest.mark.parametrize("isa", ["native", "avx2", "baseline"])
+def test_approximations_stay_within_the_manuals_bounds(isa, monkeypatch):
+    texts = [text for text in candidates() if is_approximate(form_of(text))]
+    assert digests(texts, target_for(isa, monkeypatch), 32) == dict.fromkeys(texts, "within bounds")
