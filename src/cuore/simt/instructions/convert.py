@@ -91,7 +91,11 @@ def _from_integer(form: Form, x: Value) -> Value:
 @lanewise("cvt", f"[{MODES}|{_WHOLE}] [ftz] [sat] f16|bf16 f16|bf16|f32", "D = T", manual=_MANUAL)
 def _between_floats(form: Form, x: Value) -> Value:
     x = _real(form, x)
-    return _finish(form, rounding.to_integral(x, mode) if (mode := form.which(_WHOLE)) else x)
+    if mode := form.which(_WHOLE):
+        x = rounding.to_integral(x, mode)
+        if form.types[0] == "f32" and x.bits == 32:
+            x = is_nan(x).select(0x7FFFFFFF, x.as_integer()).bitcast("float")
+    return _finish(form, x)
 
 
 @lanewise("cvt", "rn|rz relu [satfinite] f16|bf16 f32", "D = T", manual=_MANUAL)
