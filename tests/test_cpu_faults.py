@@ -23,7 +23,7 @@ def cpu():
 
 
 def fault_of(body, *, declarations="", grid=1, block=32, n=0):
-    source = f"#include <cassert>\n{declarations}\n__global__ void faulty(int* out, long long n) {{ {body} }}"
+    source = f"{declarations}\n__global__ void faulty(int* out, long long n) {{ {body} }}"
     kernel = cuore.compile(source).faulty
     with pytest.raises(cuore.KernelFaultError, match="faulty") as caught:
         kernel[grid, block](np.zeros(64, "i4"), n)

@@ -197,7 +197,8 @@ class Body:
     def _access_parameter(self, instruction: ir.Instruction, pieces: Pieces, spans: list[Span]) -> None:
         is_load = instruction.opcode == "ld"
         blank = tuple(ir.Address(None) if isinstance(o, ir.Address) else o for o in instruction.operands)
-        form = self._decode(replace(instruction, operands=blank))
+        plain = tuple(modifier for modifier in instruction.modifiers if not modifier.startswith("param"))
+        form = self._decode(replace(instruction, modifiers=plain, operands=blank))
         for span, value in zip(spans, form.results if is_load else form.sources[1:], strict=False):
             if is_load:
                 ptx_type = f"{'s' if form.signed else 'u'}{8 * span.size}"
