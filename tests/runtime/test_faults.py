@@ -23,7 +23,7 @@ def test_a_fault_is_sticky_until_reset(cpu, faulty):
     values = np.zeros(2, "int32")
     faulty.trap[1, 1]()
     for use in (cpu.sync, cpu.default_stream.sync, lambda: faulty.store[1, 1](values, 0)):
-        with pytest.raises(cuore.KernelFaultError, match=r"trap.*Device.reset\(\)"):
+        with pytest.raises(cuore.KernelFaultError, match=r"(?s)trap.*Device.reset\(\)"):
             use()
     cpu.reset()
     faulty.store[1, 1](values, 1)

@@ -64,6 +64,7 @@ class _Scheduler:
     def write(self) -> None:
         builder, machine = self.builder, self.machine
         builder.place("entry")
+        self.warp.turns_left.set(ALLOWANCE)  # not renewed at a barrier, which a spin loop may contain
         alone = builder.assign("icmp ne ptr %strand, null", "i1")
         builder.branch(alone, "one_strand", "next_block", likely=False)
         builder.place("one_strand")
@@ -133,7 +134,6 @@ class _Scheduler:
             lanes = machine.warp_number.compare("eq", self.warps - 1).select((1 << spare) - 1, lanes)
         self.warp.flow.start(lanes)
         builder.place("resume")
-        self.warp.turns_left.set(ALLOWANCE)
         builder.switch(machine.strand("point"), "impossible", dict(enumerate(labels)))
         builder.place("impossible")
         builder.emit("unreachable")
