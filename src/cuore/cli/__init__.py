@@ -1,8 +1,8 @@
-"""The `cuore` command."""
+"""The `cuore` command. Each subcommand lives in a module of its own, imported only when it runs."""
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cuore import __version__
@@ -11,19 +11,13 @@ from cuore.errors import CUDAError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status."""
-    parser = argparse.ArgumentParser(prog="cuore", description="Run CUDA kernels on a GPU or on the CPU.")
-    parser.add_argument("--version", action="version", version=f"cuore {__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-
-    demo = commands.add_parser("demo", help="filter a picture with a CUDA kernel and check it against NumPy")
-    demo.add_argument("image", nargs="?", type=Path, help="the picture; by default a kernel renders one")
-    demo.add_argument(
-        "-o", "--output", type=Path, default=Path("cuore-demo.png"), help="the PNG to write (%(default)s)"
-    )
-    demo.set_defaults(run=_demo)
-
-    arguments = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
     try:
+        # What follows these commands is Python's command line, which argparse would take apart.
+        if len(words) > 1 and words[0] in _RUNNERS and words[1] not in ("-h", "--help"):
+            return _RUNNERS[words[0]](words[1:])
+        arguments = parser.parse_args(words)
         return int(arguments.run(arguments))
     except (CUDAError, OSError) as error:
         print(f"cuore: {error}", file=sys.stderr)
@@ -32,7 +26,58 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cuore", description="Run CUDA kernels on a GPU or on the CPU.")
+    parser.add_argument("--version", action="version", version=f"cuore {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    info = commands.add_parser("info", help="show the backend, the devices, the libraries and what is wrong")
+    info.add_argument("--json", action="store_true", help="print the report as JSON")
+    info.set_defaults(run=_info)
+
+    _add_runner(commands.add_parser, "run", "run a program written for cuda.core on cuore, unchanged")
+
+    cache = commands.add_parser("cache", help="show or empty the cache of compiled code")
+    cache.add_argument("action", choices=("info", "clear"), nargs="?", default="info")
+    cache.set_defaults(run=_cache)
+
+    demo = commands.add_parser("demo", help="filter a picture with a CUDA kernel and check it against NumPy")
+    demo.add_argument("image", nargs="?", type=Path, help="the picture; by default a kernel renders one")
+    demo.add_argument(
+        "-o", "--output", type=Path, default=Path("cuore-demo.png"), help="the PNG to write (%(default)s)"
+    )
+    demo.set_defaults(run=_demo)
+    return parser
+
+
+def _add_runner(add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str) -> None:
+    usage = f"cuore {name} [python options] (script.py | -m module | -c code) [arguments]"
+    runner = add_parser(name, help=summary, description=summary, usage=usage)
+    runner.set_defaults(run=lambda _: runner.error("name a script, or a module with -m"))
+
+
+def _info(arguments: argparse.Namespace) -> int:
+    from cuore.cli.info import run
+
+    return run(as_json=arguments.json)
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    from cuore.cli.cache import clear, show
+
+    return clear() if arguments.action == "clear" else show()
+
+
 def _demo(arguments: argparse.Namespace) -> int:
     from cuore.cli.demo import run
 
     return run(arguments.image, arguments.output)
+
+
+def _run(python_arguments: Sequence[str]) -> int:
+    from cuore.cli.run import become_python
+
+    become_python(python_arguments)
+
+
+_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run}

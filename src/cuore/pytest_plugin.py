@@ -1,0 +1,70 @@
+"""The pytest plugin, which installing cuore enables: `cuore_device` runs a test on each backend present.
+
+It is loaded by every pytest run in the environment, so nothing here starts a device until a test asks.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from cuore.runtime.device import Device
+
+_BACKENDS = ("gpu", "cpu")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cuore")
+    group.addoption(
+        "--cuore-backend",
+        action="append",
+        choices=_BACKENDS,
+        help="run cuore_device tests on this backend only, and fail if it is missing; may be repeated",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "cuore_backend(*names): run this cuore_device test only on 'gpu' or only on 'cpu'"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "cuore_device" not in metafunc.fixturenames:
+        return
+    backends = list(dict.fromkeys(metafunc.config.getoption("cuore_backend") or _present_backends()))
+    marker = metafunc.definition.get_closest_marker("cuore_backend")
+    wanted = _BACKENDS if marker is None else marker.args
+    if not wanted or any(name not in _BACKENDS for name in wanted):
+        pytest.fail(f"cuore_backend takes 'gpu' or 'cpu', not {wanted!r}", pytrace=False)
+    skip = pytest.mark.skip(reason=f"needs cuore's {wanted[0]} backend")
+    chosen = [name for name in backends if name in wanted] or [pytest.param(wanted[0], marks=skip)]
+    metafunc.parametrize("cuore_device", chosen, indirect=True)
+
+
+@pytest.fixture
+def cuore_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
+    """The first device of each backend present, made current for the test.
+
+    Work left pending is awaited, so a kernel's fault is reported against the test that launched it. The CPU
+    device is then reset, so that the fault fails no other test.
+    """
+    from cuore.runtime.device import Device
+
+    previous, device = Device(), Device(request.param)
+    device.set_current()
+    yield device
+    device = Device(request.param)  # The test may have called deinit().
+    try:
+        device.sync()
+    finally:
+        if device.backend == "cpu":
+            device.reset()
+        Device(f"{previous.backend}:{previous.device_id}").set_current()
+
+
+def _present_backends() -> tuple[str, ...]:
+    from cuore.runtime.lifecycle import backend
+
+    return _BACKENDS if backend() == "gpu" else ("cpu",)
