@@ -16,6 +16,14 @@ def backends():
     return ["gpu", "cpu"] if cuore.backend() == "gpu" else ["cpu"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """The suite neither reads nor fills the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUORE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         metafunc.parametrize("backend", backends())

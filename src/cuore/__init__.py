@@ -8,6 +8,7 @@ TYPE_CHECKING = False  # Importing `typing` would take longer than all the rest.
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from cuore import cache as cache
     from cuore import errors as errors
     from cuore import loader as loader
     from cuore.errors import ArgumentError as ArgumentError
@@ -97,7 +98,7 @@ _EXPORTS = {
     "runtime.registration": ("register",),
     "runtime.stream": ("LEGACY_DEFAULT_STREAM", "PER_THREAD_DEFAULT_STREAM", "Stream", "StreamOptions"),
 }
-_SUBMODULES = ("errors", "loader")
+_SUBMODULES = ("cache", "errors", "loader")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if not TYPE_CHECKING:  # A type checker would take `__getattr__` to allow any name.

@@ -6,6 +6,7 @@ import struct
 from enum import IntEnum
 
 VERSION = 1
+IMAGE_SYMBOL = "cuore_kernel"
 RESERVED_SHARED_BYTES = 1024
 
 

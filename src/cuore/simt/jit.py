@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from cuore.errors import InvalidValueError
+from cuore.simt.object_file import NativeCode
 
 _LIMITED = {
     "baseline": ("x86-64", "sse2"),
@@ -33,14 +34,6 @@ class Target:
         return frozenset(
             attribute[1:] for attribute in self.attributes.split(",") if attribute.startswith("+")
         )
-
-
-@dataclass(frozen=True, slots=True)
-class NativeCode:
-    """The address of a symbol in loaded code, which is unloaded when this object goes."""
-
-    address: int
-    _library: Any = field(repr=False)
 
 
 def choose_target() -> Target:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cuore.errors import InvalidValueError, PTXError
 from cuore.ptx import ir
+from cuore.simt.descriptions import Fixup
 
 MAX_MODULE_DATA_BYTES = 1 << 31
 _FIRST_FUNCTION, _FUNCTION_SPACING = 0x1000, 16
@@ -68,23 +69,12 @@ class ModuleLayout:
                 raise PTXError(f"the alias {alias} names {name}, which is not a function")
             self.function_addresses[alias] = self.function_addresses[name]
 
-    def initial_data(self, address: int) -> bytes:
-        """The segment's contents when it is loaded at `address`."""
-        data = bytearray(self.data_bytes)
-        for name, start in self.offsets.items():
-            variable = self.variables[name]
-            data[start : start + len(variable.data)] = variable.data
-            for relocation in variable.relocations:
-                value = self._address_of(relocation, address) >> relocation.shift
-                at, size = start + relocation.offset, relocation.size
-                data[at : at + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
-        return bytes(data)
-
-    def _address_of(self, relocation: ir.Relocation, segment: int) -> int:
-        name = relocation.target.name
+    def fixup(self, start: int, relocation: ir.Relocation) -> Fixup:
+        """Resolves an address in the initialiser of the variable that lies at `start`."""
+        name, place = relocation.target.name, (start + relocation.offset, relocation.size, relocation.shift)
         if name in self.function_addresses:
-            return self.function_addresses[name]
+            return Fixup(*place, self.function_addresses[name], is_relative=False)
         if name not in self.offsets:
             raise PTXError(f"an initialiser refers to {name}, which is not defined; link its definition in")
-        absolute = relocation.generic or self.variables[name].space == "global"
-        return segment * absolute + self.offsets[name] + relocation.target.offset
+        is_relative = relocation.generic or self.variables[name].space == "global"
+        return Fixup(*place, self.offsets[name] + relocation.target.offset, is_relative)

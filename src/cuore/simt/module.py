@@ -1,107 +1,127 @@
-"""A PTX module as the CPU device sees it: its data, and its kernels, each compiled when first launched."""
+"""A PTX module as the CPU device sees it: its data, and its kernels, each compiled when first launched.
+
+Every answer goes through the cache on disk, and the compiler is imported only for one that is not there.
+"""
 
 from __future__ import annotations
 
+import functools
+import importlib.util
+import os
+import platform
 import threading
-from dataclasses import dataclass
-from math import prod
-from typing import NamedTuple
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from cuore import ptx
+from cuore import cache
 from cuore.errors import InvalidValueError
-from cuore.ptx import ir
-from cuore.simt import jit, pipeline
-from cuore.simt.emit.entry import IMAGE_SYMBOL
-from cuore.simt.flatten import FlatKernel
-from cuore.simt.layout import ModuleLayout
-from cuore.simt.special_registers import Dimensions
+from cuore.simt import object_file
+from cuore.simt.abi import IMAGE_SYMBOL
+from cuore.simt.descriptions import Dimensions, KernelInfo, ModuleInfo
+from cuore.simt.object_file import NativeCode
 
+if TYPE_CHECKING:
+    from cuore.simt.translation import Translation
 
-class ParameterInfo(NamedTuple):
-    offset: int
-    size: int
-    is_float: bool
-
-
-@dataclass(frozen=True, slots=True)
-class KernelInfo:
-    """`shared_bytes` and `local_bytes` are what the kernel declares, without dynamic memory or a stack."""
-
-    name: str
-    parameters: tuple[ParameterInfo, ...]
-    shared_bytes: int
-    local_bytes: int
-    const_bytes: int
-    max_threads: int | None
-    required_block: Dimensions | None
-    required_cluster: Dimensions | None
-    explicit_cluster: bool
-    ptx_target: int
+_Value = TypeVar("_Value")
+# The lines of /proc/cpuinfo that tell what code a processor runs, on x86 and on Arm.
+_PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part")
 
 
 class CompiledModule:
     """Raises `PTXError` for text that is not PTX. Safe to use from several threads."""
 
     def __init__(self, text: str) -> None:
-        self._module = ptx.parse(text)
-        self._layout = layout = ModuleLayout(self._module)
+        self._text = text
+        self._key = cache.make_key(text.encode(errors="backslashreplace"))
         self._lock = threading.RLock()
-        self._prepared: dict[str, FlatKernel] = {}
-        self._native: dict[tuple[str, Dimensions], jit.NativeCode] = {}
-        functions = self._module.functions.values()
-        self.kernel_names = tuple(f.name for f in functions if f.is_kernel and f.body is not None)
-        self.data_bytes = layout.data_bytes
-        self.variables = {
-            name: (offset, layout.variables[name].size) for name, offset in layout.offsets.items()
-        }
-
-    def initial_data(self, address: int) -> bytes:
-        """The contents of the module's data segment, when it starts at `address`."""
-        return self._layout.initial_data(address)
+        self._parsed: Translation | None = None
+        self._kernels: dict[str, KernelInfo] = {}
+        self._native: dict[tuple[str, Dimensions], NativeCode] = {}
+        info = self._recall(
+            ["module"], lambda: self._translation.describe_module().encode(), ModuleInfo.decode
+        )
+        self.kernel_names, self.data_bytes, self.variables = (
+            info.kernel_names,
+            info.data_bytes,
+            info.variables,
+        )
+        self.initial_data = info.initial_data
 
     def kernel(self, name: str) -> KernelInfo:
         """Raises `UnsupportedError` if the kernel uses anything that the CPU device lacks."""
-        kernel = self._prepare(name)
-        function, offsets = kernel.function, kernel.parameters.offsets
-        most = _dimensions(function, "maxntid")
-        digits = "".join(filter(str.isdigit, self._module.target[0]))
-        return KernelInfo(
-            name=name,
-            parameters=tuple(
-                ParameterInfo(offsets[p.name], p.size, p.type in ("f16", "f32", "f64") and not p.is_array)
-                for p in function.parameters
-            ),
-            shared_bytes=kernel.static_shared_bytes,
-            local_bytes=kernel.static_local_bytes,
-            const_bytes=self._layout.const_bytes,
-            max_threads=prod(most) if most else None,
-            required_block=_dimensions(function, "reqntid"),
-            required_cluster=_dimensions(function, "reqnctapercluster"),
-            explicit_cluster="explicitcluster" in function.directives,
-            ptx_target=int(digits or 0),
-        )
+        with self._lock:
+            if name not in self._kernels:
+                self._require_kernel(name)
+                self._kernels[name] = self._recall(
+                    ["kernel", name],
+                    lambda: self._translation.describe_kernel(name).encode(),
+                    KernelInfo.decode,
+                )
+            return self._kernels[name]
 
-    def specialize(self, name: str, block: Dimensions) -> jit.NativeCode:
+    def specialize(self, name: str, block: Dimensions) -> NativeCode:
         """Native code for one block shape. Its `address` is that of a `KernelImage`."""
         with self._lock:
             if (name, block) not in self._native:
-                image = pipeline.generate(self._layout, self._prepare(name), block, jit.choose_target())
-                self._native[name, block] = jit.load_object(image, IMAGE_SYMBOL)
+                self._require_kernel(name)
+                image = self._recall(
+                    ["code", name, block, _code_generator(), os.environ.get("CUORE_CPU_ISA", "native")],
+                    lambda: cache.pack(None, self._translation.generate(name, block)),
+                    lambda _, content: content,
+                )
+                self._native[name, block] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
             return self._native[name, block]
 
-    def _prepare(self, name: str) -> FlatKernel:
-        with self._lock:
-            if name not in self._prepared:
-                if name not in self.kernel_names:
-                    raise InvalidValueError(
-                        f"there is no kernel {name!r}; the module has {list(self.kernel_names)}"
-                    )
-                self._prepared[name] = pipeline.prepare(self._layout, self._module.functions[name])
-            return self._prepared[name]
+    @property
+    def _translation(self) -> Translation:
+        if self._parsed is None:
+            from cuore.simt.translation import Translation
+
+            self._parsed = Translation(self._text)
+        return self._parsed
+
+    def _recall(
+        self, question: list[object], answer: Callable[[], bytes], decode: Callable[[Any, bytes], _Value]
+    ) -> _Value:
+        """`question` must hold all that the answer depends on, besides the text and cuore itself."""
+        key = cache.make_key(self._key, question)
+        value = None if os.environ.get("CUORE_DUMP") else cache.unpack(cache.read(key), decode)
+        if value is None:
+            packed = answer()
+            cache.write(key, packed)
+            value = cache.unpack(packed, decode)
+            assert value is not None
+        return value
+
+    def _require_kernel(self, name: str) -> None:
+        if name not in self.kernel_names:
+            raise InvalidValueError(f"there is no kernel {name!r}; the module has {list(self.kernel_names)}")
 
 
-def _dimensions(function: ir.Function, directive: str) -> Dimensions | None:
-    if directive not in function.directives:
-        return None
-    x, y, z, *_ = *function.directives[directive], 1, 1, 1
-    return x, y, z
+def _load_with_llvm(image: bytes) -> NativeCode:
+    from cuore.simt import jit
+
+    return jit.load_object(image, IMAGE_SYMBOL)
+
+
+@functools.cache
+def _code_generator() -> tuple[object, ...]:
+    """Tells one LLVM and processor from another, without loading LLVM."""
+    spec = importlib.util.find_spec("llvmlite")
+    version = Path(spec.origin).with_name("_version.py") if spec and spec.origin else None
+    return platform.machine(), _processor(), version.read_bytes() if version and version.exists() else None
+
+
+def _processor() -> object:
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            first = [line.partition(":") for line in iter(lambda: lines.readline().strip(), "")]
+    except OSError:
+        first = []
+    if fields := [value for name, _, value in first if name.strip() in _PROCESSOR_FIELDS]:
+        return fields
+    from cuore.simt import jit
+
+    return jit.choose_target()

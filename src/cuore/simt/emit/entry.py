@@ -14,7 +14,6 @@ from cuore.simt.special_registers import Dimensions
 from cuore.simt.spin_loops import ALLOWANCE
 from cuore.simt.table import Trait
 
-IMAGE_SYMBOL = "cuore_kernel"
 # LLVM's code generation is superlinear in the length of a basic block, so long ones are cut.
 _MAX_STRAIGHT_RUN = 96
 
@@ -35,7 +34,7 @@ def write_kernel(warp: Warp, block: Dimensions, data_bytes: int) -> None:
     numbers = abi.VERSION, len(tables.sites), *block, frame_bytes, *spaces, stack_bytes
     fields = ["ptr @run", *(f"ptr {unit.data(table)}" for table in data), *(f"i32 {n}" for n in numbers)]
     layout = ", ".join(field.split()[0] for field in fields)
-    unit.definitions.append(f"@{IMAGE_SYMBOL} = constant {{{layout}}} {{{', '.join(fields)}}}")
+    unit.definitions.append(f"@{abi.IMAGE_SYMBOL} = constant {{{layout}}} {{{', '.join(fields)}}}")
 
 
 def _write_body(warp: Warp) -> None:

@@ -1,0 +1,252 @@
+"""The cache of compiled code on disk.
+
+It lies in `CUORE_CACHE_DIR`, or else in the user's cache folder, and holds at most `CUORE_CACHE_MAX_MB`
+(0 turns it off). Its entries hold code that will be run, so a folder that anyone else can write is not used.
+A cache that cannot be used is never an error: the code is compiled again.
+"""
+
+import fcntl
+import functools
+import hashlib
+import json
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from cuore.errors import InvalidValueError
+
+__all__ = ["CacheInfo", "clear", "info"]
+
+_Value = TypeVar("_Value")
+_logger = logging.getLogger("cuore")
+
+_DEFAULT_LIMIT_MB = 1024
+_DIGEST_BYTES = 32
+_OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\d+-\d+)?")  # An entry, or one that is still being written.
+_COMPILER_PACKAGES = ("compiler", "ptx", "simt")
+
+
+class CacheInfo(NamedTuple):
+    """`problem` says why the cache is not in use, if it is not."""
+
+    folder: Path
+    entries: int
+    size_bytes: int
+    limit_bytes: int
+    problem: str | None
+
+
+class Store:
+    """Values in a private folder, a file each. Any number of threads and processes may share it.
+
+    Beyond `limit_bytes`, those used longest ago go first. `get` takes any trouble for a miss; the other
+    methods raise `OSError`.
+    """
+
+    def __init__(self, path: Path, limit_bytes: int) -> None:
+        self.path, self.limit_bytes = path, limit_bytes
+
+    def get(self, key: bytes) -> bytes | None:
+        path = self._file(key)
+        try:
+            self.require_private()
+            content = path.read_bytes()
+        except OSError:
+            return None
+        digest, value = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if digest != _seal(key, value):
+            _logger.debug("The cache entry %s is damaged", path)
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return value
+
+    def put(self, key: bytes, value: bytes) -> None:
+        size = _DIGEST_BYTES + len(value)
+        if size > self.limit_bytes:
+            self.remove(key)
+            return
+        self.create()
+        path = self._file(key)
+        partial = path.with_suffix(f".{os.getpid()}-{threading.get_native_id()}")
+        with self._tally() as tally:
+            try:
+                with open(partial, "wb", opener=_open_privately) as file:
+                    file.writelines((_seal(key, value), value))
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+            known = os.pread(tally, 20, 0)
+            total = int(known) + size if known.isdigit() else None
+            if total is None or total > self.limit_bytes:
+                total = self._trim()
+            os.pwrite(tally, b"%020d" % total, 0)
+
+    def remove(self, key: bytes) -> bool:
+        try:
+            self._file(key).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def clear(self) -> None:
+        if self.path.is_dir():
+            with self._tally() as tally:
+                for path, _ in self.files():
+                    path.unlink(missing_ok=True)
+                os.ftruncate(tally, 0)
+
+    def files(self) -> list[tuple[Path, os.stat_result]]:
+        found = []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.path) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    if _OWN_FILE.fullmatch(entry.name) and entry.is_file():
+                        found.append((Path(entry.path), entry.stat()))
+        return found
+
+    def create(self) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        self.require_private()
+
+    def require_private(self) -> None:
+        status = self.path.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+            raise PermissionError(f"other users can write to {self.path}; make it yours, with mode 700")
+
+    def _file(self, key: bytes) -> Path:
+        return self.path / hashlib.sha256(key).hexdigest()
+
+    @contextmanager
+    def _tally(self) -> Iterator[int]:
+        """Lock the file that holds an upper bound on the entries' size, which spares most writes a scan."""
+        descriptor = _open_privately(self.path / "size", os.O_RDWR | os.O_CREAT)
+        try:
+            with suppress(OSError):  # Some network file systems have no locks. Entries stay whole without.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield descriptor
+        finally:
+            with suppress(OSError):  # Closing would not unlock it if another thread has forked meanwhile.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def _trim(self) -> int:
+        files = sorted(self.files(), key=lambda file: file[1].st_mtime_ns)
+        total = sum(status.st_size for _, status in files)
+        goal = total if total <= self.limit_bytes else self.limit_bytes * 9 // 10
+        for path, status in files[:-1]:
+            if total <= goal:
+                break
+            path.unlink(missing_ok=True)
+            total -= status.st_size
+        return total
+
+
+def _open_privately(path: str | Path, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0o600)
+
+
+def _seal(key: bytes, value: bytes) -> bytes:
+    digest = hashlib.sha256(key)
+    digest.update(value)
+    return digest.digest()
+
+
+def folder() -> Path:
+    """Where the cache lies. It need not exist yet."""
+    if chosen := os.environ.get("CUORE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path's raises without a home)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cuore")  # noqa: PTH111
+
+
+def _store() -> Store:
+    limit = os.environ.get("CUORE_CACHE_MAX_MB", "").strip() or str(_DEFAULT_LIMIT_MB)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", limit):
+        raise InvalidValueError(f"CUORE_CACHE_MAX_MB must be a number of megabytes, not {limit!r}")
+    return Store(folder() / "code", int(float(limit) * 2**20))
+
+
+def info() -> CacheInfo:
+    """Describe the cache as it is now."""
+    store, problem, sizes = _store(), None, []
+    try:
+        sizes = [status.st_size for _, status in store.files()]
+        nearest = next(path for path in (store.path, *store.path.parents) if path.exists())
+        if nearest == store.path:
+            store.require_private()
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            problem = f"{nearest} is not a folder that can be written; set CUORE_CACHE_DIR"
+    except OSError as error:
+        problem = str(error)
+    if not store.limit_bytes:
+        problem = "CUORE_CACHE_MAX_MB is 0"
+    return CacheInfo(folder(), len(sizes), sum(sizes), store.limit_bytes, problem)
+
+
+def clear() -> CacheInfo:
+    """Remove every entry, and nothing else in the folder. Return what `info` said before."""
+    before = info()
+    _store().clear()
+    return before
+
+
+def make_key(*parts: object) -> bytes:
+    """A key for `parts`, whose `repr` must tell all there is to them, and for this version of cuore."""
+    digest = hashlib.sha256(_compiler_fingerprint())
+    for part in parts:
+        content = part if isinstance(part, bytes) else ascii(part).encode()
+        digest.update(b"%d:" % len(content))
+        digest.update(content)
+    return digest.digest()
+
+
+@functools.cache
+def _compiler_fingerprint() -> bytes:
+    """A version number alone would let a development tree reuse what its older self compiled."""
+    from cuore import __version__
+
+    package = Path(__file__).parent
+    digest = hashlib.sha256(__version__.encode())
+    for name in _COMPILER_PACKAGES:
+        for parent, folders, files in os.walk(package / name):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for file in sorted(files):
+                with suppress(OSError):
+                    digest.update(Path(parent, file).read_bytes())
+    return digest.digest()
+
+
+def pack(description: object, content: bytes = b"") -> bytes:
+    """An entry's value: a line of JSON, and bytes. Unlike a pickle, reading it runs nothing."""
+    return json.dumps(description).encode() + b"\n" + content
+
+
+def unpack(value: bytes | None, decode: Callable[[Any, bytes], _Value]) -> _Value | None:
+    """What `decode` makes of the two halves of a packed value, or None if they are not what it expects."""
+    if value is None:
+        return None
+    description, _, content = value.partition(b"\n")
+    try:
+        return decode(json.loads(description), content)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None
+
+
+def read(key: bytes) -> bytes | None:
+    store = _store()
+    return store.get(key) if store.limit_bytes else None
+
+
+def write(key: bytes, value: bytes) -> None:
+    store = _store()
+    try:
+        if store.limit_bytes:
+            store.put(key, value)
+    except OSError as error:
+        _logger.debug("The cache is skipped: %s", error)
