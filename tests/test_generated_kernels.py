@@ -1,7 +1,10 @@
 """Random kernels against a scalar oracle. `python -m generator`, in this folder, runs any other seeds."""
 
+import numpy as np
 import pytest
 from generator.check import mismatch
+
+import cuore
 
 SEEDS = range(48)
 
@@ -15,3 +18,17 @@ def test_kernel_agrees_with_the_oracle(device, seed):
 def test_kernels_agree_with_fewer_instruction_sets(cpu, monkeypatch, isa, seeds):
     monkeypatch.setenv("CUORE_CPU_ISA", isa)
     assert {seed: problem for seed in seeds if (problem := mismatch(seed))} == {}
+
+
+def test_lanes_at_one_instruction_meet_only_with_the_same_mask(device):
+    """The upper lanes first vote among themselves, while the lower ones are at the full warp's vote."""
+    kernel = cuore.compile("""
+        __global__ void k(unsigned* out, unsigned upper) {
+            unsigned lane = threadIdx.x, mask = upper >> lane & 1 ? upper : ~0u;
+            #pragma unroll 1
+            for (int turn = upper >> lane & 1; turn >= 0; --turn, mask = ~0u)
+                out[turn * 32 + lane] = __ballot_sync(mask, (lane + turn) & 1);
+        }""").k
+    out = np.zeros((2, 32), "u4")
+    kernel[1, 32](out, 0xFFFF0000)
+    assert out.tolist() == [[0xAAAAAAAA] * 32, [0] * 16 + [0x55550000] * 16]

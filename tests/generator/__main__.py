@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import sys
 import time
 from multiprocessing.connection import wait
@@ -56,6 +57,7 @@ def main():
     if options.show:
         print(source_of(options.first))
         return 0
+    os.environ.setdefault("CUORE_CACHE_MAX_MB", "0")
     deadline = time.monotonic() + options.seconds
     seeds = (
         s for s in range(options.first, options.stop or options.first + 1) if time.monotonic() < deadline

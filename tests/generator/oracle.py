@@ -40,7 +40,7 @@ def _coordinates(extent):
 
 
 def _run_block(threads):
-    """A thread runs until it yields `(name, team, *values)`, and gets its result when the others have come."""
+    """A thread runs until it yields `(name, team, *values)`, and resumes once the others have come."""
     waiting, answers = {}, dict.fromkeys(range(len(threads)))
     while answers:
         for number, answer in answers.items():

@@ -15,9 +15,10 @@ from generator.render import COLLECTIVES
 from generator.values import ValueWriter, edge_number
 
 _BLOCKS = [
-    (32, 1, 1), (64, 1, 1), (96, 1, 1), (128, 1, 1), (1, 1, 1), (19, 1, 1), (33, 1, 1), (48, 1, 1), (100, 1, 1),
-    (16, 4, 1), (16, 3, 1), (8, 8, 1), (32, 2, 1), (64, 2, 1), (24, 4, 1), (12, 8, 1), (4, 16, 1), (1, 40, 1),
-    (8, 2, 4), (16, 1, 4), (4, 4, 4), (7, 5, 3), (8, 3, 3), (2, 1, 33), (20, 3, 1), (48, 2, 1),
+    (32, 1, 1), (64, 1, 1), (96, 1, 1), (128, 1, 1), (1, 1, 1), (19, 1, 1), (33, 1, 1), (48, 1, 1),
+    (100, 1, 1), (16, 4, 1), (16, 3, 1), (8, 8, 1), (32, 2, 1), (64, 2, 1), (24, 4, 1), (12, 8, 1),
+    (4, 16, 1), (1, 40, 1), (8, 2, 4), (16, 1, 4), (4, 4, 4), (7, 5, 3), (8, 3, 3), (2, 1, 33), (20, 3, 1),
+    (48, 2, 1),
 ]  # fmt: skip
 _GRIDS = [(1, 1, 1), (2, 1, 1), (2, 1, 1), (3, 1, 1), (1, 2, 1), (2, 1, 2)]
 _ELEMENTS = [
@@ -25,8 +26,11 @@ _ELEMENTS = [
     ("u16", 1), ("s16", 2), ("u64", 1), ("u64", 2),
 ]  # fmt: skip
 _SIZES = {
-    "table": lang.TABLE_BYTES, "const": lang.CONST_BYTES, "shared": lang.SHARED_BYTES, "local": lang.LOCAL_BYTES,
-}  # fmt: skip
+    "table": lang.TABLE_BYTES,
+    "const": lang.CONST_BYTES,
+    "shared": lang.SHARED_BYTES,
+    "local": lang.LOCAL_BYTES,
+}
 _FULL = 0xFFFFFFFF
 
 

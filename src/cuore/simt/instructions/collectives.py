@@ -40,9 +40,21 @@ def meet(warp: Warp, form: Form, values: Sequence[Value] = ()) -> Meeting:
         missing = (members & flow.absent_lanes().splat(members.lanes)).compare("ne", 0)
         if members.lanes > 1:
             missing = (missing.bitcast("i32") & present).compare("ne", 0)
+            if warp.analysis.masks_may_clash(flow.block):
+                missing |= _disagree(members & present.splat(), present)
         present, *values = warp.builder.choose(missing, wait, lambda: [warp.mask, *values], likely=False)
     members = warp.read_narrowly(form, last)
     return Meeting(values, members & present.splat(members.lanes))
+
+
+def _disagree(masks: Value, running: Value) -> Value:
+    """Whether a lane names one with another mask, which is then here for an earlier meeting than its own."""
+
+    def sharers(lane: Value) -> tuple[Value, Value]:
+        equal = _equal_to([masks], lane)
+        return equal, equal
+
+    return ((masks & ~_by_group(running, sharers)).compare("ne", 0).bitcast("i32") & running).compare("ne", 0)
 
 
 def permute(vector: Value, indices: Value) -> Value:
@@ -203,7 +215,7 @@ def _active_mask(warp: Warp, form: Form) -> None:
 
 
 def converge(warp: Warp, instruction: ir.Instruction) -> None:
-    """Gathers all the warp's live lanes, for an instruction with `Trait.CONVERGED`. Call it before any read."""
+    """Gathers all the warp's live lanes, for a `Trait.CONVERGED` instruction. Call it before any read."""
     if warp.flow.may_part:
         with warp.builder.when(warp.flow.absent_lanes().compare("ne", 0), likely=False):
             warp.flow.suspend(abi.Wait.CONVERGE, instruction)

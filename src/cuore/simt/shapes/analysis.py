@@ -21,7 +21,7 @@ from cuore.simt.shapes.facts import Facts
 from cuore.simt.shapes.rules import result_shapes
 from cuore.simt.shapes.shape import Shape, constant, join, varying
 from cuore.simt.shapes.sweep import Sweep
-from cuore.simt.table import Form
+from cuore.simt.table import Form, Trait
 
 # A register that keeps changing, as a loop counter does, loses its range, and later its known bits.
 _RANGE_UPDATES, _KNOWN_BITS_UPDATES = 2, 8
@@ -46,6 +46,21 @@ class Analysis:
     def diverges(self, block: Block) -> bool:
         shape = self.shapes.get(block.condition or "")
         return shape is not None and not shape.is_uniform
+
+    def masks_may_clash(self, block: Block) -> bool:
+        """Whether the block starts with a collective at which a lane may name one that has another mask."""
+        if not block.starts_with(Trait.COLLECTIVE):
+            return False
+        form = block.forms[0]
+        if not all(name in self.shapes for name in reads(form)):
+            return False
+        masks = self.operand_shape(form.sources[-1], "b32", form)
+        if not masks.is_known:
+            return not masks.is_uniform
+        known = masks.known_lanes()
+        return any(
+            mask >> lane & 1 and other != mask for mask in set(known) for lane, other in enumerate(known)
+        )
 
     def is_held(self, name: str, block: Block) -> bool:
         return bool(self._live_at.get(name, 0) & self.sweep.during[block.index])
@@ -108,7 +123,7 @@ class Analysis:
                         stale.remove(id(form))
                         for name in self._evaluate(form, block):
                             stale.update(map(id, users[name]))
-            while self.sweep.advance(self.diverges):
+            while self.sweep.advance(self.diverges, self.masks_may_clash):
                 pass
 
     def _evaluate(self, form: Form, block: Block) -> list[str]:

@@ -28,6 +28,8 @@ def result_shapes(form: Form, sources: Sequence[Shape]) -> Sequence[Shape]:
         return [uniform(facts) for facts in unknown]
     if form.has(Trait.UNIFORM) and (not sources or sources[-1].is_uniform):
         return [uniform(facts) for facts in unknown]
+    if form.has(Trait.WAITS) and all(source.is_uniform for source in sources):
+        return [uniform(facts) for facts in unknown]
     if form.opcode == "shfl" and "idx" in form and sources[1].is_uniform and sources[2].constant == 31:
         return [uniform(facts) for facts in unknown]
     return [Shape(facts) for facts in unknown]
@@ -80,6 +82,10 @@ def _exact(opcode: str, modifiers: tuple[str, ...], result: str, sources: tuple[
             return algebra.multiply(a, constant(bits, 1 << b.constant))
         case ("shr",), (a, b) if b.constant is not None and b.constant < bits:
             return algebra.shift_right(a, b.constant, signed=signed)
+        case ("shl" | "shr",), (a, b) if a.is_known and b.is_known:  # as in the mask of a tile of lanes
+            return algebra.opaque(
+                sources, lambda x, y: _shifted(opcode, x, min(y.residue, bits), signed=signed)
+            )
         case ("and" | "or" | "xor",), (a, b):
             return algebra.bitwise(opcode, a, b)
         case ("bfe",), (a, b, c) if not signed and b.constant is not None and c.constant is not None:
@@ -94,6 +100,14 @@ def _exact(opcode: str, modifiers: tuple[str, ...], result: str, sources: tuple[
             signed = signed and relation == _RELATIONS[relation]
             return algebra.compare(_RELATIONS[relation], a, b, signed=signed)
     return None
+
+
+def _shifted(opcode: str, a: Facts, count: int, *, signed: bool) -> Facts:
+    return (
+        a.times(Facts.exactly(a.bits, 1 << count))
+        if opcode == "shl"
+        else a.shifted_right(count, signed=signed)
+    )
 
 
 def _divided(opcode: str, a: Shape, divisor: int, *, signed: bool) -> Shape | None:

@@ -55,7 +55,7 @@ class Sweep:
         """Whether all of a block's lanes can go straight on to `target`, as no others are due before then."""
         return not target.is_exit and not self.during[block.index] & ((2 << target.index) - 1)
 
-    def advance(self, diverges: Callable[[Block], bool]) -> bool:
+    def advance(self, diverges: Callable[[Block], bool], splits: Callable[[Block], bool]) -> bool:
         """Takes one pass over the blocks, and says whether it learnt of anything at a loop's head."""
         changed = False
         for block in self.graph.blocks:
@@ -64,7 +64,7 @@ class Sweep:
                 passed = self.at_gate[index] & ~(1 << index)
                 self.during[index] |= passed
                 self._reach_gate(passed)
-            if block.starts_with(SUSPENDS) and self.pending(self.during[index]):
+            if block.starts_with(SUSPENDS) and (self.pending(self.during[index]) or splits(block)):
                 self.during[index] |= self.elsewhere
                 self._reach_gate(self.during[index])
             others = self.during[index]
