@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cuore import cache as cache
     from cuore import errors as errors
     from cuore import loader as loader
+    from cuore import typing as typing
     from cuore.errors import ArgumentError as ArgumentError
     from cuore.errors import CUDAError as CUDAError
     from cuore.errors import CUDAOutOfMemoryError as CUDAOutOfMemoryError
@@ -98,7 +99,7 @@ _EXPORTS = {
     "runtime.registration": ("register",),
     "runtime.stream": ("LEGACY_DEFAULT_STREAM", "PER_THREAD_DEFAULT_STREAM", "Stream", "StreamOptions"),
 }
-_SUBMODULES = ("cache", "errors", "loader")
+_SUBMODULES = ("typing", "cache", "errors", "loader")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if not TYPE_CHECKING:  # A type checker would take `__getattr__` to allow any name.

@@ -2,23 +2,19 @@
 
 from dataclasses import dataclass
 from operator import index
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 from cuore import _native
 from cuore.errors import InvalidValueError
 from cuore.runtime.context import Context
 from cuore.runtime.event import Event
 from cuore.runtime.session import session
+from cuore.typing import IsStreamType as IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
 
 _LEGACY, _PER_THREAD = 1, 2
-
-
-class IsStreamType(Protocol):
-    def __cuda_stream__(self) -> tuple[int, int]:
-        """The protocol's version, 0, and the CUstream."""
 
 
 @dataclass
@@ -136,6 +132,13 @@ def _context_of(handle: int, likely: Context) -> Context:
     backend = likely._state.backend
     ordinal = backend.stream_ordinal(handle)
     return likely if ordinal is None else session().devices(backend.name)[ordinal].context
+
+
+def context_of(stream: IsStreamType | None) -> Context:
+    """The context that work on `stream` runs in. None is the current device's default stream."""
+    if stream is None:
+        return _native.current_context()
+    return (stream if isinstance(stream, Stream) else as_stream(stream))._context()
 
 
 def as_stream(lender: IsStreamType, context: Context | None = None) -> Stream:
