@@ -58,6 +58,15 @@ class Function(Protocol):
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         """How many blocks one multiprocessor holds at once."""
 
+    def largest_cluster(self, blocks: Dim3, block: Dim3, dynamic_shared_bytes: int) -> int:
+        """The most blocks that a cluster of such a launch can portably have."""
+
+    def resident_clusters(self, cluster: Dim3, block: Dim3, dynamic_shared_bytes: int) -> int:
+        """How many clusters the device holds at once."""
+
+    def attribute(self, name: str) -> int:
+        """The value of a field of `KernelAttributes`."""
+
 
 class LoadedCode(Protocol):
     """Compiled code on one device, with its own copy of the module's variables."""
@@ -95,6 +104,9 @@ class BackendDevice(Protocol):
 
     def load(self, context: _native.Context, code: bytes) -> LoadedCode:
         """Load PTX text, a cubin or a fatbin."""
+
+    def adopt_kernel(self, context: _native.Context, handle: int) -> tuple[str, Function] | None:
+        """The name and function of a kernel that another library loaded, if the backend can run those."""
 
 
 class Placement(NamedTuple):

@@ -4,22 +4,30 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple, Self
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex, SupportsInt
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cuore import _native
 from cuore.backends.base import Dim3, Function
-from cuore.errors import InvalidValueError
+from cuore.errors import ArgumentError, InvalidValueError
 from cuore.runtime.arguments import PackedParameter, packed_parameters
 from cuore.runtime.context import Context
+from cuore.runtime.cover import Cover
+from cuore.runtime.foreign_kernel import ForeignLibrary
+from cuore.runtime.kernel_attributes import KernelAttributes
 from cuore.runtime.launch_limits import broken_limit
 from cuore.runtime.library import Library
+from cuore.runtime.occupancy import KernelOccupancy
 from cuore.runtime.session import Session
+from cuore.runtime.stream import IsStreamType, context_of
 
 if TYPE_CHECKING:
     from cuore.compiler.signature import Parameter
+    from cuore.runtime.object_code import ObjectCode
 
     SignatureSource = Callable[[], Sequence[Parameter] | None]
+
+_BY_HANDLE: "WeakValueDictionary[int, Kernel]" = WeakValueDictionary()
 
 
 class ParamInfo(NamedTuple):
@@ -46,7 +54,7 @@ class Kernel(_native.Kernel):
     no stream, it runs on the current device's default stream.
     """
 
-    _library: Library
+    _library: Library | ForeignLibrary
     _lowered_name: str
     _display_name: str
     _find_signature: "SignatureSource | None"
@@ -76,6 +84,22 @@ class Kernel(_native.Kernel):
         self._function(context)
         return self
 
+    @staticmethod
+    def from_handle(handle: SupportsInt, mod: "ObjectCode | None" = None) -> "Kernel":
+        """The Kernel of a CUkernel. Another library's must stay loaded, which keeping `mod` may ensure."""
+        if not hasattr(handle, "__int__") or isinstance(handle, float):
+            raise TypeError(f"a kernel's handle is an integer, not {type(handle).__name__}")
+        if (known := _BY_HANDLE.get(int(handle))) is not None and not known._is_stale:
+            return known
+        context = _native.current_context()
+        self = _native.Kernel.__new__(Kernel)
+        self._library = ForeignLibrary(int(handle), mod)
+        self._lowered_name = self._display_name = self._library.on(context).kernel_names[0]
+        self._find_signature = None
+        self._session = context._state.session
+        self._functions = WeakKeyDictionary()
+        return self
+
     @property
     def name(self) -> str:
         return self._display_name
@@ -83,7 +107,19 @@ class Kernel(_native.Kernel):
     @property
     def handle(self) -> int:
         """The CUkernel."""
-        return self._function().handle
+        handle = self._function().handle
+        _BY_HANDLE[handle] = self
+        return handle
+
+    @property
+    def attributes(self) -> KernelAttributes:
+        """What the kernel's code needs on the current device; `attributes[device]` is for another."""
+        return KernelAttributes._create(self, None)
+
+    @property
+    def occupancy(self) -> KernelOccupancy:
+        """How much of a launch the current device holds at once."""
+        return KernelOccupancy._create(self)
 
     @property
     def num_arguments(self) -> int:
@@ -93,6 +129,46 @@ class Kernel(_native.Kernel):
     def arguments_info(self) -> list[ParamInfo]:
         """Where each parameter lies among the packed arguments, in bytes."""
         return [ParamInfo(slot.offset, slot.size) for slot in self._function().slots]
+
+    def over(
+        self,
+        shape: SupportsIndex | Sequence[SupportsIndex],
+        stream: IsStreamType | None = None,
+        shmem: int = 0,
+    ) -> Callable[..., None]:
+        """A launch of at least one thread for each point of `shape`, which is a count or (x, y, z).
+
+        The block is picked by occupancy and the grid is rounded up, so the kernel must check its bounds.
+        Nothing runs for an empty shape.
+        """
+        context = context_of(stream)
+        cover = self._covers.get((context._native.handle, shmem))
+        if cover is None:
+            cover = Cover(self.name, self._function(context), context._state.hardware, shmem)
+            self._covers[context._native.handle, shmem] = cover
+        launch = cover.launch_shape(shape)
+        return self[launch[0], launch[1], stream, shmem] if launch else self._skip
+
+    @cached_property
+    def _covers(self) -> dict[tuple[int, int], Cover]:
+        return {}
+
+    def _skip(self, *args: object) -> None:
+        """An empty launch."""
+        if len(args) != self.num_arguments:
+            raise ArgumentError(
+                f"{self.name}: expected {self.num_arguments} arguments, got {len(args)}",
+                code=1,
+                name="CUDA_ERROR_INVALID_VALUE",
+            )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Kernel):
+            return NotImplemented
+        return self._library is other._library and self._lowered_name == other._lowered_name
+
+    def __hash__(self) -> int:
+        return hash(self._lowered_name)
 
     def __call__(self, *args: object) -> None:
         raise TypeError(f"a launch needs a grid and a block; write {self.name}[grid, block](...)")
@@ -133,7 +209,9 @@ class Kernel(_native.Kernel):
         cluster = cluster or function.limits.required_cluster
         handle, module_data = function.prepare(block, shared_bytes, prod(cluster or ()))
         most_blocks = None
-        if cooperative:
+        if cooperative and cluster:
+            most_blocks = function.resident_clusters(cluster, block, shared_bytes) * prod(cluster)
+        elif cooperative:
             resident = function.blocks_per_multiprocessor(prod(block), shared_bytes)
             most_blocks = resident * device.attribute("multiprocessor_count")
         parameters = packed_parameters(function.slots, self._signature)

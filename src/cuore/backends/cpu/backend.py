@@ -73,6 +73,9 @@ class CpuDevice:
 
         return CpuCode(context, code)
 
+    def adopt_kernel(self, context: _native.Context, handle: int) -> None:
+        return None
+
 
 class CpuBackend:
     name: BackendName = "cpu"

@@ -10,6 +10,7 @@ from cuore import _native
 from cuore.backends.base import BackendName, LoadedCode, Placement
 from cuore.backends.gpu.calls import check, entered, raise_status
 from cuore.backends.gpu.code import GpuCode
+from cuore.backends.gpu.function import GpuFunction
 from cuore.errors import NoCudaDeviceError, PoolError
 
 _POINTER = driver.CUpointer_attribute
@@ -54,6 +55,11 @@ class GpuDevice:
 
     def load(self, context: _native.Context, code: bytes) -> LoadedCode:
         return GpuCode(context, code)
+
+    def adopt_kernel(self, context: _native.Context, handle: int) -> tuple[str, GpuFunction]:
+        kernel = driver.CUkernel(handle)
+        name = check(driver.cuKernelGetName(kernel), "taking over a kernel").decode()
+        return name, GpuFunction(context, None, name, kernel)
 
     def _find_symbol(self, name: str) -> int:
         return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
