@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from cuore.ptx import ir
 from cuore.simt.table import CARRY, Form, Trait, decode
@@ -39,11 +39,15 @@ class Loop:
 
 @dataclass(slots=True)
 class Graph:
-    """`blocks[0]` is the entry, and has no predecessors. `registers` maps names to PTX types."""
+    """`blocks[0]` is the entry, and has no predecessors. `registers` maps names to PTX types.
+
+    With `cluster_addresses`, shared addresses count from the cluster's first block, not from each block's own.
+    """
 
     blocks: list[Block] = field(default_factory=list)
     registers: dict[str, str] = field(default_factory=lambda: {CARRY.name: "pred"})
     loops: list[Loop] = field(default_factory=list)
+    cluster_addresses: bool = False
 
     def forms(self) -> Iterator[Form]:
         return (form for block in self.blocks for form in block.forms)
@@ -83,6 +87,24 @@ def reads(form: Form) -> list[str]:
 
 def writes(form: Form) -> list[str]:
     return [result.name for result in form.results if isinstance(result, ir.Register)]
+
+
+def renamed(form: Form, read: Mapping[str, str], written: Mapping[str, str]) -> Form:
+    """The instruction with new names for the registers that it reads, and for those that it writes."""
+    if not any(name in read for name in reads(form)) and not any(name in written for name in writes(form)):
+        return form
+
+    def source(operand: ir.Operand) -> ir.Operand:
+        if isinstance(operand, ir.Address) and isinstance(operand.base, ir.Register):
+            return replace(operand, base=_renamed(operand.base, read))
+        return _renamed(operand, read) if isinstance(operand, ir.Register) else operand
+
+    results = (_renamed(r, written) if isinstance(r, ir.Register) else r for r in form.results)
+    return replace(form, results=tuple(results), sources=tuple(map(source, form.sources)))
+
+
+def _renamed(register: ir.Register, names: Mapping[str, str]) -> ir.Register:
+    return replace(register, name=names[register.name]) if register.name in names else register
 
 
 class Writer:

@@ -85,6 +85,8 @@ def _initialize() -> None:
     # Instruction scheduling is superlinear in a block's length, and an out-of-order core hardly needs it.
     llvm.set_option("cuore", "-enable-misched=0")
     llvm.set_option("cuore", "-post-RA-scheduler=0")
+    # Orders each block to need few registers, which finishes one part of a wide vector before the next.
+    llvm.set_option("cuore", "-pre-RA-sched=list-burr")
 
 
 @cache

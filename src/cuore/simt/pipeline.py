@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 from cuore.ptx import ir
@@ -15,9 +16,11 @@ from cuore.simt.dead_code import remove_dead_code
 from cuore.simt.emit.entry import write_kernel
 from cuore.simt.emit.warp import Warp
 from cuore.simt.flatten import FlatKernel, flatten_kernel
+from cuore.simt.forward_values import forward_values
 from cuore.simt.layout import ModuleLayout
 from cuore.simt.machine import Machine
 from cuore.simt.order import order_blocks
+from cuore.simt.regroup import regroup_unrolled_loops
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.simplify import simplify_graph
 from cuore.simt.special_registers import Dimensions, check_special_registers, special_registers
@@ -32,6 +35,7 @@ def prepare(layout: ModuleLayout, function: ir.Function) -> FlatKernel:
     simplify_graph(graph)
     check_special_registers(graph)
     split_registers(graph)
+    forward_values(graph)
     remove_dead_code(graph)
     simplify_graph(graph)
     order_blocks(graph)
@@ -51,7 +55,10 @@ def generate(layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target
     }
     specials = special_registers(block, space_bytes)
     special_shapes = {name: register.shape for name, register in specials.items()}
-    analysis = Analysis(kernel.graph, special_shapes, partial_warps=prod(block) % WARP != 0)
+    analyse = partial(Analysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
+    analysis = analyse(kernel.graph)
+    if regrouped := regroup_unrolled_loops(analysis):
+        analysis = analyse(regrouped)
     _dump(
         "shapes", kernel.function, lambda: "\n".join(f"{n}: {shape}" for n, shape in analysis.shapes.items())
     )

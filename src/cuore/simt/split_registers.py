@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
 from cuore.ptx import ir
-from cuore.simt.graph import Block, Graph, Writer, reads, writes
+from cuore.simt.graph import Block, Graph, Writer, reads, renamed, writes
 from cuore.simt.liveness import find_live_registers
 from cuore.simt.table import bits_type
 
@@ -45,8 +44,6 @@ def split_registers(graph: Graph) -> None:
     names: dict[_Definition, str] = {}
 
     def name_of(name: str, block: Block, index: int) -> str:
-        if name not in shared:
-            return name
         web = find((name, block, index))
         if web not in names:
             names[web] = f"{name}'{len(names)}"
@@ -60,24 +57,12 @@ def split_registers(graph: Graph) -> None:
 def _rename_in(block: Block, shared: set[str], name_of: Callable[[str, Block, int], str]) -> None:
     last: dict[str, int] = {}
 
-    def current(name: str) -> str:
-        return name_of(name, block, last.get(name, -1))
+    def current(names: list[str]) -> dict[str, str]:
+        return {name: name_of(name, block, last.get(name, -1)) for name in names if name in shared}
 
     for index, form in enumerate(block.forms):
-        if shared.isdisjoint(reads(form)) and shared.isdisjoint(writes(form)):
-            continue
-        sources = tuple(_renamed(source, current) for source in form.sources)
+        read = current(reads(form))
         last.update(dict.fromkeys(writes(form), index))
-        results = tuple(
-            replace(r, name=current(r.name)) if isinstance(r, ir.Register) else r for r in form.results
-        )
-        block.forms[index] = replace(form, results=results, sources=sources)
-    block.condition = block.condition and current(block.condition)
-
-
-def _renamed(operand: ir.Operand, rename: Callable[[str], str]) -> ir.Operand:
-    if isinstance(operand, ir.Register):
-        return replace(operand, name=rename(operand.name))
-    if isinstance(operand, ir.Address) and isinstance(operand.base, ir.Register):
-        return ir.Address(ir.Register(rename(operand.base.name)), operand.offset)
-    return operand
+        block.forms[index] = renamed(form, read, current(writes(form)))
+    if block.condition in shared:
+        block.condition = current([block.condition])[block.condition]

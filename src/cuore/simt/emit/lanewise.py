@@ -28,6 +28,8 @@ def lower_lanewise(warp: Warp, form: Form) -> None:
     def result(index: int, written: Shape, lane: int | None) -> Value:
         if written.is_known:
             return warp.fit_result(form, index, warp.known(written, lane))
+        if lane is None and form.opcode in ("div", "rem") and _has_uniform_divisor(warp, form):
+            runs[lane] = _divide_together(warp, form)
         if lane not in runs:
             runs[lane] = _run(form, [warp.read(form, source, lane) for source in range(len(form.sources))])
         return warp.fit_result(form, index, runs[lane][index])
@@ -63,6 +65,27 @@ def _run(form: Form, sources: Sequence[Value]) -> Sequence[Value]:
     results = form.declaration.lower(form, *sources)
     assert results is not None
     return [results] if isinstance(results, Value) else results
+
+
+def _has_uniform_divisor(warp: Warp, form: Form) -> bool:
+    divisor = warp.shape(form, 1)
+    return form.type[0] in "su" and divisor.is_uniform and divisor.constant is None
+
+
+def _divide_together(warp: Warp, form: Form) -> Sequence[Value]:
+    """Neighbouring lanes mostly have the same quotient, and then one scalar division serves them all."""
+    dividends, divisors, divisor = warp.read(form, 0), warp.read(form, 1), warp.read(form, 1, 0)
+    quotient = apply(f"div.u{divisor.bits}", warp.read(form, 0, 0), divisor)
+    floor = quotient * divisor
+    remainders = dividends - floor.splat()
+    fits = remainders.compare("ult", divisors) & dividends.compare(
+        "sge" if form.signed else "uge", floor.splat()
+    )
+    together = (~fits.bitcast("i32") & warp.mask).compare("eq", 0)
+    if form.signed:
+        together &= (floor | divisor).compare("sge", 0)
+    quick = remainders if form.opcode == "rem" else quotient.splat()
+    return warp.builder.choose(together, lambda: [quick], lambda: _run(form, [dividends, divisors]))
 
 
 def _headroom(warp: Warp, form: Form, written: Shape, leader: int) -> Value:

@@ -59,6 +59,18 @@ class Warp:
         """A source, as a scalar if it is uniform."""
         return self.read(form, index, 0 if self.shape(form, index).is_uniform else None)
 
+    def read_first(self, form: Form, index: int) -> Value:
+        """A source, in the first running lane."""
+        mask = self.mask
+        if mask.known or self.shape(form, index).is_uniform:
+            return self.read(form, index, 0)
+        vector = self.read(form, index)
+        return self.builder.choose(
+            (mask & 1).compare("ne", 0),
+            lambda: [vector.lane(0)],
+            lambda: [vector.lane(mask.intrinsic("cttz", flags="i1 true"))],
+        )[0]
+
     def known(self, shape: Shape, lane: int | None) -> Value:
         element, values = f"i{shape.facts.bits}", shape.known_lanes()
         if lane is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from cuore.simt import abi
-from cuore.simt.builder import Value
 from cuore.simt.emit.warp import Warp
 from cuore.simt.graph import Writer
 from cuore.simt.table import Form, Trait, declare
@@ -11,10 +10,6 @@ from cuore.simt.table import Form, Trait, declare
 _MANUAL = "parallel-synchronization-and-communication-instructions-bar"
 _CLUSTER = "parallel-synchronization-and-communication-instructions-barrier-cluster"
 _MISCELLANEOUS = "miscellaneous-instructions-{}"
-
-
-def _of_first_lane(warp: Warp, form: Form, index: int) -> Value:
-    return warp.read_narrowly(form, index).lane(warp.mask.intrinsic("cttz", flags="i1 true"))
 
 
 @declare("bar|barrier", "[cta] sync [aligned]", "= u32 u32?", manual=_MANUAL, traits=Trait.BLOCKS)
@@ -32,9 +27,7 @@ def _of_first_lane(warp: Warp, form: Form, index: int) -> Value:
 def _barrier(warp: Warp, form: Form) -> None:
     machine, reduces = warp.machine, "red" in form
     counted = len(form.sources) - reduces == 2
-    machine.set_strand(
-        id=_of_first_lane(warp, form, 0), count=_of_first_lane(warp, form, 1) if counted else 0
-    )
+    machine.set_strand(id=warp.read_first(form, 0), count=warp.read_first(form, 1) if counted else 0)
     if reduces:
         machine.set_strand(votes=warp.read(form, len(form.sources) - 1).bitcast("i32") & warp.mask)
     plain = len(form.sources) == 1 and warp.shape(form, 0).constant == 0

@@ -214,6 +214,12 @@ def _active_mask(warp: Warp, form: Form) -> None:
     warp.write(form, 0, warp.mask)
 
 
+@declare("cuore_first", "b16|b32|b64", "T = T", manual="", traits=Trait.REMOVABLE)
+def _first(warp: Warp, form: Form) -> None:
+    """The value in the first running lane."""
+    warp.write(form, 0, warp.read_first(form, 0))
+
+
 def converge(warp: Warp, instruction: ir.Instruction) -> None:
     """Gathers all the warp's live lanes, for a `Trait.CONVERGED` instruction. Call it before any read."""
     if warp.flow.may_part:

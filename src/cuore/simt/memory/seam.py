@@ -13,6 +13,7 @@ from cuore.simt.memory.checks import check, is_proved_in_bounds
 from cuore.simt.memory.scattered import gather, has_gathers, lanes_of, map_lanes, scatter, split
 from cuore.simt.memory.spans import Span, find_spans, load_spans, store_spans
 
+_CACHE_LINE, _PREFETCH_DISTANCE = 64, 256
 _Arm = Callable[[], Sequence[Value]]
 
 
@@ -44,6 +45,7 @@ def load(warp: Warp, access: Access) -> Sequence[Value]:
         return _under_mask(warp, access, spanned, gathered, maskable=maskable)
 
     spans = _spans(access, addresses)
+    _prefetch(warp, access, addresses, spans)
     if not spans:
         return gathered()
     return (
@@ -78,6 +80,7 @@ def store(warp: Warp, access: Access, values: Sequence[Value]) -> None:
         return spanned(None) if mask.known else _under_mask(warp, access, spanned, scattered, maskable=True)
 
     spans = _spans(access, addresses)
+    _prefetch(warp, access, addresses, spans)
     owners = [span.owners(access.count) for span in spans]
     holes_are_cheap = "avx512bw" in builder.unit.features
     if not spans or any(each is None or (None in each and not holes_are_cheap) for each in owners):
@@ -181,6 +184,23 @@ def _admit(warp: Warp, access: Access) -> tuple[Addresses, Value | None]:
         wrapped = reduce(Value.__or__, (room.compare("ult", max(wrap.distances)) for room in headrooms))
     check(warp, access, addresses, wrapped)
     return addresses, wrapped
+
+
+def _prefetch(warp: Warp, access: Access, addresses: Addresses, spans: Sequence[Span]) -> None:
+    """Fetches what the next warps or the next block will most likely want: the memory just beyond.
+
+    A tile's rows and a strided loop's turns are too many streams for the hardware's own prefetcher.
+    """
+    if access.is_windowed or not access.register:
+        return
+    done = warp.registers.notes[access.register].checked
+    for span in spans:
+        for at in range(span.start, span.start + span.length * access.element_bytes, _CACHE_LINE):
+            line = "prefetch", span.group, round((at + access.address.offset) / _CACHE_LINE)
+            if line not in done:
+                done.add(line)
+                ahead = addresses.operands[span.group].offset(at + _PREFETCH_DISTANCE)
+                warp.builder.call("llvm.prefetch", "void", 1, ahead, "i32 0", "i32 3", "i32 1")
 
 
 def _is_uniform(access: Access, addresses: Addresses) -> bool:

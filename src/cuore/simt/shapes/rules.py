@@ -26,6 +26,8 @@ def result_shapes(form: Form, sources: Sequence[Shape]) -> Sequence[Shape]:
     unknown = [Facts.anything(ir.TYPE_BITS[ptx_type]) for ptx_type in form.result_types]
     if form.opcode in ("ld", "ldu") and "local" not in form and sources[0].is_uniform:
         return [uniform(facts) for facts in unknown]
+    if form.opcode == "cuore_first":
+        return [uniform(lane_facts(sources[0]))]
     if form.has(Trait.UNIFORM) and (not sources or sources[-1].is_uniform):
         return [uniform(facts) for facts in unknown]
     if form.has(Trait.WAITS) and all(source.is_uniform for source in sources):
