@@ -2,6 +2,7 @@
 
 #include "dlpack.h"
 #include "stream.h"
+#include "trace.h"
 
 namespace cuore {
 namespace {
@@ -46,6 +47,7 @@ Ref copy_from(PyObject* self, Args arguments) {
   require_reach(*from, *stream);
   if (to->size() == 0) return Ref::none();
   Device& device = stream->context->device();
+  const Traced traced(*stream, "copy", to->size());
   const auto work = enqueue(*stream, "copying memory", [&] { return device.copy(to->range.begin, from->range.begin, to->size(), stream->handle); });
   book_use(self, *to, stream->books(), work);
   book_use(arguments[0], *from, stream->books(), work);
@@ -60,6 +62,7 @@ Ref fill(PyObject* self, Args arguments) {
   require_reach(*to, *stream);
   if (to->size() == 0) return Ref::none();
   Device& device = stream->context->device();
+  const Traced traced(*stream, "fill", to->size());
   const auto work = enqueue(*stream, "filling memory", [&] { return device.fill(to->range.begin, pattern, width, to->size() / width, stream->handle); });
   book_use(self, *to, stream->books(), work);
   return Ref::none();

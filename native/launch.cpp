@@ -5,6 +5,7 @@
 #include "launch_shape.h"
 #include "staging.h"
 #include "stream.h"
+#include "trace.h"
 
 namespace cuore {
 namespace {
@@ -82,6 +83,11 @@ Dim3 count_blocks(const Plan& plan, const LaunchShape& shape) {
   return blocks;
 }
 
+PyObject* describe(const Plan& plan, const Launch& request) {
+  return Py_BuildValue("ss{s:O,s:O,s:I}", "kernel", plan.signature.kernel.c_str(), "grid", to_tuple(request.blocks).get(), "block",
+                       to_tuple(request.shape.block).get(), "shared_bytes", request.shape.shared_bytes);
+}
+
 // `shape` is a copy, since another thread may change a LaunchConfig while this one is without the GIL.
 Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyObject* kernel, Args values) {
   Context& context = *stream->context;
@@ -97,8 +103,11 @@ Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyOb
 
   const Launch request{plan->function, plan->module_data, shape, blocks, plan->cluster,
                        arguments.packed, arguments.pointers, arguments.writable, arguments.guarded};
-  if (const Status status = context.block_on([&] { return device.launch(request, stream->handle); })) [[unlikely]]
-    context.check(status, ("launching " + plan->signature.kernel).c_str());
+  {
+    const Traced traced(*stream, [&] { return describe(*plan, request); });
+    if (const Status status = context.block_on([&] { return device.launch(request, stream->handle); })) [[unlikely]]
+      context.check(status, ("launching " + plan->signature.kernel).c_str());
+  }
 
   Timeline& books = stream->books();
   arguments.book(books, books.advance());

@@ -44,10 +44,18 @@ int initialize(PyObject* self, PyObject* positional, PyObject* keywords) {
   constexpr std::array setters{set_grid, set_cluster, set_block, set_shared, set_cooperative, set_serialization, set_policy, set_priority};
   std::array<PyObject*, setters.size()> given;
   given.fill(Py_None);
-  if (!PyArg_ParseTupleAndKeywords(positional, keywords, "|OOOOOOOO:LaunchConfig", const_cast<char**>(names), &given[0], &given[1],
-                                   &given[2], &given[3], &given[4], &given[5], &given[6], &given[7]))
-    return -1;
+  const auto parse = [&](PyObject* named) {
+    return PyArg_ParseTupleAndKeywords(positional, named, "|OOOOOOOO:LaunchConfig", const_cast<char**>(names), &given[0], &given[1],
+                                       &given[2], &given[3], &given[4], &given[5], &given[6], &given[7]);
+  };
   try {
+    Ref respelled;
+    if (!parse(keywords)) [[unlikely]] {
+      if (!keywords) return -1;
+      PyErr_Clear();  // a subclass may know other names for the keywords
+      respelled = PyObject_HasAttrString(self, "_respell") ? Ref::take(PyObject_CallMethod(self, "_respell", "O", keywords)) : Ref::borrow(keywords);
+      if (!parse(respelled.get())) return -1;
+    }
     for (std::size_t i = 0; i < setters.size(); ++i) setters[i](Box<LaunchShape>::of(self), given[i]);
     return 0;
   } catch (const PythonError&) {

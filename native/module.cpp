@@ -6,9 +6,11 @@
 
 #include "arrays.h"
 #include "buffer.h"
+#include "graph.h"
 #include "launch.h"
 #include "launch_shape.h"
 #include "stream.h"
+#include "trace.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -91,6 +93,12 @@ void bind_context(nb::module_& module) {
         self->check(self->device().make_current(), "making the device current");
       })
       .def("synchronize", [](Self self) { self->synchronize(); })
+      .def("abandon_captures", [](Self self) { self->abandon_captures(); })
+      .def("work_counts", [](Self self) {
+        nb::dict counts;
+        for (const auto& [stream, count] : self->work_counts()) counts[nb::int_(stream)] = count;
+        return counts;
+      })
       .def("reset", [](Self self) { self->reset(); })
       .def("close", [](Self self) { self->close(); })
       .def("has_stream", [](Self self, Handle handle) { return self->has_timeline(handle); })
@@ -147,6 +155,8 @@ NB_MODULE(_native, module) {
   define_buffers(module.ptr());
   define_launch_config(module.ptr());
   define_launching(module.ptr());
+  define_graphs(module.ptr());
+  define_tracing(module.ptr());
   bind_context(module);
   bind_executor(module);
   module.def("set_hook", set_hook);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "trace.h"
+
 namespace cuore {
 namespace {
 
@@ -47,6 +49,7 @@ void Staging::copy_back() {
 
 void Staging::copy(Address to, Address from, std::size_t size) {
   Context& context = *stream_.context;
+  const Traced traced(stream_, "copy", size);
   context.check(context.block_on([&] { return context.device().copy(to, from, size, stream_.handle); }), "copying a host array");
 }
 

@@ -148,6 +148,10 @@ def chosen_context() -> context.Context | None:
 def current_context() -> context.Context:
     """The same, but one is chosen and opened if need be."""
 
+def start_trace() -> None: ...
+def stop_trace() -> list[tuple[tuple[str, str, dict[str, Any]], context.Context, int, int, int]]:
+    """Await the traced work. Each row is ((kind, name, details), context, stream, start_ns, duration_ns)."""
+
 def forget_choices() -> None: ...
 def borrow_memory(
     address: int,
