@@ -9,7 +9,8 @@ void Arena::prepare(Grid& grid, const Host& host, const Services& services) {
   const GridLaunch& launch = grid.launch;
   const KernelImage& kernel = grid.kernel;
   const std::uint32_t shared_bytes = kernel.shared_bytes + launch.dynamic_shared_bytes;
-  const std::size_t shared_stride = round_up(shared_bytes, 1024);
+  // As on a GPU, a cluster's shared address has the block's rank in its top byte. The gaps are never touched.
+  const std::size_t shared_stride = grid.team_blocks > 1 ? 1 << 24 : round_up(shared_bytes, 1024);
   const std::size_t local_stride = round_up(std::size_t{grid.block_threads} * kernel.local_bytes, 64);
   const std::size_t frames_stride = std::size_t{grid.block_warps} * kernel.frame_bytes;
 

@@ -30,7 +30,7 @@ class Team {
   std::size_t bytes() const { return arena_.bytes() + spares_.bytes(); }
 
  private:
-  static constexpr unsigned kBarriers = 16;
+  static constexpr unsigned kBarriers = 24;  // PTX's 16, and one for each warpgroup
 
   struct Barrier {
     std::uint32_t expected;  // threads; 0 for all

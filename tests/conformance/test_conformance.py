@@ -1,101 +1,44 @@
-"""Kernels whose outputs were recorded on an H200.
+"""Every case on each backend, and a sample in other builds. `CUORE_FULL_SWEEP=1` makes that sample all."""
 
-A case is NAME.cu, whose first line describes the launch in JSON, and NAME.npz, which holds each output as
-"arg<position>". "rtol": 0 asks for the same bits, though any NaN matches any NaN. "grid" counts blocks.
-"""
-
-import json
+import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import cuore
-
-TIERS = ("t1",)
-
-CASES = sorted(path for path in (Path(__file__).parent / "cases").glob("*.cu") if path.name.startswith(TIERS))
+from conformance import CASES, check
 
 
-def splitmix64(seed, count):
-    """The generator that the recorded inputs came from; NumPy's own may change between versions."""
-    state = (np.arange(count, dtype=np.uint64) + ((seed << 32) + 1)) * 0x9E3779B97F4A7C15
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        state = (state ^ (state >> shift)) * factor
-    return state
+def sample(*names):
+    return list(CASES) if os.environ.get("CUORE_FULL_SWEEP") else names
 
 
-def initial_contents(argument, position):
-    if "out" in argument:
-        return np.zeros(argument["n"], argument["out"])
-    dtype = np.dtype(argument.get("in") or argument["inout"])
-    bits = splitmix64(position + 1, argument["n"])
-    if "lo" not in argument:
-        return bits.astype(dtype)
-    low, width = argument["lo"], argument["hi"] - argument["lo"]
-    if dtype.kind == "f":
-        return (low + (bits >> 11) / 2**53 * width).astype(dtype)
-    return (bits % width + low % 2**64).astype(dtype)
+@pytest.mark.parametrize("name", CASES)
+def test_output_matches_the_recording(device, name):
+    check(device, name)
 
 
-def launch_config(case):
-    cluster = case.get("cluster")
-    return cuore.LaunchConfig(
-        grid=tuple((np.array(case["grid"]) // (cluster or 1)).tolist()),
-        cluster=tuple(cluster) if cluster else None,
-        block=tuple(case["block"]),
-        shmem_size=case["shmem"],
-        is_cooperative=case.get("cooperative", False),
-    )
+@pytest.mark.parametrize("name", sample("t1_goto_irreducible", "t2_virtual_calls", "t2_intra_warp_spin_lock"))
+@pytest.mark.parametrize("option", ["debug", "lineinfo"])
+def test_debug_information_changes_nothing(cpu, name, option):
+    if (name, option) == ("t1_tiled_matmul", "debug"):
+        pytest.skip("a debug build rounds products that the recorded one fused")
+    check(cpu, name, **{option: True})
 
 
-def upload(device, stream, array):
-    staging = cuore.LegacyPinnedMemoryResource().allocate(array.nbytes)
-    np.from_dlpack(staging).view(array.dtype)[:] = array
-    buffer = device.allocate(array.nbytes, stream=stream)
-    buffer.copy_from(staging, stream=stream)
-    stream.sync()
-    return buffer
+@pytest.mark.parametrize("name", sample("t1_shuffle_width", "t1_rounding_modes", "t2_half_half2"))
+@pytest.mark.parametrize("isa", ["avx2", "baseline"])
+def test_fewer_instruction_sets_change_nothing(cpu, monkeypatch, name, isa):
+    monkeypatch.setenv("CUORE_CPU_ISA", isa)
+    check(cpu, name)
 
 
-def download(stream, buffer, dtype):
-    staging = buffer.copy_to(cuore.LegacyPinnedMemoryResource().allocate(buffer.size), stream=stream)
-    stream.sync()
-    return np.from_dlpack(staging).view(dtype).copy()
-
-
-def as_bits(array):
-    if array.dtype.kind != "f":
-        return array
-    return np.where(np.isnan(array), array.dtype.type("nan"), array).view(f"u{array.itemsize}")
-
-
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-def test_output_matches_the_recording(device, path):
-    source = path.read_text()
-    case = json.loads(source.partition("\n")[0].partition("case:")[2])
-    arch = case.get("arch", "sm_90")
-    if device.arch != "90":
-        pytest.skip("the outputs are those of compute capability 9.0")
-    options = cuore.ProgramOptions(
-        name=path.name, arch=arch, std="c++17", device_int128="--device-int128" in case.get("options", ())
-    )
-    kernel = cuore.Program(source, "c++", options).compile("cubin").get_kernel("k")
-    stream = device.create_stream()
-    arguments = [
-        np.dtype(argument["scalar"]).type(argument["value"])
-        if "scalar" in argument
-        else upload(device, stream, initial_contents(argument, position))
-        for position, argument in enumerate(case["args"])
-    ]
-
-    cuore.launch(stream, launch_config(case), kernel, *arguments)
-
-    with np.load(path.with_suffix(".npz")) as recording:
-        assert recording.files
-        for name, expected in recording.items():
-            actual = download(stream, arguments[int(name.removeprefix("arg"))], expected.dtype)
-            if case["rtol"] and expected.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, case["rtol"], case.get("atol", 0), err_msg=name)
-            else:
-                np.testing.assert_array_equal(as_bits(actual), as_bits(expected), err_msg=name)
+@pytest.mark.parametrize("threads", ["1", "7"])
+def test_the_number_of_threads_changes_nothing(run_python, threads):
+    names = sample("t2_cg_grid_sync", "t2_decoupled_lookback", "t3_cluster_dsmem_histogram")
+    program = f"""
+        import conformance, cuore
+        cuore.Device().set_current()
+        for name in {names}:
+            conformance.check(cuore.Device(), name)
+    """
+    run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_THREADS=threads, PYTHONPATH=str(Path(__file__).parents[1]))

@@ -8,6 +8,8 @@ from enum import IntEnum
 VERSION = 1
 IMAGE_SYMBOL = "cuore_kernel"
 RESERVED_SHARED_BYTES = 1024
+RANK_SHIFT = 24  # the shared memories of a cluster's blocks are 1 << 24 bytes apart
+NAMED_BARRIERS = 16  # those above are the warpgroups' own
 
 
 class Wait(IntEnum):
@@ -55,6 +57,7 @@ class Builtin(IntEnum):
     MALLOC = 5
     FREE = 6
     NANOSECONDS = 7
+    SET_CONDITIONAL = 8
 
 
 def _fields(*declarations: tuple[str, str]) -> dict[str, tuple[int, str]]:

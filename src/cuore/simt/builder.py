@@ -250,6 +250,7 @@ class Builder:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._scratch_bytes = 0
 
     def emit(self, text: str) -> None:
         self._lines.append(text)
@@ -327,6 +328,11 @@ class Builder:
         """Stack memory that lasts until the warp is next suspended."""
         return Value(self, self._allocate(f"[{size} x i8], align 64"), "ptr")
 
+    def scratch(self, size: int) -> Value:
+        """Stack memory that all instructions share, each for as long as it runs."""
+        self._scratch_bytes = max(self._scratch_bytes, size)
+        return Value(self, "%scratch", "ptr")
+
     def _allocate(self, text: str) -> str:
         name = f"%c{len(self._allocas)}"
         self._allocas.append(f"{name} = alloca {text}")
@@ -397,7 +403,24 @@ class Builder:
         self.jump(head)
         self.place(after)
 
+    @contextmanager
+    def repeat(self, times: Value | int) -> Iterator[Value]:
+        """A loop whose `i32` counter goes from 0 to below `times`."""
+        counter, head, body, after = self.cell("i32"), self.label(), self.label(), self.label()
+        counter.set(0)
+        self.jump(head)
+        self.place(head)
+        index = counter.get()
+        self.branch(index.compare("ult", times), body, after)
+        self.place(body)
+        yield index
+        counter.set(index + 1)
+        self.jump(head)
+        self.place(after)
+
     def define(self, signature: str) -> None:
         """Adds the finished function to the unit."""
+        if self._scratch_bytes:
+            self._allocas.append(f"%scratch = alloca [{self._scratch_bytes} x i8], align 64")
         head = f'define {signature} nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {{'
         self.unit.definitions.append("\n".join([head, *self._allocas, *self._lines, "}"]))

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import cache
 from typing import TypeVar
@@ -117,6 +117,17 @@ class Form:
 
     def has(self, trait: Trait) -> bool:
         return bool(self.declaration.traits & trait)
+
+    def lowered_by(
+        self, lower: Lowering, sources: Sequence[tuple[Operand, str]], traits: Trait = Trait.NONE
+    ) -> Form:
+        """For a macro that writes the instruction itself, with other sources and their types."""
+        return replace(
+            self,
+            declaration=replace(self.declaration, lower=lower, traits=traits),
+            sources=tuple(operand for operand, _ in sources),
+            source_types=tuple(ptx_type for _, ptx_type in sources),
+        )
 
 
 DECLARATIONS: defaultdict[str, list[Declaration]] = defaultdict(list)

@@ -18,15 +18,17 @@ from cuore.simt.flatten.parameters import (
     read_span,
     write_pieces,
 )
-from cuore.simt.flatten.stack import Frame, Routine, StackCall, jump_by_index
+from cuore.simt.flatten.stack import Frame, Routine, StackCall, allocates, jump_by_index
 from cuore.simt.graph import Block, Writer, writes
 from cuore.simt.layout import ModuleLayout, qualified
 from cuore.simt.table import Form, Trait, bits_type, decode, flatten, unsupported
 
+OWN_SHARED = ir.Register("%cuore.own_shared")  # where the block's shared memory starts in its cluster's
 _SPACES = ("global", "shared", "local", "const", "param")
 _FLOATS = ("f32", "f64")
 _CONTROL = {"bra": {"uni"}, "brx": {"idx", "uni"}, "call": {"uni"}, "ret": {"uni"}, "exit": set()}
 _EXTERNAL = {"vprintf": "printf", "__assertfail": "assert_fail", "malloc": "malloc", "free": "free"}
+_EXTERNAL["cudaGraphSetConditional"] = "set_conditional"
 
 
 class _Place(NamedTuple):
@@ -110,8 +112,11 @@ class Body:
         self.end = Block()
         for variable, values in zip(self.function.parameters, arguments, strict=True):
             self._set(_operand_for(variable), values)
+        top = self.writer.compute("b64", "stacksave.u64") if allocates(self.function) else None
         self.write_statements()
         self.writer.fall_into(self.end)
+        if top:
+            self.writer.emit("stackrestore.u64", top)
         return [self._get(_operand_for(variable), variable) for variable in self.function.results]
 
     def write_statements(self) -> None:
@@ -374,7 +379,8 @@ class Body:
         elif self.function.is_kernel and name in program.parameter_offsets:
             place = _Place("param", None, program.parameter_offsets[name])
         elif name in program.shared_offsets:
-            place = _Place("shared", None, program.shared_offsets[name])
+            own = OWN_SHARED if self.writer.graph.cluster_addresses else None
+            place = _Place("shared", own, program.shared_offsets[name])
         elif name in layout.function_addresses:
             place = _Place("global", None, layout.function_addresses[name])
         elif name not in layout.offsets:

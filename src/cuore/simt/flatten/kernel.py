@@ -7,9 +7,16 @@ from dataclasses import dataclass
 from cuore.errors import InvalidValueError
 from cuore.ptx import ir
 from cuore.simt import abi
-from cuore.simt.flatten.body import Body, Program
+from cuore.simt.flatten.body import OWN_SHARED, Body, Program
 from cuore.simt.flatten.call_graph import CallGraph, instructions_of, symbols_of
-from cuore.simt.flatten.stack import STACK_POINTER, Frame, finish_routine, link_calls
+from cuore.simt.flatten.stack import (
+    ALLOCA_POINTER,
+    STACK_POINTER,
+    Frame,
+    allocates,
+    finish_routine,
+    link_calls,
+)
 from cuore.simt.graph import Block, Graph, Writer
 from cuore.simt.layout import ModuleLayout, Placement, place, qualified, round_up
 
@@ -36,7 +43,11 @@ def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
     shared, dynamic_start = _place_shared(layout, calls)
     parameters = place(kernel.parameters)
     writer = Writer(Graph())
-    writer.graph.registers[STACK_POINTER.name] = "b64"
+    functions = [layout.module.functions[name] for name in calls.reachable]
+    writer.graph.registers |= {each.name: "b64" for each in (STACK_POINTER, ALLOCA_POINTER, OWN_SHARED)}
+    writer.graph.cluster_addresses = any(
+        _reaches_other_blocks(i) for f in functions for i in instructions_of(f)
+    )
     entry, frame = writer.block, Frame(None)
     program = Program(layout, calls, writer, shared.offsets, parameters.offsets)
     writer.fall_into(Block())
@@ -52,17 +63,26 @@ def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
             f"{kernel.name} needs {sum(sizes)} bytes of local memory a thread; the limit is {MAX_LOCAL_BYTES}"
         )
     local_bytes = sum(sizes)
-    if calls.recursive:
-        depth = max(_MIN_RECURSION_BYTES, _MIN_RECURSION_DEPTH * max(sizes[1:]))
+    if calls.recursive or any(map(allocates, functions)):
+        depth = max(_MIN_RECURSION_BYTES, _MIN_RECURSION_DEPTH * max(sizes[1:], default=0))
         local_bytes = round_up(min(local_bytes + depth, MAX_LOCAL_BYTES), align)
     if local_bytes and local_bytes % (16 * align) == 0:
         local_bytes += 4 * align  # or the lanes' copies of a variable would share a few cache sets
     for routine in routines:
-        finish_routine(writer, routine, frame.size, align)
+        finish_routine(writer, routine, align)
     writer.block = entry
     writer.emit("mov.b64", STACK_POINTER, local_bytes)
+    writer.emit("mov.b64", ALLOCA_POINTER, frame.size)
+    writer.emit("mul.wide.u32", OWN_SHARED, ir.Special("%cluster_ctarank"), 1 << abi.RANK_SHIFT)
     static_shared = shared.end - abi.RESERVED_SHARED_BYTES
     return FlatKernel(kernel, writer.graph, parameters, static_shared, dynamic_start, frame.size, local_bytes)
+
+
+def _reaches_other_blocks(instruction: ir.Instruction) -> bool:
+    """A bulk copy from global memory names `shared::cluster` even for the block's own."""
+    modifiers = instruction.modifiers
+    remote = "shared::cluster" in modifiers and "global" not in modifiers and instruction.opcode != "isspacep"
+    return remote or "multicast::cluster" in modifiers or instruction.opcode in ("mapa", "getctarank")
 
 
 def _place_shared(layout: ModuleLayout, calls: CallGraph) -> tuple[Placement, int]:

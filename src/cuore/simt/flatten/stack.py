@@ -1,4 +1,7 @@
-"""Calls that are not inlined. Each thread has a stack, which grows down from the top of its local memory."""
+"""Calls that are not inlined. Each thread has a stack, which grows down from the top of its local memory.
+
+What `alloca` gives grows up to meet it, from the end of the kernel's own variables.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from cuore.simt.layout import round_up
 from cuore.simt.liveness import find_live_registers
 from cuore.simt.table import bits_type
 
-STACK_POINTER = ir.Register("%cuore.sp")
+STACK_POINTER, ALLOCA_POINTER = ir.Register("%cuore.sp"), ir.Register("%cuore.alloca")
 
 
 @dataclass(slots=True)
@@ -58,6 +61,10 @@ class StackCall:
     origin: ir.Instruction
 
 
+def allocates(function: ir.Function) -> bool:
+    return any(isinstance(each, ir.Instruction) and each.opcode == "alloca" for each in function.body or ())
+
+
 def link_calls(writer: Writer, calls: Sequence[StackCall]) -> None:
     """Writes each call's jump and its way back, saving what a recursive call would overwrite."""
     live = {
@@ -69,7 +76,7 @@ def link_calls(writer: Writer, calls: Sequence[StackCall]) -> None:
         if call.caller:
             frame = call.caller.frame
             start = frame.used
-            for name in sorted(live[call.caller][call.block] - {STACK_POINTER.name}):
+            for name in sorted(live[call.caller][call.block] - {STACK_POINTER.name, ALLOCA_POINTER.name}):
                 size = max(ir.TYPE_BITS[writer.graph.registers[name]] // 8, 2)
                 saved[ir.Register(name)] = ir.Address(STACK_POINTER, frame.allocate(size, size))
             frame.used = start
@@ -90,14 +97,14 @@ def link_calls(writer: Writer, calls: Sequence[StackCall]) -> None:
         writer.block.successors = [after]
 
 
-def finish_routine(writer: Writer, routine: Routine, floor: int, align: int) -> None:
-    """Writes the prologue and epilogue. The stack may reach down to `floor`."""
+def finish_routine(writer: Writer, routine: Routine, align: int) -> None:
+    """Writes the prologue and epilogue."""
     size = round_up(routine.frame.size, align)
     writer.origin = ir.Instruction("", (), (), line=routine.function.line)
     if size:
         writer.block, body = routine.prologue, routine.prologue.successors[0]
         writer.emit("sub.s64", STACK_POINTER, STACK_POINTER, size)
-        writer.jump_if(writer.compute("pred", "setp.ge.s64", STACK_POINTER, floor), body)
+        writer.jump_if(writer.compute("pred", "setp.ge.s64", STACK_POINTER, ALLOCA_POINTER), body)
         writer.emit("cuore_builtin.stack_overflow")
     writer.block = routine.epilogue
     writer.emit("add.s64", STACK_POINTER, STACK_POINTER, size)

@@ -27,7 +27,8 @@ _MISCELLANEOUS = "miscellaneous-instructions-{}"
 def _barrier(warp: Warp, form: Form) -> None:
     machine, reduces = warp.machine, "red" in form
     counted = len(form.sources) - reduces == 2
-    machine.set_strand(id=warp.read_first(form, 0), count=warp.read_first(form, 1) if counted else 0)
+    name = warp.read_first(form, 0) & abi.NAMED_BARRIERS - 1
+    machine.set_strand(id=name, count=warp.read_first(form, 1) if counted else 0)
     if reduces:
         machine.set_strand(votes=warp.read(form, len(form.sources) - 1).bitcast("i32") & warp.mask)
     plain = len(form.sources) == 1 and warp.shape(form, 0).constant == 0

@@ -1,11 +1,13 @@
 """Conversions between generic addresses, which are the host's own, and offsets in a state space.
 
-An address in a cluster's shared memory counts from the start of the block's own, and so may be negative.
+In a kernel that addresses other blocks' shared memory, a shared address has its block's rank in the top byte,
+as on a GPU, and means the same in every block. Elsewhere it counts from the block's own, and so stays constant.
 """
 
 from __future__ import annotations
 
 from cuore.ptx import ir
+from cuore.simt.abi import RANK_SHIFT
 from cuore.simt.graph import Writer
 from cuore.simt.instructions.memory import SHARED
 from cuore.simt.table import Form, Trait, declare
@@ -16,7 +18,9 @@ _STARTS = {"shared": "shared", "local": "local", "const": "module_data", "param"
 _STRIDE, _CLUSTER = ir.Special("%cuore.shared_stride"), ir.Special("%cuore.cluster_shared")
 
 
-def _start(space: str) -> ir.Special:
+def _start(space: str, *, clustered: bool = False) -> ir.Special:
+    if clustered and space.startswith("shared"):
+        return _CLUSTER
     return ir.Special(f"%cuore.{_STARTS[space.partition('::')[0]]}")
 
 
@@ -25,11 +29,13 @@ def _convert_address(writer: Writer, form: Form) -> None:
     space, result, address = form.which(_SPACES), form.results[0], form.sources[0]
     if space == "global":
         writer.emit(f"mov.{form.type}", result, address)
-    elif "to" in form:
-        writer.emit(f"sub.{form.type}", result, address, _start(space))
+        return
+    start = _start(space, clustered=writer.graph.cluster_addresses)
+    if "to" in form:
+        writer.emit(f"sub.{form.type}", result, address, start)
     else:
         offset = writer.compute("b64", "cvt.s64.s32", address) if space.startswith("shared") else address
-        writer.emit(f"add.{form.type}", result, offset, _start(space))
+        writer.emit(f"add.{form.type}", result, offset, start)
 
 
 @declare("isspacep", _SPACES, "pred = u64", manual=_MOVEMENT, traits=Trait.MACRO)
@@ -53,9 +59,9 @@ def _is_in_space(writer: Writer, form: Form) -> None:
 def _rank_of(writer: Writer, form: Form) -> ir.Register:
     """The block whose shared memory holds the instruction's first source."""
     address = form.sources[0]
-    if "shared::cluster" in form:
-        address = writer.compute("b64", "cvta.shared::cluster.u64", address)
-    return writer.compute("b32", "div.u32", writer.compute("b32", "sub.u32", address, _CLUSTER), _STRIDE)
+    if "shared::cluster" not in form:
+        address = writer.compute("b32", "sub.u32", address, _CLUSTER)
+    return writer.compute("b32", "shr.u32", address, RANK_SHIFT)
 
 
 @declare("getctarank", "[shared::cluster] u32|u64", "u32 = T", manual=_MOVEMENT, traits=Trait.MACRO)
@@ -70,5 +76,5 @@ def _map_address(writer: Writer, form: Form) -> None:
         f"add.{form.type}",
         form.results[0],
         form.sources[0],
-        writer.compute("b64", "mul.wide.s32", blocks, _STRIDE),
+        writer.compute("b64", "mul.wide.s32", blocks, 1 << RANK_SHIFT),
     )

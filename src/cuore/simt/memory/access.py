@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from cuore.ptx import ir
-from cuore.simt.abi import AccessKind, Space
+from cuore.simt.abi import RANK_SHIFT, AccessKind, Space
 from cuore.simt.builder import WARP, Value, bits_of
 from cuore.simt.emit.registers import Indexed, expand
 from cuore.simt.emit.warp import Warp, fit
 from cuore.simt.shapes import algebra
+from cuore.simt.shapes.facts import Facts
 from cuore.simt.shapes.shape import ZEROS, Shape, Wrap, constant, lane_facts
 from cuore.simt.table import Form, element_of
 
@@ -114,6 +116,11 @@ class Addresses:
     operands: tuple[Value, ...]
     shape: Shape
     base: tuple[Value, ...]
+    wrapped: Value | None = None  # whether a widened index wrapped around between the lanes, if it can
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.pattern == Pattern(ZEROS)
 
     def moved(self, distance: int) -> Addresses:
         operands = (value.offset(distance) if value.element == "ptr" else value for value in self.operands)
@@ -128,17 +135,21 @@ def locate(warp: Warp, access: Access) -> Addresses:
         parts = [fit(warp.registers.vector(name), "i64")]
         shape = Shape(lane_facts(shape).resized(64, signed=False))
     if access.is_windowed:
-        addresses = _in_window(warp, access.space, shape, parts)
+        addresses = in_window(warp, access.space, shape, parts)
     elif shape.is_varying:
         addresses = _scattered(warp.registers.notes[name or ""].indexed, shape, parts[0].as_integer())
     else:
         base = tuple(part.as_integer() for part in parts[: len(shape.groups)])
         operands = *(value.convert("inttoptr", "ptr") for value in base), *parts[len(base) :]
-        addresses = Addresses(Pattern(shape.leaders, shape.offsets, shape.wrap), operands, shape, base)
+        short = [room.compare("ult", max(shape.wrap.distances)) for room in parts[len(base) :] if shape.wrap]
+        wrapped = reduce(Value.__or__, short) if short else None
+        addresses = Addresses(
+            Pattern(shape.leaders, shape.offsets, shape.wrap), operands, shape, base, wrapped
+        )
     return addresses.moved(access.address.offset)
 
 
-def _in_window(warp: Warp, space: Space, shape: Shape, parts: Sequence[Value]) -> Addresses:
+def in_window(warp: Warp, space: Space, shape: Shape, parts: Sequence[Value]) -> Addresses:
     spacing = warp.space_bytes[space] if space is Space.LOCAL else 0
     start = (
         warp.machine.local_memory(spacing)
@@ -148,9 +159,26 @@ def _in_window(warp: Warp, space: Space, shape: Shape, parts: Sequence[Value]) -
     narrow = algebra.resize(shape, 32)
     base = tuple(fit(part, "i32") for part in parts[: len(narrow.groups) or 1])
     offsets = tuple(offset + lane * spacing for lane, offset in enumerate(narrow.offsets))
+    within = base
+    if warp.analysis.graph.cluster_addresses and space in (Space.SHARED, Space.SHARED_CLUSTER):
+        start, within = warp.machine.context("cluster_shared"), _within_blocks(warp, space, base)
+        narrow = replace(narrow, facts=Facts.anything(32, min(narrow.facts.known, 10), narrow.facts.residue))
     if narrow.is_varying:
-        return Addresses(Pattern(offsets=offsets, scale=1), (start, base[0]), narrow, base)
-    return Addresses(Pattern(narrow.leaders, offsets), tuple(map(start.offset, base)), narrow, base)
+        return Addresses(Pattern(offsets=offsets, scale=1), (start, base[0]), narrow, within)
+    return Addresses(Pattern(narrow.leaders, offsets), tuple(map(start.offset, base)), narrow, within)
+
+
+def _within_blocks(warp: Warp, space: Space, addresses: Sequence[Value]) -> tuple[Value, ...]:
+    """For the bounds check: cluster addresses as offsets in their block, or far out if it is the wrong one."""
+    context = warp.machine.context
+    if space is Space.SHARED:
+        own, first = (context(name).convert("ptrtoint", "i32") for name in ("shared", "cluster_shared"))
+        return tuple(address - (own - first).splat(address.lanes) for address in addresses)
+    end = (context("cluster.x") * context("cluster.y") * context("cluster.z")) << RANK_SHIFT
+    return tuple(
+        address.compare("ult", end.splat(address.lanes)).select(address & (1 << RANK_SHIFT) - 1, address)
+        for address in addresses
+    )
 
 
 def _scattered(indexed: Indexed | None, shape: Shape, vector: Value) -> Addresses:
