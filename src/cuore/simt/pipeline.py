@@ -23,6 +23,7 @@ from cuore.simt.order import order_blocks
 from cuore.simt.regroup import regroup_unrolled_loops
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.simplify import simplify_graph
+from cuore.simt.sink_loads import sink_loads
 from cuore.simt.special_registers import Dimensions, check_special_registers, special_registers
 from cuore.simt.spin_loops import insert_yields
 from cuore.simt.split_registers import split_registers
@@ -38,6 +39,7 @@ def prepare(layout: ModuleLayout, function: ir.Function) -> FlatKernel:
     forward_values(graph)
     remove_dead_code(graph)
     simplify_graph(graph)
+    sink_loads(graph)
     order_blocks(graph)
     insert_yields(graph)
     _dump("graph", function, lambda: str(graph))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from cuore.ptx import ir
 from cuore.simt import abi
@@ -12,6 +13,7 @@ from cuore.simt.emit.frame import Frame
 from cuore.simt.emit.registers import Registers, expand
 from cuore.simt.machine import Machine
 from cuore.simt.shapes.analysis import Analysis
+from cuore.simt.shapes.guesses import guess_shapes
 from cuore.simt.shapes.shape import Shape
 from cuore.simt.special_registers import SpecialRegister
 from cuore.simt.table import Form, element_of
@@ -34,6 +36,15 @@ class Warp:
         self.flow = Flow(machine, analysis, self.frame, self.registers)
         self.turns_left = self.builder.cell("i32")
         self.position = 0  # of the instruction being lowered, in its block
+
+    @cached_property
+    def likely_shapes(self) -> Mapping[str, Shape]:
+        return guess_shapes(self.analysis)
+
+    @cached_property
+    def has_generic_locals(self) -> bool:
+        """Whether the kernel makes generic pointers to local memory."""
+        return any(ir.Special("%cuore.local") in form.sources for form in self.analysis.graph.forms())
 
     @property
     def mask(self) -> Value:

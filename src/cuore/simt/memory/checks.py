@@ -29,8 +29,7 @@ def is_proved_in_bounds(warp: Warp, access: Access, addresses: Addresses) -> boo
     return low + offset >= 0 and high + offset + access.size <= warp.space_bytes[access.space]
 
 
-def check(warp: Warp, access: Access, addresses: Addresses, wrapped: Value | None) -> None:
-    """`wrapped` says whether the lanes may have left the addresses' pattern."""
+def check(warp: Warp, access: Access, addresses: Addresses) -> None:
     done = warp.registers.notes[access.register].checked if access.register else set()
     doubts: list[Value] = []
     suspects = [access]
@@ -50,7 +49,7 @@ def check(warp: Warp, access: Access, addresses: Addresses, wrapped: Value | Non
         guard = warp.machine.context("guards").offset(abi.GUARD_BYTES * _site(warp, access))
         begin, size = guard.load("i64", align=8), guard.offset(8).load("i64", align=8)
         doubts += _outside(warp, addresses, _start(access), _end(access), size, begin)
-        doubts += [wrapped] if wrapped else []
+        doubts += [addresses.wrapped] if addresses.wrapped else []
     if doubts:
         with warp.builder.when(reduce(Value.__or__, doubts), likely=False):
             for suspect in suspects:

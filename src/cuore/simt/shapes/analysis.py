@@ -31,7 +31,7 @@ class Analysis:
     """Needs ordered blocks, in which no register is read before it is written."""
 
     def __init__(self, graph: Graph, specials: Mapping[str, Shape], *, partial_warps: bool) -> None:
-        self.graph, self._specials = graph, specials
+        self.graph, self.specials = graph, specials
         self.live = find_live_registers(graph.blocks)
         self.sweep = Sweep(graph, partial_warps=partial_warps)
         self.shapes: dict[str, Shape] = {}
@@ -84,7 +84,7 @@ class Analysis:
                     return replace(shape, facts=shape.facts.moved(1))
                 return _fitted(shape, bits, signed=False)
             case ir.Special(name):
-                return _fitted(self._specials[name], bits, signed=False)
+                return _fitted(self.specials[name], bits, signed=False)
             case ir.Integer() | ir.Float():
                 return constant(bits, _literal_bits(operand, ptx_type))
         raise PTXError(f"PTX line {form.instruction.line}: wrong operands for {form.instruction.mnemonic}")
@@ -92,9 +92,12 @@ class Analysis:
     def source_shapes(self, form: Form) -> list[Shape]:
         return [self.operand_shape(*pair, form) for pair in zip(form.sources, form.source_types, strict=True)]
 
+    def result_shapes(self, form: Form) -> Sequence[Shape]:
+        return result_shapes(form, self.source_shapes(form))
+
     def written_shapes(self, form: Form) -> Sequence[Shape]:
         """What an instruction gives, at the widths of the registers that it writes."""
-        shapes = list(result_shapes(form, self.source_shapes(form)))
+        shapes = list(self.result_shapes(form))
         for index, (result, ptx_type) in enumerate(zip(form.results, form.result_types, strict=True)):
             if isinstance(result, ir.Register):
                 bits = ir.TYPE_BITS[self.graph.registers[result.name]]

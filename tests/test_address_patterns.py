@@ -1,0 +1,102 @@
+"""Addresses that the CPU compiler treats specially, at the edges where their patterns break."""
+
+import numpy as np
+import pytest
+
+import cuore
+
+SOURCE = r"""
+__global__ void clamped(const float* in, float* out, int w, int h) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x >= w || y >= h) return;
+    out[y * w + x] = in[min(y + 1, h - 1) * w + max(x - 2, 0)] - in[y * w + min(x + 3, w - 1)];
+}
+__global__ void rows(const int* in, const int* bias, int* out, int w, int pitch, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x - 70;
+    if (i < n && i >= 0) out[i] = in[i / w * pitch + i % w] + bias[i / w];
+}
+__global__ void divide(int* out, int first, int divisor) {
+    int i = (unsigned)first + threadIdx.x;
+    out[4 * threadIdx.x] = i / divisor;
+    out[4 * threadIdx.x + 1] = i % divisor;
+    out[4 * threadIdx.x + 2] = (unsigned)i / divisor;
+    out[4 * threadIdx.x + 3] = (unsigned)i % divisor;
+}
+__global__ void strided(int* values, int n) {
+    int stride = gridDim.x * blockDim.x, turns = 0;
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += stride) values[i] += i + 1000 * turns++;
+}
+__global__ void wrapping(const int* in, int* out, unsigned before) {
+    unsigned j = threadIdx.x - before;
+    out[threadIdx.x] = j < 40 ? in[j] : -1;
+}
+template <class T> __device__ void reverse(const T* in, T* out, int n) {
+    T own[24];
+    for (int j = 0; j < n; j++) own[j] = in[threadIdx.x * n + j];
+    for (int j = 0; j < n; j++) out[threadIdx.x * n + j] = own[(threadIdx.x + n - j) % n];
+}
+__global__ void reverse1(const unsigned char* in, unsigned char* out, int n) { reverse(in, out, n); }
+__global__ void reverse2(const unsigned short* in, unsigned short* out, int n) { reverse(in, out, n); }
+__global__ void reverse8(const size_t* in, size_t* out, int n) { reverse(in, out, n); }
+__global__ void reverse16(const uint4* in, uint4* out, int n) { reverse(in, out, n); }
+"""
+
+
+@pytest.fixture(scope="module")
+def module():
+    return cuore.compile(SOURCE)
+
+
+@pytest.mark.parametrize("block", [(32, 4), (16, 16), (8, 8)])
+def test_clamped_indices(device, module, block):
+    image = np.random.default_rng(0).random((37, 101), "f4")
+    out, padded = np.zeros_like(image), np.pad(image, 3, "edge")
+    module.clamped[(-(-101 // block[0]), -(-37 // block[1])), block](image, out, 101, 37)
+    np.testing.assert_array_equal(out, padded[4:-2, 1:-5] - padded[3:-3, 6:])
+
+
+@pytest.mark.parametrize("width", [1, 5, 32, 77])
+def test_an_index_split_into_row_and_column(device, module, width):
+    table, bias = np.arange(9 * 80, dtype="i4").reshape(9, 80), np.arange(9, dtype="i4") << 16
+    out = np.zeros((9, width), "i4")
+    module.rows[7, 128](table, bias, out, width, 80, out.size)
+    np.testing.assert_array_equal(out, table[:, :width] + bias[:, None])
+
+
+@pytest.mark.parametrize("first", [0, -40, 2**31 - 20, 999])
+@pytest.mark.parametrize("divisor", [3, 1000, -1000, 2**31 - 1])
+def test_a_warp_divides_by_one_divisor(device, module, first, divisor):
+    out = np.zeros((64, 4), "i4")
+    module.divide[1, 64](out, first, divisor)
+    signed = (first + np.arange(64)).astype("i4").astype("i8")
+    remainder = np.fmod(signed, divisor)
+    expected = [(signed - remainder) // divisor, remainder, *np.divmod(signed % 2**32, divisor % 2**32)]
+    np.testing.assert_array_equal(out, np.stack(expected, 1).astype("i4"))
+
+
+@pytest.mark.parametrize(("blocks", "threads"), [(3, 64), (1, 40), (1, 3)])
+@pytest.mark.parametrize("n", [0, 17, 192, 1000, 1555])
+def test_an_unrolled_strided_loop(device, module, blocks, threads, n):
+    values = np.zeros(1600, "i4")
+    module.strided[blocks, threads](values, n)
+    i = np.arange(1600)
+    np.testing.assert_array_equal(values, np.where(i < n, i + 1000 * (i // (blocks * threads)), 0))
+
+
+@pytest.mark.parametrize("before", [0, 1, 31, 33])
+def test_an_unsigned_index_that_wraps_within_a_warp(device, module, before):
+    out = np.zeros(96, "i4")
+    module.wrapping[1, 96](np.arange(40, dtype="i4"), out, before)
+    assert list(out) == [j if 0 <= j < 40 else -1 for j in range(-before, 96 - before)]
+
+
+@pytest.mark.parametrize("size", [1, 2, 8, 16])
+def test_local_arrays_of_every_width(device, module, size):
+    threads, n = 45, 19
+    data = np.random.default_rng(size).integers(0, 256, (threads, n, size), "u1")
+    out = np.zeros_like(data)
+    getattr(module, f"reverse{size}")[1, threads](
+        data.view(f"u{min(size, 8)}"), out.view(f"u{min(size, 8)}"), n
+    )
+    order = (np.arange(threads)[:, None] - np.arange(n)) % n
+    np.testing.assert_array_equal(out, np.take_along_axis(data, order[..., None], 1))
