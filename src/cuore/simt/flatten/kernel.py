@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cuore.errors import InvalidValueError
 from cuore.ptx import ir
 from cuore.simt import abi
+from cuore.simt.checking.tables import Variable
 from cuore.simt.flatten.body import OWN_SHARED, Body, Program
 from cuore.simt.flatten.call_graph import CallGraph, instructions_of, symbols_of
 from cuore.simt.flatten.stack import (
@@ -36,9 +37,10 @@ class FlatKernel:
     shared_bytes: int
     static_local_bytes: int
     local_bytes: int
+    variables: tuple[Variable, ...] | None = None  # if it is checked
 
 
-def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
+def flatten_kernel(layout: ModuleLayout, kernel: ir.Function, *, checked: bool = False) -> FlatKernel:
     calls = CallGraph(layout.module, kernel)
     shared, dynamic_start = _place_shared(layout, calls)
     parameters = place(kernel.parameters)
@@ -49,7 +51,7 @@ def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
         _reaches_other_blocks(i) for f in functions for i in instructions_of(f)
     )
     entry, frame = writer.block, Frame(None)
-    program = Program(layout, calls, writer, shared.offsets, parameters.offsets)
+    program = Program(layout, calls, writer, shared.offsets, parameters.offsets, {} if checked else None)
     writer.fall_into(Block())
     Body(program, kernel, frame, None).write_statements()
     routines = program.write_routines()
@@ -75,7 +77,10 @@ def flatten_kernel(layout: ModuleLayout, kernel: ir.Function) -> FlatKernel:
     writer.emit("mov.b64", ALLOCA_POINTER, frame.size)
     writer.emit("mul.wide.u32", OWN_SHARED, ir.Special("%cluster_ctarank"), 1 << abi.RANK_SHIFT)
     static_shared = shared.end - abi.RESERVED_SHARED_BYTES
-    return FlatKernel(kernel, writer.graph, parameters, static_shared, dynamic_start, frame.size, local_bytes)
+    variables = None if program.variables is None else tuple(program.variables)
+    return FlatKernel(
+        kernel, writer.graph, parameters, static_shared, dynamic_start, frame.size, local_bytes, variables
+    )
 
 
 def _reaches_other_blocks(instruction: ir.Instruction) -> bool:

@@ -32,7 +32,10 @@ def _hint(instruction: ir.Instruction) -> str:
 
 
 def _copy_bytes(target: Value, source: Value, length: Value) -> None:
-    length.builder.call("llvm.memmove", "void", 1, target, source, length.resize(64), "i1 false")
+    """The checker gives a null pointer for a stretch that it refuses."""
+    builder, null = length.builder, Value(length.builder, "null", "ptr")
+    with builder.when(target.compare("ne", null) & source.compare("ne", null), likely=True):
+        builder.call("llvm.memmove", "void", 1, target, source, length.resize(64), "i1 false")
 
 
 @declare(

@@ -141,6 +141,6 @@ def _pending_count(_form: Form, state: Value) -> Value:
     traits=Trait.MACRO,
 )
 def _arrive_after_copies(writer: Writer, form: Form) -> None:
-    """The thread's copies are done already. Without `noinc` the arrival pays for itself, and counts as none."""
+    """Its copies are done already. Without `noinc` the arrival has no net effect on the count."""
     space = ".shared" * bool(form.which(OWN_SHARED))
     writer.emit(f"mbarrier.arrive{space}.b64", ir.Sink(), form.sources[0], int("noinc" in form))

@@ -1,7 +1,7 @@
 """Conversions between generic addresses, which are the host's own, and offsets in a state space.
 
 In a kernel that addresses other blocks' shared memory, a shared address has its block's rank in the top byte,
-as on a GPU, and means the same in every block. Elsewhere it counts from the block's own, and so stays constant.
+as on a GPU, and means the same in every block. Elsewhere it counts from the block's own, as constants can.
 """
 
 from __future__ import annotations

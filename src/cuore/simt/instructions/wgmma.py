@@ -1,6 +1,6 @@
 """`wgmma`: each warp of a group of four multiplies its own 16 rows, at once.
 
-Shared memory holds *core matrices* of eight 16-byte rows, and each is what `ldmatrix` would put in a register.
+Shared memory holds *core matrices* of eight 16-byte rows, each of which makes one register, as in `ldmatrix`.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def _operands(instruction: ir.Instruction) -> str:
 
 
 def _read_core_matrices(port: Port, descriptor: Value, eighths: Value, turned: bool, into: Value) -> None:
-    """Reads four: both steps along K of two groups of eight rows. `eighths` has each lane's group and step."""
+    """Reads four of them. In `eighths`, each lane has twice its group of eight rows, plus its step along K."""
     builder = into.builder
     start, leading, stride = (((descriptor >> at).resize(32) & 0x3FFF).splat() << 4 for at in (0, 16, 32))
     mode, phase = (descriptor >> 62).resize(32), (descriptor >> 49).resize(32).splat()

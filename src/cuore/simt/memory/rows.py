@@ -112,6 +112,12 @@ def outline_with_ports(
     variant: object = None,
 ) -> None:
     """Calls `body(*ports, *operands)`, which is compiled once for each mnemonic and `variant`."""
+    key = form.instruction.mnemonic, tuple(uses), variant
+    if warp.checker:
+        from cuore.simt.checking.ports import outline_with_checked_ports
+
+        outline_with_checked_ports(warp, form, uses, body, key, *operands)
+        return
     machine, clustered = warp.machine, warp.analysis.graph.cluster_addresses
     sites = [machine.tables.site(form.instruction, use.space, use.kind, use.size, 1) for use in uses]
 
@@ -120,7 +126,6 @@ def outline_with_ports(
         body(*(Port(use, clustered, context, warp_number, site) for use, site in pairs), *inputs[len(uses) :])
 
     numbers = (warp.builder.constant("i32", site) for site in sites)
-    key = form.instruction.mnemonic, tuple(uses), variant
     warp.builder.outline(key, bound, machine.context_pointer, machine.warp_number, *numbers, *operands)
 
 

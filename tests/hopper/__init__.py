@@ -1,0 +1,1 @@
+"""Tensor cores, asynchronous copies and clusters."""
