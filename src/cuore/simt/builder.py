@@ -6,9 +6,12 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 WARP = 32
 FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+# A cold function saves the scalar registers itself, which spares its callers' hot paths.
+_COLD_CONVENTION = "preserve_mostcc "
 _LIKELY, _UNLIKELY = ", !prof !0", ", !prof !1"
 
 
@@ -29,6 +32,13 @@ def _literal(element: str, number: float) -> str:
     width = bits_of(element)
     wrapped = int(number) & ((1 << width) - 1)
     return str(wrapped - (wrapped >> (width - 1) << width) if width > 1 else wrapped)
+
+
+def _vector_literal(element: str, numbers: tuple[float, ...]) -> str:
+    return "<" + ", ".join(f"{element} {_literal(element, number)}" for number in numbers) + ">"
+
+
+_remembered_vector_literal = lru_cache(maxsize=4096)(_vector_literal)
 
 
 class Value:
@@ -268,8 +278,8 @@ class Builder:
     def vector(self, element: str, numbers: Sequence[float]) -> Value:
         if len(numbers) == 1:
             return self.constant(element, numbers[0])
-        items = ", ".join(f"{element} {_literal(element, number)}" for number in numbers)
-        return Value(self, f"<{items}>", element, len(numbers))
+        spelt = _vector_literal if element in FLOAT_BITS else _remembered_vector_literal  # 0.0 equals -0.0
+        return Value(self, spelt(element, tuple(numbers)), element, len(numbers))
 
     def concatenate(self, parts: Sequence[Value]) -> Value:
         """Joins values of one type into one vector."""
@@ -294,9 +304,13 @@ class Builder:
             self.unit.declarations[name] = f"declare {result} @{name}({types}) nounwind"
         return self.invoke(f"@{name}", element, lanes, *operands)
 
-    def invoke(self, callee: str, element: str, lanes: int, *operands: Value | str) -> Value:
+    def invoke(
+        self, callee: str, element: str, lanes: int, *operands: Value | str, cold: bool = False
+    ) -> Value:
         """Calls `@function` or a `%pointer`. `element` may be `void`."""
-        text = f"call {spell(element, lanes)} {callee}({', '.join(map(str, operands))})"
+        text = (
+            f"call {_COLD_CONVENTION * cold}{spell(element, lanes)} {callee}({', '.join(map(str, operands))})"
+        )
         if element != "void":
             return self.assign(text, element, lanes)
         self.emit(text)
@@ -317,9 +331,11 @@ class Builder:
             inner.emit(f"ret {result}")
             name = f"@outlined{len(self.unit.outlined)}"
             self.unit.outlined[key] = name, result.element, result.lanes
-            signature = f"internal {result.type} {name}({', '.join(map(str, inputs))})"
+            signature = (
+                f"internal {_COLD_CONVENTION * cold}{result.type} {name}({', '.join(map(str, inputs))})"
+            )
             inner.define(f"{signature} noinline{' cold' * cold}")
-        return self.invoke(*self.unit.outlined[key], *operands)
+        return self.invoke(*self.unit.outlined[key], *operands, cold=cold)
 
     def cell(self, element: str, lanes: int = 1) -> Cell:
         return Cell(self, self._allocate(spell(element, lanes)), element, lanes)

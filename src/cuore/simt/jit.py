@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
@@ -17,6 +19,16 @@ from cuore.simt.object_file import NativeCode
 _LIMITED = {
     "baseline": ("x86-64", "sse2"),
     "avx2": ("x86-64-v3", "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2 lzcnt"),
+}
+# Each option's value here, and LLVM's default.
+_OPTIONS = {
+    # Machine scheduling is superlinear in a block's length, and an out-of-order core hardly needs it.
+    "enable-misched": (0, 1),
+    # Orders each block with an eye on registers, rather than keeping every part of a wide vector live.
+    "pre-RA-sched": ("list-ilp", "default"),
+    # Sinking would carry a long sum past every check to its use, with all of its terms live until then.
+    "disable-machine-sink": (1, 0),
+    "disable-post-ra": (1, 0),
 }
 _lock = threading.Lock()  # LLVM's target machines and ORC session are not for several threads at once
 _library_numbers = count()
@@ -51,7 +63,7 @@ def choose_target() -> Target:
 
 def compile_ir(text: str, target: Target, *, assembly: bool = False) -> bytes:
     """The standard pipelines would take up to three times as long, and gain little on code that NVRTC optimised."""
-    with _lock:
+    with _lock, _tuned():
         machine = _machine(target)
         context = llvm.create_context()
         module = llvm.parse_assembly(text, context)
@@ -82,11 +94,18 @@ def _host() -> Target:
 def _initialize() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # Instruction scheduling is superlinear in a block's length, and an out-of-order core hardly needs it.
-    llvm.set_option("cuore", "-enable-misched=0")
-    llvm.set_option("cuore", "-post-RA-scheduler=0")
-    # Orders each block to need few registers, which finishes one part of a wide vector before the next.
-    llvm.set_option("cuore", "-pre-RA-sched=list-burr")
+
+
+@contextmanager
+def _tuned() -> Iterator[None]:
+    """LLVM's options hold for the whole process, and Numba shares them, so each is put back afterwards."""
+    for name, (ours, _) in _OPTIONS.items():
+        llvm.set_option("cuore", f"-{name}={ours}")
+    try:
+        yield
+    finally:
+        for name, (_, default) in _OPTIONS.items():
+            llvm.set_option("cuore", f"-{name}={default}")
 
 
 @cache
