@@ -1,0 +1,27 @@
+"""`cuore cache`."""
+
+from cuore import cache
+
+
+def show() -> int:
+    print(describe(cache.info()))
+    return 0
+
+
+def clear() -> int:
+    removed = cache.clear()
+    print(f"Removed {_contents(removed)} from {removed.folder}")
+    return 0
+
+
+def describe(state: cache.CacheInfo) -> str:
+    text = f"{state.folder}\n{_contents(state)} of at most {_megabytes(state.limit_bytes)}"
+    return f"{text}\nnot in use: {state.problem}" if state.problem else text
+
+
+def _contents(state: cache.CacheInfo) -> str:
+    return f"{state.entries} {'entry' if state.entries == 1 else 'entries'}, {_megabytes(state.size_bytes)}"
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB"
