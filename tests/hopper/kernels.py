@@ -4,7 +4,6 @@ import numpy as np
 
 import cuore
 
-
 SYNC_CLUSTER = "barrier.cluster.arrive; barrier.cluster.wait;"
 
 

@@ -57,7 +57,7 @@ def pack(kind, bits):
 
 
 def to_registers(kind, matrices, rows, columns):
-    """`rows` and `columns` say where each element of each thread is. Gives [matrix, register, thread, byte]."""
+    """`rows` and `columns` place each thread's elements. Gives [matrix, register, thread, byte]."""
     per_register = max(32 // bits_of(kind), 1)
     elements = matrices[:, rows, columns].reshape(len(matrices), len(rows), -1, per_register)
     return np.ascontiguousarray(pack(kind, elements).swapaxes(1, 2))
@@ -76,6 +76,22 @@ def accumulator_places(m, n, threads=32):
     thread, element = np.indices((threads, m * n // threads))
     row = thread // 32 * 16 + element // 2 % 2 * 8 + thread % 32 // 4
     return row, element // 4 * 8 + thread % 4 * 2 + element % 2
+
+
+def sparsify(kind, matrices, selector):
+    """Keeps two of each four units along K. Gives the result, its stored part and the metadata register."""
+    count, m, k = matrices.shape
+    unit = 16 if bits_of(kind) > 8 else 8
+    rng, groups = np.random.default_rng(k), (count, m, k * bits_of(kind) // (4 * unit))
+    pairs = [(0, 1), (2, 3)] if kind == "tf32" else [(i, j) for j in range(4) for i in range(j)]
+    kept = rng.choice(pairs, groups)
+    present = (kept[..., None] == np.arange(4)).any(-2).reshape(count, m, -1)
+    present = present[..., np.arange(k) * bits_of(kind) // unit]
+    nibbles = pack("u4", kept[..., 0] + 4 * kept[..., 1]).reshape(count, m // 16, 2, 8, -1, 32 // unit)
+    given = nibbles.transpose(0, 1, 3, 4, 2, 5).reshape(count, m // 2, -1, 4)
+    metadata = np.full((count, m // 2, 4, 4), 0x44, "u1")
+    metadata[:, :, selector * given.shape[2] :][:, :, : given.shape[2]] = given
+    return matrices * present, matrices[present].reshape(count, m, -1), metadata.reshape(count, 1, -1, 4)
 
 
 def _exponents(kind, numbers):

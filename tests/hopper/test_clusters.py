@@ -4,7 +4,8 @@ import numpy as np
 
 from .kernels import SYNC_CLUSTER, copy_words, kernel, launch_cluster, random_words, wait
 
-START = """.shared .align 128 .b8 tile[512]; .shared .align 8 .b64 bar; .reg .b32 rank, next, own; .reg .pred first;
+START = """.shared .align 128 .b8 tile[512]; .shared .align 8 .b64 bar;
+    .reg .b32 rank, next, own; .reg .pred first;
     mov.u32 rank, %cluster_ctarank; add.u32 next, rank, 1; and.b32 next, next, 3;
     mov.u32 own, tile; cvta.shared.u64 x1, tile; setp.eq.u32 first, tid, 0;
     @first mbarrier.init.shared.b64 [bar], 1; fence.mbarrier_init.release.cluster;

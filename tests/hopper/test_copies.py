@@ -59,8 +59,8 @@ def test_an_mbarrier_counts_arrivals_and_bytes(device):
         ("arrive.shared.b64 _, [bar]", 0),
     ]
     test = "mbarrier.test_wait.parity.shared.b64 p0, [bar], 0; selp.u32 r0, 1, 0, p0;"
-    body = f""".shared .align 8 .b64 bar; cvta.shared.u64 x1, bar;
-        {"".join(f"mbarrier.{step}; {test} st.global.u32 [out+{4 * i}], r0;" for i, (step, _) in enumerate(steps))}
+    lines = (f"mbarrier.{step}; {test} st.global.u32 [out+{4 * i}], r0;" for i, (step, _) in enumerate(steps))
+    body = f""".shared .align 8 .b64 bar; cvta.shared.u64 x1, bar; {"".join(lines)}
         mbarrier.pending_count.b64 r0, x2; st.global.u32 [out+44], r0;
         mbarrier.test_wait.b64 p0, [x1], x3; selp.u32 r0, 1, 0, p0; st.global.u32 [out+48], r0;
         mbarrier.inval.shared.b64 [bar];"""
@@ -76,7 +76,8 @@ def test_cp_async_fills_what_it_does_not_read_with_zeros(device, size, limit):
         np.full(256, 0xFFFFFFFF, "u4"),
         np.arange(40, dtype="u4") % (size + 1),
     )
-    body = f"""{TILE} .shared .align 8 .b64 bar; setp.eq.u32 p0, tid, 0; @p0 mbarrier.init.shared.b64 [bar], 40;
+    body = f"""{TILE} .shared .align 8 .b64 bar;
+        setp.eq.u32 p0, tid, 0; @p0 mbarrier.init.shared.b64 [bar], 40;
         {copy_words("x1", "out", 256, 40)} {load("n", 1, "lengths", 40)} setp.lt.u32 p1, n0, 5;
         mov.u32 r2, tile; mad.lo.u32 r2, tid, {size}, r2; mad.wide.u32 x2, tid, {size}, in;
         cp.async.ca.shared.global [r2+16], [x2], {size}{limit};

@@ -17,6 +17,7 @@ from .matrices import (
     pack,
     product,
     random_matrices,
+    sparsify,
     to_registers,
 )
 
@@ -27,25 +28,31 @@ def parse(form):
     return *map(int, re.search(r"m(\d+)n(\d+)k(\d+)", form).groups()), kinds, mode
 
 
-def run_mma(form, a, b, c, result_bytes=None):
+def run_mma(form, a, b, c, results=None, selector=None):
+    """With a `selector`, A is sparse and its last register is the metadata."""
     bits, counts = 8 * a.shape[-1], [registers.shape[1] for registers in (a, b, c)]
-    d = np.zeros((len(c), result_bytes or counts[2], *c.shape[2:]), "u1")
+    d = np.zeros((len(c), results or counts[2], *c.shape[2:]), "u1")
     loads = (load(name, count, f"in_{name}", bits=bits) for name, count in zip("abc", counts, strict=True))
     operands = ", ".join(map(group, "dabc", [d.shape[1], *counts]))
+    opcode = "mma" if selector is None else "mma.sp::ordered_metadata"
+    if selector is not None:
+        operands = f"{operands.replace(f', a{counts[0] - 1}', '')}, a{counts[0] - 1}, {selector}"
     body = f"""{" ".join(loads)} .reg .b{bits} d<8>;
-        mma.sync.aligned.{form} {operands}; {store("d", d.shape[1], "out", bits=bits)}"""
+        {opcode}.sync.aligned.{form} {operands}; {store("d", d.shape[1], "out", bits=bits)}"""
     kernel(body, "in_a in_b in_c out")[len(a), 32](a, b, c, d)
     return d
 
 
-def check_mma(form, a, b, c, expected):
+def check_mma(form, a, b, c, expected, metadata=None, selector=None):
     m, n, k, kinds, _ = parse(form)
     places = accumulator_places(m, n)
+    a_registers = to_registers(kinds[1], a, *factor_places(kinds[1], m, a.shape[2]))
     actual = run_mma(
         form,
-        to_registers(kinds[1], a, *factor_places(kinds[1], m, k)),
+        a_registers if metadata is None else np.hstack([a_registers, metadata]),
         to_registers(kinds[2], b, *factor_places(kinds[2], n, k)),
         to_registers(kinds[3], c, *places),
+        selector=selector,
     )
     assert_same(kinds[0], actual, to_registers(kinds[0], expected, *places))
 
@@ -84,12 +91,38 @@ def test_mma(device, form):
 def test_mma_takes_fp8_as_two_products_of_halves(device, form):
     m, n, k, kinds, _ = parse(form)
     a, b, c = operands_of(m, n, k, kinds)
+    check_mma(form, a, b, c, product_in_halves(kinds, a, b, c, np.arange(k) % 4 < 2))
+
+
+def product_in_halves(kinds, a, b, c, first):
     wide_a, wide_b = encode("f16", decode(kinds[1], a)), encode("f16", decode(kinds[2], b))
     sums = np.zeros_like(c)
-    for half in (np.arange(k) % 4 < 2, np.arange(k) % 4 >= 2):
+    for half in (first, ~first):
         sums = product((kinds[0], "f16", "f16"), wide_a[..., half], wide_b[..., half], sums)
     with np.errstate(all="ignore"):
-        check_mma(form, a, b, c, encode(kinds[0], decode(kinds[0], sums) + decode(kinds[0], c)))
+        return encode(kinds[0], decode(kinds[0], sums) + decode(kinds[0], c))
+
+
+@pytest.mark.parametrize(
+    ("form", "selector"),
+    [
+        ("m16n8k16.row.col.f16.f16.f16.f16", 3),
+        ("m16n8k32.row.col.f32.bf16.bf16.f32", 1),
+        ("m16n8k16.row.col.f32.tf32.tf32.f32", 0),
+        ("m16n8k32.row.col.s32.s8.u8.s32", 1),
+        ("m16n8k128.row.col.s32.u4.s4.s32", 0),
+        ("m16n8k64.row.col.f32.e4m3.e4m3.f32", 0),
+    ],
+)
+def test_sparse_mma(device, form, selector):
+    m, n, k, kinds, _ = parse(form)
+    a, b, c = (matrices[:3] for matrices in operands_of(m, n, k, kinds))
+    dense, stored, metadata = sparsify(kinds[1], a, selector)
+    if bits_of(kinds[1]) == 8 and kinds[0] == "f32":
+        expected = product_in_halves(kinds, dense, b, c, np.arange(k) % 8 < 4)
+    else:
+        expected = product(kinds[:3], dense, b, c)
+    check_mma(form, stored, b, c, expected, metadata, selector)
 
 
 @pytest.mark.parametrize("shape", ["m8n8k4.row.col", "m16n8k4.row.col.rz", "m16n8k16.row.col"])

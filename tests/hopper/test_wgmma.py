@@ -11,6 +11,7 @@ from .matrices import (
     factor_places,
     pack,
     product,
+    sparsify,
     to_registers,
 )
 from .test_mma import operands_of, parse
@@ -52,17 +53,24 @@ def lay_out(kind, matrices, swizzle, turned):
         ("m64n48k32.satfinite.s32.s8.u8", 128, ""),
         ("m64n8k32.s32.u8.s8", 32, "registers overwrite"),
         ("m64n16k256.s32.b1.b1.and.popc", 0, ""),
+        ("m64n24k32.f32.f16.f16", 128, "sparse"),
+        ("m64n16k32.f32.bf16.bf16", 32, "sparse registers turn_b negate_a"),
+        ("m64n8k64.s32.s8.s8", 0, "sparse"),
     ],
 )
 def test_wgmma(device, form, swizzle, options):
     m, n, k, kinds, mode = parse(form)
     a, b, c = operands_of(m, n, k, [*kinds, kinds[0]])
-    a_images, a_descriptor = lay_out(kinds[1], a, swizzle, "turn_a" in options)
+    sparse, stored, metadata = "sparse" in options, a, np.zeros((len(a), 1, 128, 4), "u1")
+    if sparse:
+        a, b, c = a[:3], b[:3], c[:3]
+        a, stored, metadata = sparsify(kinds[1], a, 0)
+    a_images, a_descriptor = lay_out(kinds[1], stored, swizzle, "turn_a" in options)
     b_images, b_descriptor = lay_out(kinds[2], b, swizzle, "turn_b" in options)
     places, held = accumulator_places(m, n, 128), "registers" in options
     sums = to_registers(kinds[0], c, *places)
     count = sums.shape[1]
-    operands = [group("d", count), group("a", 4) if held else "x3", "x4", "p1"]
+    operands = [group("d", count), group("a", 4) if held else "x3", "x4", *["a4, 0"] * sparse, "p1"]
     if kinds[0] != "s32":
         operands += [-1 if f"negate_{name}" in options else 1 for name in "ab"]
     if bits_of(kinds[1]) == 16:
@@ -72,13 +80,14 @@ def test_wgmma(device, form, swizzle, options):
         cvta.shared.u64 x1, tiles; {copy_words("x1", "x2", TILE_BYTES // 2, 128)}
         mov.u64 x1, tiles; bfe.u64 x1, x1, 4, 14;
         add.u64 x3, x1, {a_descriptor:#x}; add.u64 x4, x1, {b_descriptor + TILE_BYTES // 16:#x};
-        {load("a", 4, "in", 128)} {load("d", count, "out", 128)}
+        {load("a", 5, "in", 128)} {load("d", count, "out", 128)}
         setp.{"eq" if "overwrite" in options else "ne"}.u64 p1, out, 0;
         wgmma.fence.sync.aligned;
-        wgmma.mma_async.sync.aligned.{form} {", ".join(map(str, operands))};
+        wgmma.mma_async{".sp" * sparse}.sync.aligned.{form} {", ".join(map(str, operands))};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
         {store("d", count, "out", 128)}"""
-    a_registers = to_registers(kinds[1], a, *factor_places(kinds[1], m, k, 128))
+    a_registers = to_registers(kinds[1], stored, *factor_places(kinds[1], m, stored.shape[2], 128))
+    a_registers = np.hstack([a_registers, metadata])
     kernel(body, "images in out")[len(a), 128](np.hstack([a_images, b_images]), a_registers, sums)
 
     if options.count("negate") == 1:

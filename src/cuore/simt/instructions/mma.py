@@ -1,10 +1,11 @@
-"""`mma.sync`, in each dense shape."""
+"""`mma.sync`, in each shape, dense and sparse."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import islice
 from typing import NamedTuple
 
 from cuore.ptx import ir
@@ -14,6 +15,7 @@ from cuore.simt.emit.warp import Warp
 from cuore.simt.instructions.collectives import converge
 from cuore.simt.instructions.formats import F16, format_of, unpacked
 from cuore.simt.instructions.matrix_moves import MANUAL, load_registers, store_registers
+from cuore.simt.instructions.sparsity import DIFFERS, SPARSE, densified
 from cuore.simt.instructions.tensor_core import Product
 from cuore.simt.table import Form, Trait, declare, type_modifiers, unsupported
 
@@ -45,6 +47,10 @@ def register_type(ptx_type: str) -> str:
 
 def layouts(instruction: ir.Instruction) -> list[str]:
     return [modifier for modifier in instruction.modifiers if modifier in ("row", "col")]
+
+
+def is_sparse(instruction: ir.Instruction) -> bool:
+    return any(name in instruction.modifiers for name in SPARSE.split("|"))
 
 
 def through_scratch(warp: Warp, form: Form, compute: Callable[[Registers], Registers]) -> None:
@@ -92,7 +98,8 @@ def _counts(instruction: ir.Instruction) -> list[int]:
     (m, n, k), types = dimensions(instruction), type_modifiers(instruction)
     copies = 4 if (m, types[1]) == (8, "f16") else 1
     return [
-        register_count(copies * size, t) for size, t in zip((m * n, m * k, n * k, m * n), types, strict=True)
+        register_count(copies * size, t)
+        for size, t in zip((m * n, m * k >> is_sparse(instruction), n * k, m * n), types, strict=True)
     ]
 
 
@@ -101,7 +108,7 @@ def _operands(instruction: ir.Instruction) -> str:
     if layouts(instruction) != ["row", "col"] and (dimensions(instruction).m, types[1]) != (8, "f16"):
         raise unsupported(instruction, f"the layouts of {instruction.mnemonic}")
     d, *sources = (f"{register_type(t)}*{n}" for t, n in zip(types, _counts(instruction), strict=True))
-    return f"{d} = {' '.join(sources)}"
+    return f"{d} = {' '.join(sources)}{' b32 u32' * is_sparse(instruction)}"
 
 
 def _tile(form: Form, a: Registers, b: Registers, c: Registers) -> Registers:
@@ -110,10 +117,15 @@ def _tile(form: Form, a: Registers, b: Registers, c: Registers) -> Registers:
 
 
 def _in_halves(form: Form, a: Registers, b: Registers, c: Registers) -> Registers:
-    """Hopper widens fp8 to f16, multiplies the low and then the high half of each word, and adds C last."""
+    """Hopper widens fp8 to f16, multiplies the low and then the high half of each word, and adds C last.
+
+    The halves of a sparse A's word are two whole words of the dense one.
+    """
+    run = 2 if is_sparse(form.instruction) else 1
 
     def halves(ptx_type: str, registers: Registers, half: int) -> list[Value]:
-        parts = (register.bitcast("i16").shuffle(range(half, 2 * WARP, 2)) for register in registers)
+        chosen = [index for index in range(2 * WARP) if index // run % 2 == half]
+        parts = (register.bitcast("i16").shuffle(chosen) for register in registers)
         return [F16.narrow(format_of(ptx_type).widen(part.bitcast("i8"))).bitcast("i32") for part in parts]
 
     accumulator, a_type, b_type, _ = form.types
@@ -170,8 +182,12 @@ def _by_quad_pairs(form: Form, a: Registers, b: Registers, c: Registers) -> Regi
 def _lower(
     compute: Callable[[Form, Registers, Registers, Registers], Registers], warp: Warp, form: Form
 ) -> None:
-    _, a, b, _ = _counts(form.instruction)
-    through_scratch(warp, form, lambda values: compute(form, values[:a], values[a : a + b], values[a + b :]))
+    def results(sources: Registers) -> Registers:
+        left = iter(sources)
+        a, b, c = (list(islice(left, count)) for count in _counts(form.instruction)[1:])
+        return compute(form, densified(form.types[1], a, *left) if is_sparse(form.instruction) else a, b, c)
+
+    through_scratch(warp, form, results)
 
 
 for _compute, _modifiers in (
@@ -191,3 +207,21 @@ for _compute, _modifiers in (
     declare("mma", f"sync aligned {_modifiers}", _operands, manual=MANUAL, traits=Trait.CONVERGED)(
         partial(_lower, _compute)
     )
+
+for _compute, _modifiers in (
+    (_tile, "m16n8k16|m16n8k32 row col f16 f16 f16 f16"),
+    (_tile, "m16n8k16|m16n8k32 row col f32 f16 f16 f32"),
+    (_tile, "m16n8k16|m16n8k32 row col f32 bf16 bf16 f32"),
+    (_tile, "m16n8k8|m16n8k16 row col f32 tf32 tf32 f32"),
+    (_tile, "m16n8k32|m16n8k64 row col [satfinite] s32 s8|u8 s8|u8 s32"),
+    (_tile, "m16n8k64|m16n8k128 row col [satfinite] s32 s4|u4 s4|u4 s32"),
+    (_in_halves, f"m16n8k64 row col f32 {FP8} {FP8} f32"),
+):
+    declare(
+        "mma",
+        f"{SPARSE} sync aligned {_modifiers}",
+        _operands,
+        manual=MANUAL.format("sparse-mma"),
+        traits=Trait.CONVERGED,
+        differs=DIFFERS,
+    )(partial(_lower, _compute))
