@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "arrays.h"
+#include "check/check.h"
 #include "cpu/heap.h"
 
 namespace cuore {
@@ -36,6 +37,7 @@ Signature::Signature(PyObject* name, PyObject* described) : kernel(to_text(name)
     // Only the slot's size is sure, and no packing may write past it.
     const std::size_t needed = parameter.kind == Kind::Number ? parameter.dtype.bits / 8u : sizeof(Address);
     if ((parameter.kind == Kind::Number || parameter.kind == Kind::Pointer) && parameter.size != needed) parameter.kind = Kind::Bytes;
+    if (parameter.kind == Kind::Number && parameter.dtype.is_float8()) parameter.kind = Kind::Bytes;
     packed_size = std::max<std::size_t>(packed_size, parameter.offset + parameter.size);
     parameters.push_back(std::move(parameter));
   }
@@ -56,10 +58,7 @@ class Packer {
 
     const TypeTraits traits = traits_of(value_);
     if (traits.scalar.is_known()) return pack_scalar(traits.scalar);
-    if (traits.is_host_array || traits.exchange) {
-      auto array = traits.exchange ? array_of_exchange(value_, *traits.exchange) : array_of_buffer(value_);
-      if (array) return pack_array(*array);
-    }
+    if (auto array = quick_array_of(value_, traits)) return pack_array(*array);
     if (PyLong_Check(value_)) return pack_int(value_);
     if (Box<Buffer>::holds(value_)) return pack_buffer();
     pack_described();
@@ -177,47 +176,63 @@ class Packer {
 
   void pack_buffer() {
     if (!takes_pointer() && !is_wide_integer() && !(parameter_.kind == Kind::Bytes && parameter_.size == sizeof(Address))) refuse_kind();
-    const Buffer& buffer = Box<Buffer>::of(value_);
-    if (!buffer.allocation) refuse("a closed Buffer");
-    const auto& allocation = buffer.open();
-    if (device().is_host) {
-      if (allocation->on_gpu) refuse("a Buffer of a GPU, but the launch is on the CPU device");
-      if (!allocation->on_cpu_device) arguments_.writable.push_back(allocation->range);
-    } else if (allocation->on_cpu_device) {
-      refuse("a Buffer of the CPU device, but the launch is on a GPU");
-    }
-    put_address(allocation->range.begin);
-    arguments_.buffers_.push_back({value_, allocation});
+    const Allocation& allocation = use_buffer(value_, "a Buffer", {}, false);
+    if (device().is_host && !allocation.on_cpu_device) arguments_.writable.push_back(allocation.range);
+    put_address(allocation.range.begin);
+  }
+
+  // `noun` says what the argument is, which is `object` or a view of it.
+  Allocation& use_buffer(PyObject* object, const char* noun, Range part, bool is_ordered) {
+    const Buffer& buffer = Box<Buffer>::of(object);
+    if (!buffer.allocation) refuse(std::string("a closed ") + (std::strchr(noun, ' ') + 1));
+    const Access access{is_ordered ? part : buffer.range, !parameter_.is_const};
+    Allocation& allocation = *arguments_.buffers_.emplace_back(Ref::borrow(object), buffer.open(), access, is_ordered).allocation;
+    if (allocation.context != stream_.context && allocation.context) [[unlikely]] check_reach(object, allocation, noun);
+    return allocation;
+  }
+
+  void check_reach(PyObject* buffer, const Allocation& allocation, const std::string& noun) const {
+    if (device().is_host && allocation.on_gpu) refuse(noun + " of a GPU, but the launch is on the CPU device");
+    if (!device().is_host && allocation.on_cpu_device) refuse(noun + " of the CPU device, but the launch is on a GPU");
+    if (!to_bool(Ref::take(PyObject_CallMethod(buffer, "_is_open_to", "i", device().ordinal)).get()))
+      refuse(noun + " of device " + std::to_string(allocation.context->device().ordinal) + ", but the launch is on device " +
+             std::to_string(device().ordinal) + "; copy it, or add that device to its memory resource's peer_accessible_by");
   }
 
   void pack_array(Array& array) {
-    const bool on_gpu = array.location.type == dlpack::kCuda;
-    const bool on_host = array.location.type == dlpack::kCpu || array.location.type == dlpack::kCudaHost;
-    if (!on_gpu && !on_host && array.location.type != dlpack::kCudaManaged)
+    const bool on_host = array.is_on_host();
+    if (!on_host && array.location.type != dlpack::kCuda && array.location.type != dlpack::kCudaManaged)
       refuse("an array on a device that is not CUDA's (DLPack type " + std::to_string(array.location.type) + ")");
+    if (!takes_pointer() && !on_host) refuse_kind();
     if (!array.is_contiguous)
-      refuse("an array that is not C-contiguous; copy it with np.ascontiguousarray or .contiguous(), or pass its address");
-    if (!takes_pointer()) return on_host ? pack_array_by_value(array) : refuse_kind();
+      refuse("an array that is not C-contiguous; copy it with np.ascontiguousarray, .contiguous() or .copy(), or pass its address");
+    if (!takes_pointer()) return pack_array_by_value(array);
     check_pointee(array);
-    // A CUDA Array Interface does not say where its memory is, and the CPU device's is in this process.
-    if (on_gpu && device().is_host && (array.location.id >= 0 || (array.size() && !cpu::is_known_memory(array.range.begin))))
-      refuse("an array on a GPU, but the launch is on the CPU device");
-    if (on_gpu && array.location.id >= 0 && array.location.id != device().ordinal)
-      refuse("an array on GPU " + std::to_string(array.location.id) + ", but the launch is on GPU " + std::to_string(device().ordinal));
+    const bool is_own = array.buffer && use_buffer(array.buffer.get(), "an array", array.range, true).context;
+    if (!is_own && array.is_on_gpu(device())) {
+      if (device().is_host) refuse("an array on a GPU, but the launch is on the CPU device");
+      if (array.location.id >= 0 && array.location.id != device().ordinal)
+        refuse("an array on GPU " + std::to_string(array.location.id) + ", but the launch is on GPU " + std::to_string(device().ordinal));
+    }
 
     put_address(array.range.begin);
     if (on_host) arguments_.host_arrays.push_back({array.range, parameter_.offset, !parameter_.is_const});
     if (device().is_host && !array.is_read_only) arguments_.writable.push_back(array.range);
-    if (array.producer) await_producer(*array.producer);
-    arguments_.arrays_.push_back({std::move(array.keeper), array.size()});
+    else if (check::is_on()) arguments_.inputs.push_back(array.range);
+    if (array.producer) await_producer(*array.producer, stream_);
+    if (!array.buffer) arguments_.arrays_.push_back({std::move(array.keeper), array.size()});
   }
 
   void check_pointee(const Array& array) const {
     if (parameter_.dtype.is_known() && array.dtype != parameter_.dtype) {
       std::string got = name_of(array.dtype);
       if (got.empty() && PyObject_HasAttrString(value_, "dtype")) got = to_text(Ref::take(PyObject_GetAttrString(value_, "dtype")).get());
-      refuse((got.empty() ? "an array of another type" : with_article(got) + " array") + "; convert it with .astype(\"" +
-             name_of(parameter_.dtype) + "\")");
+      const std::string wanted = name_of(parameter_.dtype);
+      const bool is_torch = PyObject_HasAttrString(value_, "requires_grad");
+      const std::string remedy = array.buffer ? "pass an array of " + wanted
+                                 : is_torch   ? "convert it with .to(torch." + wanted + ")"
+                                              : "convert it with .astype(\"" + wanted + "\")";
+      refuse((got.empty() ? "an array of another type" : with_article(got) + " array") + "; " + remedy);
     }
     if (array.is_read_only && !parameter_.is_const) refuse("a read-only array; pass a writable copy, or make the pointee const");
   }
@@ -225,24 +240,14 @@ class Packer {
   void pack_array_by_value(const Array& array) {
     const auto* bits = reinterpret_cast<const void*>(array.range.begin);
     if (parameter_.kind != Kind::Number) return put_bits(bits, array.size());
-    const bool is_number = !name_of(array.dtype).empty() && PyObject_HasAttrString(value_, "ndim") &&
+    const bool is_number = !name_of(array.dtype).empty() && !array.dtype.is_float8() && PyObject_HasAttrString(value_, "ndim") &&
                            to_int(Ref::take(PyObject_GetAttrString(value_, "ndim")).get()) == 0;
     is_number ? pack_typed_number(array.dtype, bits) : refuse_kind();
   }
 
-  void await_producer(Handle producer) {
-    Context& context = *stream_.context;
-    if (producer == stream_.handle) return;
-    if (device().is_host && producer > kPerThreadStream && !context.has_timeline(producer)) refuse("an array on a stream of another device");
-    // A capture cannot wait for work outside it; whoever launches the graph orders that.
-    if (!device().is_capturing(stream_.handle))
-      context.check(context.order(producer, context, stream_.handle), "waiting for an array's producer");
-  }
-
   // All that is too rare to be worth native code is reduced by the runtime to something that is not.
   void pack_described() {
-    const Ref handle = device().is_host ? Ref::none() : Ref::of_unsigned(stream_.handle);
-    const Ref answer = call(hooks.describe_argument, value_, handle.get(), Ref::of_bool(takes_pointer()).get());
+    const Ref answer = describe(value_, &stream_, takes_pointer());
     PyObject* plain = answer.get();
     if (plain == Py_None) refuse_kind();
     if (PyUnicode_Check(plain)) refuse(to_text(plain));
@@ -255,7 +260,7 @@ class Packer {
       if (parameter_.kind == Kind::Pointer || (parameter_.kind == Kind::Number && parameter_.dtype.code != dlpack::kComplex)) refuse_kind();
       return put_bits(PyBytes_AS_STRING(plain), static_cast<std::size_t>(PyBytes_GET_SIZE(plain)));
     }
-    Array array = PyTuple_Check(plain) ? array_of_description(value_, plain) : array_of_capsule(plain);
+    Array array = array_of_description(value_, plain);
     pack_array(array);
   }
 
@@ -280,10 +285,12 @@ Arguments::Arguments(const Signature& signature, Args values, Timeline& stream) 
     pointers[i] = packed.data() + signature.parameters[i].offset;
     Packer(*this, signature, i, values[i], stream).pack();
   }
+  for (const UsedBuffer& used : buffers_)
+    if (used.is_ordered) used.allocation->await_conflicts(stream, used.access);
 }
 
 void Arguments::book(Timeline& books, std::uint64_t work) {
-  for (const UsedBuffer& used : buffers_) book_use(used.buffer, *used.allocation, books, work);
+  for (const UsedBuffer& used : buffers_) book_use(used.buffer.get(), *used.allocation, books, work, used.access);
   for (const UsedArray& used : arrays_) books.hold(used.keeper.get(), used.bytes);
 }
 

@@ -58,14 +58,17 @@ class Arguments {
   void** pointers;
   std::pmr::vector<HostArray> host_arrays{&arena_};
   std::pmr::vector<Range> writable{&arena_};  // for the CPU device's store guard
+  std::pmr::vector<Range> inputs{&arena_};    // the read-only ones, for the checker
   bool guarded = true;
 
  private:
   friend class Packer;
 
   struct UsedBuffer {
-    PyObject* buffer;
+    Ref buffer;
     std::shared_ptr<Allocation> allocation;
+    Access access;
+    bool is_ordered;  // an array is ordered after its producers; a bare Buffer is the caller's to order
   };
   struct UsedArray {
     Ref keeper;

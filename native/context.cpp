@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "check/check.h"
+
+#include "capture.h"
+
 namespace cuore {
 namespace {
 
@@ -94,29 +98,44 @@ Status Context::drain() {
   return status;
 }
 
+void Context::abandon_captures() {
+  while (!captures.empty()) captures.back()->definition.abandon();
+}
+
+void Context::require_outside_host_call() {
+  if (is_in_host_call)
+    raise_cuore("UnsupportedError", "a host function cannot wait for the device, which is waiting for it", 800, "CUDA_ERROR_NOT_PERMITTED");
+}
+
 void Context::synchronize() {
   require_open();
+  require_outside_host_call();
+  if (!captures.empty()) raise_capture_error("a device cannot be synchronised while a graph is building on it; synchronise a stream instead");
   check(drain(), "synchronising the device");
 }
 
 void Context::reset() {
   require_open();
+  abandon_captures();
   {
     ReleasedGil released;
     device_->cancel();
   }
   device_->clear_fault();
-  check(drain(), "resetting the device");
+  if (const Status status = drain(); status != cuore::check::kFindingsStatus) check(status, "resetting the device");
 }
 
 void Context::close() {
   if (!is_open()) return;
   const auto self = shared_from_this();
+  abandon_captures();
+  cache.release_all();
   closed_ = true;
   forget_choices();
   const auto let_go = [&] {
     for (Fence& fence : std::exchange(fences_, {})) recycle_event(fence.event);
     std::exchange(unfenced_, {});
+    std::exchange(recent_timeline, {});
     std::exchange(default_timeline_, {});
     owner = {};
   };
@@ -150,8 +169,27 @@ void Context::recycle_event(Handle event) {
   device_->destroy_event(event);
 }
 
+std::vector<std::pair<Handle, std::uint64_t>> Context::work_counts() const {
+  std::vector<std::pair<Handle, std::uint64_t>> counts;
+  for (const auto& timeline : live_timelines()) counts.emplace_back(timeline->handle, timeline->enqueued_);
+  return counts;
+}
+
+bool Context::is_captured(Handle stream) const {
+  if (captures.empty()) [[likely]] return false;
+  const auto found = timelines_.find(stream);
+  const auto timeline = found == timelines_.end() ? nullptr : found->second.lock();
+  return timeline && timeline->capture();
+}
+
 Status Context::order(Handle stream, Context& waiting, Handle waiter) {
-  if (device_->is_host != waiting.device_->is_host) return block_on([&] { return device_->synchronize_stream(stream); });
+  if (is_captured(stream)) return kSuccess;
+  if (device_->is_host != waiting.device_->is_host || waiting.is_captured(waiter))
+    return block_on([&] { return device_->synchronize_stream(stream); });
+  return order_by_event(stream, waiting, waiter);
+}
+
+Status Context::order_by_event(Handle stream, Context& waiting, Handle waiter) {
   Handle event = 0;
   if (Status status = take_event(event)) return status;
   Status status = device_->record_event(event, stream);
@@ -169,6 +207,7 @@ void Context::release_passed_fences() {
       ++pending, ++fence;
       continue;
     }
+    if (const auto stream = fence->stream.lock()) stream->finished_ = std::max(stream->finished_, fence->work);
     recycle_event(fence->event);
     passed.push_back(std::move(*fence));
     fence = fences_.erase(fence);
@@ -195,6 +234,7 @@ void Context::forget_choices() { ++choice_epoch; }
 
 Timeline::~Timeline() {
   if (!context->is_own()) return;
+  context->cache.release(*this);
   if (const auto entry = context->timelines_.find(handle); entry != context->timelines_.end() && entry->second.expired())
     context->timelines_.erase(entry);
   if (context->is_open()) fence(std::exchange(held_, {}));
@@ -202,6 +242,7 @@ Timeline::~Timeline() {
 }
 
 void Timeline::hold_new(PyObject* object, std::size_t bytes) {
+  if (capture_) return capture_->keep(object);
   const auto is_orphan = [](const Held& held) { return Py_REFCNT(held.object.get()) == 1; };
   std::size_t orphaned_bytes = 0;
   for (const Held& held : held_) orphaned_bytes += is_orphan(held) ? held.bytes : 0;
@@ -213,7 +254,7 @@ void Timeline::hold_new(PyObject* object, std::size_t bytes) {
 
 void Timeline::fence(std::vector<Held> objects) {
   if (objects.empty()) return;
-  Context::Fence added{};
+  Context::Fence added{0, {}, weak_from_this(), enqueued_};
   for (Held& held : objects) added.objects.push_back(std::move(held.object));
   Device& device = context->device();
   // An event recorded during a capture would become part of the graph, and never pass.
@@ -227,7 +268,14 @@ void Timeline::fence(std::vector<Held> objects) {
   std::ranges::move(added.objects, std::back_inserter(context->unfenced_));
 }
 
+void Timeline::synchronize() {
+  Context::require_outside_host_call();
+  if (capture_) raise_capture_error("a stream cannot be synchronised while it is being captured: its work has not run");
+  context->check(drain(), "synchronising a stream");
+}
+
 Status Timeline::drain() {
+  if (capture_) return kSuccess;
   const std::uint64_t enqueued = enqueued_;
   std::vector<Held> released = std::exchange(held_, {});
   Device& device = context->device();

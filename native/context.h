@@ -7,11 +7,13 @@
 #include <unordered_map>
 #include <vector>
 
+#include "block_cache.h"
 #include "device.h"
 #include "python.h"
 
 namespace cuore {
 
+class Capture;
 class Timeline;
 
 class Context : public std::enable_shared_from_this<Context> {
@@ -27,6 +29,9 @@ class Context : public std::enable_shared_from_this<Context> {
   Ref owner;
   // Where device memory comes from by default; 0 if the device has no pools.
   Handle pool = 0;
+  BlockCache cache;
+  // The last stream that a launch took from its arrays' library, kept since the next is likely to want it.
+  std::shared_ptr<Timeline> recent_timeline;
 
   // False in a child process, which must leave its parent's device alone.
   bool is_own() const;
@@ -54,6 +59,14 @@ class Context : public std::enable_shared_from_this<Context> {
     }
   }
 
+  // The captures under way on this device's streams.
+  std::vector<Capture*> captures;
+  void abandon_captures();
+
+  // Whether this thread is running a stream's host function, which must not wait for the device.
+  static inline thread_local bool is_in_host_call = false;
+  static void require_outside_host_call();
+
   void synchronize();
   void reset();
   // Awaits pending work and lets go of all that it held. Faults are not raised.
@@ -69,7 +82,12 @@ class Context : public std::enable_shared_from_this<Context> {
   void recycle_event(Handle event);
 
   // Orders later work on `waiter`, a stream of `waiting`, after the present work of this context's `stream`.
+  // It keeps out of captures: no graph gains an edge by it, and no stream is drawn in.
   Status order(Handle stream, Context& waiting, Handle waiter);
+  // The same for two streams of one backend, as the driver's events do it.
+  Status order_by_event(Handle stream, Context& waiting, Handle waiter);
+  // Each stream's handle, with a count that grows whenever work is enqueued on it.
+  std::vector<std::pair<Handle, std::uint64_t>> work_counts() const;
 
   // The context that this thread chose, if it is still the driver's current one.
   static Context* chosen();
@@ -85,11 +103,14 @@ class Context : public std::enable_shared_from_this<Context> {
   struct Fence {
     Handle event;
     std::vector<Ref> objects;
+    std::weak_ptr<Timeline> stream;
+    std::uint64_t work;  // the stream's last before the event
   };
 
   [[noreturn]] void raise_unusable() const;
   [[noreturn]] void raise_status(Status status, const char* action) const;
   void check_signals();
+  bool is_captured(Handle stream) const;
   Status drain();
   void release_passed_fences();
   std::vector<std::shared_ptr<Timeline>> live_timelines() const;
@@ -120,12 +141,16 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // its work is booked on the legacy stream, which waits for them all.
   Timeline& books() { return handle == kPerThreadStream && context->is_open() ? *context->default_timeline() : *this; }
 
+  // The capture of cuore's that is taking this stream's work, if any. All earlier work has then ended.
+  Capture* capture() const { return capture_; }
+
   // Numbers work that has just been enqueued.
   std::uint64_t advance() { return ++enqueued_; }
   bool may_be_pending(std::uint64_t work) const { return work > finished_ && context->is_open(); }
 
   // Keeps `object`, which owns about `bytes` of memory, alive for the work enqueued so far.
   void hold(PyObject* object, std::size_t bytes) {
+    if (capture_) [[unlikely]] return hold_new(object, bytes);
     for (const Held& held : held_)
       if (held.object.get() == object) return;
     hold_new(object, bytes);
@@ -133,9 +158,10 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   // Returns the stream's status, and throws only if a signal's handler raised.
   Status drain();
-  void synchronize() { context->check(drain(), "synchronising a stream"); }
+  void synchronize();
 
  private:
+  friend class Capture;
   friend class Context;
 
   struct Held {
@@ -147,6 +173,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void fence(std::vector<Held> objects);
 
   const bool owned_;
+  Capture* capture_ = nullptr;
   std::uint64_t enqueued_ = 0, finished_ = 0;
   std::vector<Held> held_;
 };

@@ -48,7 +48,10 @@ struct Launch {
   void** parameters;  // points into `packed`, one for each parameter
   std::span<const Range> arrays;
   bool guarded;
+  std::span<const Range> inputs{};  // for the checker: the arrays that are read-only
 };
+
+class GraphDevice;
 
 class Device {
  public:
@@ -79,6 +82,7 @@ class Device {
   virtual Status describe_stream(Handle stream, unsigned& flags, int& priority) = 0;
   virtual void destroy_stream(Handle stream) = 0;
   virtual bool is_capturing(Handle stream) = 0;
+  virtual GraphDevice& graphs() = 0;
 
   virtual Status create_event(Handle& event, unsigned flags) = 0;
   virtual void destroy_event(Handle event) = 0;
@@ -91,11 +95,17 @@ class Device {
   virtual Status allocate(Address& address, std::size_t size, Handle pool, Handle stream) = 0;
   virtual void free(Range memory, Handle pool, Handle stream) = 0;
   virtual Status allocate_pinned(Address& address, std::size_t size) = 0;
+  // Freed as memory of no pool is.
+  virtual Status allocate_managed(Address& address, std::size_t size) { return allocate(address, size, 0, 0); }
   virtual void free_pinned(Range memory) = 0;
   // The address by which kernels reach this host memory in place, or 0 if they cannot.
   virtual Address map_host_memory(Range memory) = 0;
 
   virtual Status copy(Address to, Address from, std::size_t size, Handle stream) = 0;
+  // The same for the memory of two devices, which need not be peers.
+  virtual Status copy_between(Address to, const Device&, Address from, const Device&, std::size_t size, Handle stream) {
+    return copy(to, from, size, stream);
+  }
   virtual Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) = 0;
 };
 

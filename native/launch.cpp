@@ -2,6 +2,8 @@
 
 #include <structmember.h>
 
+#include "arrays.h"
+#include "check/check.h"
 #include "launch_shape.h"
 #include "staging.h"
 #include "stream.h"
@@ -25,9 +27,10 @@ struct Plan {
   std::optional<Dim3> cluster;
   std::uint64_t most_blocks;
   Signature signature;
+  bool checked = check::is_on();
 
   bool serves(const std::shared_ptr<Context>& other, const LaunchShape& wanted) const {
-    return !context.owner_before(other) && !other.owner_before(context) && shape.block == wanted.block &&
+    return checked == check::is_on() && !context.owner_before(other) && !other.owner_before(context) && shape.block == wanted.block &&
            shape.shared_bytes == wanted.shared_bytes && shape.cluster == wanted.cluster && shape.cooperative == wanted.cooperative;
   }
 };
@@ -88,6 +91,13 @@ PyObject* describe(const Plan& plan, const Launch& request) {
                        to_tuple(request.shape.block).get(), "shared_bytes", request.shape.shared_bytes);
 }
 
+// The CPU device could run it, but a GPU could not.
+void require_known_memory(const Arguments& arguments, const std::string& kernel) {
+  for (const HostArray& array : arguments.host_arrays)
+    if (array.range.begin != array.range.end && !cpu::is_known_memory(array.range.begin))
+      raise_invalid_value(kernel + ": a pageable host array cannot be captured in a graph; pass device or pinned memory");
+}
+
 // `shape` is a copy, since another thread may change a LaunchConfig while this one is without the GIL.
 Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyObject* kernel, Args values) {
   Context& context = *stream->context;
@@ -99,10 +109,11 @@ Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyOb
 
   const bool has_host_arrays = !arguments.host_arrays.empty();
   std::optional<Staging> staging;
+  if (has_host_arrays && device.is_host && stream->capture()) require_known_memory(arguments, plan->signature.kernel);
   if (has_host_arrays && !device.is_host) staging.emplace(arguments, stream, plan->signature.kernel);
 
   const Launch request{plan->function, plan->module_data, shape, blocks, plan->cluster,
-                       arguments.packed, arguments.pointers, arguments.writable, arguments.guarded};
+                       arguments.packed, arguments.pointers, arguments.writable, arguments.guarded, arguments.inputs};
   {
     const Traced traced(*stream, [&] { return describe(*plan, request); });
     if (const Status status = context.block_on([&] { return device.launch(request, stream->handle); })) [[unlikely]]
@@ -126,8 +137,8 @@ PyObject* call_launcher(PyObject* self, PyObject* const* arguments, std::size_t 
   return enter([&] {
     if (keywords && PyTuple_GET_SIZE(keywords)) raise(PyExc_TypeError, "a kernel takes its arguments by position");
     const Launcher& launcher = Box<Launcher>::of(self);
-    return launch(launcher.stream ? timeline_of(launcher.stream.get()) : Context::current().default_timeline(), launcher.shape,
-                  launcher.kernel.get(), {arguments, static_cast<std::size_t>(PyVectorcall_NARGS(count))});
+    const Args values{arguments, static_cast<std::size_t>(PyVectorcall_NARGS(count))};
+    return launch(launcher.stream ? timeline_of(launcher.stream.get()) : implied_timeline(values), launcher.shape, launcher.kernel.get(), values);
   });
 }
 

@@ -6,11 +6,14 @@
 
 #include "arrays.h"
 #include "buffer.h"
+#include "current_device.h"
 #include "graph.h"
+#include "check/check.h"
 #include "launch.h"
 #include "launch_shape.h"
 #include "stream.h"
 #include "trace.h"
+#include "view.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -75,6 +78,7 @@ void set_hook(const std::string& name, nb::handle value) {
       {"event_type", &hooks.event_type},       {"buffer_type", &hooks.buffer_type},
       {"as_stream", &hooks.as_stream},         {"current_context", &hooks.current_context},
       {"event_flags", &hooks.event_flags},     {"classify_type", &hooks.classify_type},
+      {"library_stream", &hooks.library_stream}, {"numpy_dtype", &hooks.numpy_dtype},
       {"describe_argument", &hooks.describe_argument}};
   *slots.at(name) = Py_NewRef(value.ptr());
 }
@@ -105,11 +109,14 @@ void bind_context(nb::module_& module) {
       .def("create_stream", create_stream)
       .def("borrow_stream", borrow_stream, "stream"_a, "handle"_a, "lender"_a.none())
       .def("allocate", [](Self self, nb::handle size, nb::handle stream, nb::handle resource) {
-        return to_object(allocate_buffer(*self.context, to_unsigned(size.ptr()), self->pool, stream.ptr(), resource.ptr()));
+        self->require_open();
+        auto timeline = is_given(stream.ptr()) ? timeline_of(stream.ptr()) : self->default_timeline();
+        auto allocation = Allocation::on_device(to_unsigned(size.ptr()), self->pool, *self.context, std::move(timeline));
+        return to_object(make_buffer(hooks.buffer_type, std::move(allocation), resource.ptr()));
       }, "size"_a.none(), "stream"_a.none(), "resource"_a.none())
-      .def("allocate_pinned", [](Self self, nb::handle size, nb::handle resource) {
-        return to_object(allocate_pinned_buffer(*self.context, to_unsigned(size.ptr()), resource.ptr()));
-      }, "size"_a.none(), "resource"_a.none());
+      .def("make_pool", [](Self self, const std::string& memory, Handle handle, std::size_t limit) {
+        return to_object(make_pool(self.context, memory, handle, limit));
+      });
 
   module.def("open_gpu", open_gpu_context);
   module.def("open_cpu", [](int ordinal, std::size_t memory_bytes, nb::callable raise_status, Handle pool) {
@@ -121,6 +128,15 @@ void bind_context(nb::module_& module) {
   });
   module.def("current_context", [] { return to_object(Context::current().owner); });
   module.def("forget_choices", Context::forget_choices);
+}
+
+void bind_checker(nb::module_& module) {
+  module.def("start_checking", [](bool same_value_races, double patience) { check::start({same_value_races, patience}); });
+  module.def("stop_checking", check::stop);
+  module.def("is_checking", check::is_on);
+  module.def("take_findings", check::take_findings);
+  module.def("shadow_bytes", check::shadow_bytes);
+  module.attr("FINDINGS_STATUS") = check::kFindingsStatus;
 }
 
 void bind_executor(nb::module_& module) {
@@ -153,11 +169,15 @@ NB_MODULE(_native, module) {
   watch_for_forks();
   define_streams(module.ptr());
   define_buffers(module.ptr());
+  define_pools(module.ptr());
+  define_views(module.ptr());
   define_launch_config(module.ptr());
   define_launching(module.ptr());
   define_graphs(module.ptr());
+  define_current_device(module.ptr());
   define_tracing(module.ptr());
   bind_context(module);
   bind_executor(module);
+  bind_checker(module);
   module.def("set_hook", set_hook);
 }

@@ -17,6 +17,10 @@ constexpr std::pair<std::string_view, DataType> kNames[] = {
     {"uint64", {kUInt, 64}},       {"float16", {kFloat, 16}},       {"float32", {kFloat, 32}},  {"float64", {kFloat, 64}},
     {"complex64", {kComplex, 64}}, {"complex128", {kComplex, 128}}, {"bfloat16", {kBfloat, 16}}};
 
+// These name arrays' elements only, with DLPack's codes from 7 on: no value is converted to or from them.
+constexpr std::string_view kEightBitFloats[] = {"float8_e3m4",     "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn",
+                                                "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",    "float8_e8m0fnu"};
+
 template <class T>
 T load(const void* bits) {
   T value;
@@ -88,12 +92,15 @@ Conversion write_integer(const Number& number, DataType type, std::byte* out) {
 DataType dtype_named(std::string_view name) {
   for (const auto& [known, type] : kNames)
     if (known == name) return type;
+  for (std::uint8_t i = 0; i < std::size(kEightBitFloats); ++i)
+    if (kEightBitFloats[i] == name) return {static_cast<std::uint8_t>(kFirstFloat8 + i), 8};
   return {};
 }
 
 std::string name_of(DataType type) {
   for (const auto& [name, known] : kNames)
     if (known == type) return std::string(name);
+  if (type.is_float8() && type.lanes == 1) return std::string(kEightBitFloats[type.code - kFirstFloat8]);
   return {};
 }
 

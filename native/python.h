@@ -70,6 +70,7 @@ Args unpack(PyObject* tuple, std::size_t count);
 // What the runtime's Python modules lend to native code as they load. `_native.pyi` describes each.
 struct Hooks {
   PyObject *event_type, *buffer_type, *current_context, *as_stream, *event_flags, *classify_type, *describe_argument;
+  PyObject *library_stream, *numpy_dtype;
 };
 extern Hooks hooks;
 

@@ -22,8 +22,27 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+// CUgraphNodeParams, for a conditional node.
+struct ConditionalNodeParameters {
+  int node_type = 13;
+  int reserved[3];
+  Handle condition;
+  int kind;
+  unsigned body_count;
+  const Handle* bodies;  // set by the driver
+  Handle context;
+  std::uint64_t padding[26];
+};
+static_assert(sizeof(ConditionalNodeParameters) == 256);
+
+// CUgraphExecUpdateResultInfo.
+struct GraphUpdateResult {
+  int reason;
+  Handle node, dependency;
+};
+
 inline constexpr int kDevicePointerAttribute = 3;
-inline constexpr unsigned kPortableMappedHostMemory = 3;
+inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1;
 
 // Each function's exported name, then its parameters.
 #define CUORE_DRIVER_FUNCTIONS(F)                                                                              \
@@ -42,6 +61,27 @@ inline constexpr unsigned kPortableMappedHostMemory = 3;
   F(cuStreamSynchronize, Handle)                                                                               \
   F(cuStreamIsCapturing, Handle, int*)                                                                         \
   F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                               \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                                      \
+  F(cuStreamBeginCaptureToGraph, Handle, Handle, const Handle*, const void*, std::size_t, int)                 \
+  F(cuStreamEndCapture, Handle, Handle*)                                                                       \
+  F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*)     \
+  F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)                 \
+  F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                          \
+  F(cuGraphDestroy, Handle)                                                                                    \
+  F(cuGraphGetNodes, Handle, Handle*, std::size_t*)                                                            \
+  F(cuGraphDebugDotPrint, Handle, const char*, unsigned)                                                       \
+  F(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, std::size_t, Handle)                             \
+  F(cuGraphAddNode_v2, Handle*, Handle, const Handle*, const void*, std::size_t, ConditionalNodeParameters*)   \
+  F(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned)                               \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                               \
+  F(cuGraphExecUpdate_v2, Handle, Handle, GraphUpdateResult*)                                                  \
+  F(cuGraphExecDestroy, Handle)                                                                                \
+  F(cuGraphUpload, Handle, Handle)                                                                             \
+  F(cuGraphLaunch, Handle, Handle)                                                                             \
+  F(cuDeviceGetGraphMemAttribute, int, int, void*)                                                             \
+  F(cuDeviceSetGraphMemAttribute, int, int, void*)                                                             \
+  F(cuDeviceGraphMemTrim, int)                                                                                 \
+  F(cuMemAllocAsync, Address*, std::size_t, Handle)                                                            \
   F(cuEventCreate, Handle*, unsigned)                                                                          \
   F(cuEventDestroy_v2, Handle)                                                                                 \
   F(cuEventRecord, Handle, Handle)                                                                             \
@@ -53,6 +93,8 @@ inline constexpr unsigned kPortableMappedHostMemory = 3;
   F(cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                                            \
   F(cuMemFreeAsync, Address, Handle)                                                                           \
   F(cuMemHostAlloc, Address*, std::size_t, unsigned)                                                           \
+  F(cuMemAllocManaged, Address*, std::size_t, unsigned)                                                        \
+  F(cuMemcpyPeerAsync, Address, Handle, Address, Handle, std::size_t, Handle)                                  \
   F(cuMemFreeHost, Address)                                                                                    \
   F(cuPointerGetAttributes, unsigned, const int*, void**, Address)                                             \
   F(cuMemcpyAsync, Address, Address, std::size_t, Handle)                                                      \
@@ -64,6 +106,23 @@ struct Driver {
 #define CUORE_DECLARE(name, ...) Status (*name)(__VA_ARGS__);
   CUORE_DRIVER_FUNCTIONS(CUORE_DECLARE)
 #undef CUORE_DECLARE
+
+  Handle current_context() const {
+    Handle context = 0;
+    cuCtxGetCurrent(&context);
+    return context;
+  }
+
+  // Calls the driver in `context`, and leaves the thread's current context as it was.
+  template <class Function, class... Arguments>
+  Status call_in(Handle context, Function function, Arguments... arguments) const {
+    const Handle previous = current_context();
+    if (previous == context) [[likely]] return function(arguments...);
+    if (Status status = cuCtxSetCurrent(context)) return status;
+    const Status status = function(arguments...);
+    cuCtxSetCurrent(previous);
+    return status;
+  }
 };
 
 }  // namespace cuore::gpu

@@ -1,5 +1,6 @@
 // A GPU: each operation is one driver call, made in the device's primary context.
 #include "gpu/driver.h"
+#include "gpu/gpu_graphs.h"
 
 namespace cuore::gpu {
 namespace {
@@ -14,7 +15,7 @@ class GpuDevice final : public Device {
   }
 
   Handle handle() const override { return context_; }
-  bool is_current() const override { return current() == context_; }
+  bool is_current() const override { return cu_.current_context() == context_; }
   Status make_current() override { return cu_.cuCtxSetCurrent(context_); }
 
   Status launch(const Launch& launch, Handle stream) override {
@@ -53,6 +54,7 @@ class GpuDevice final : public Device {
     int state = 0;
     return call(cu_.cuStreamIsCapturing, stream, &state) == kAnotherStreamCaptures || state != 0;
   }
+  GraphDevice& graphs() override { return *graphs_; }
 
   Status create_event(Handle& event, unsigned flags) override { return call(cu_.cuEventCreate, &event, flags); }
   void destroy_event(Handle event) override { call(cu_.cuEventDestroy_v2, event); }
@@ -70,6 +72,9 @@ class GpuDevice final : public Device {
   Status allocate_pinned(Address& address, std::size_t size) override {
     return call(cu_.cuMemHostAlloc, &address, size, kPortableMappedHostMemory);
   }
+  Status allocate_managed(Address& address, std::size_t size) override {
+    return call(cu_.cuMemAllocManaged, &address, size, kAttachToAllStreams);
+  }
   void free_pinned(Range memory) override { call(cu_.cuMemFreeHost, memory.begin); }
 
   Address map_host_memory(Range memory) override {
@@ -80,6 +85,9 @@ class GpuDevice final : public Device {
   Status copy(Address to, Address from, std::size_t size, Handle stream) override {
     return call(cu_.cuMemcpyAsync, to, from, size, stream);
   }
+  Status copy_between(Address to, const Device& target, Address from, const Device& source, std::size_t size, Handle stream) override {
+    return call(cu_.cuMemcpyPeerAsync, to, target.handle(), from, source.handle(), size, stream);
+  }
   Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
     if (width == 1) return call(cu_.cuMemsetD8Async, to, static_cast<unsigned char>(pattern), count, stream);
     if (width == 2) return call(cu_.cuMemsetD16Async, to, static_cast<unsigned short>(pattern), count, stream);
@@ -87,21 +95,9 @@ class GpuDevice final : public Device {
   }
 
  private:
-  Handle current() const {
-    Handle context = 0;
-    cu_.cuCtxGetCurrent(&context);
-    return context;
-  }
-
-  // Calls the driver in this device's context, and leaves the thread's current context as it was.
   template <class Function, class... Arguments>
   Status call(Function function, Arguments... arguments) {
-    const Handle previous = current();
-    if (previous == context_) [[likely]] return function(arguments...);
-    if (Status status = cu_.cuCtxSetCurrent(context_)) return status;
-    const Status status = function(arguments...);
-    cu_.cuCtxSetCurrent(previous);
-    return status;
+    return cu_.call_in(context_, function, arguments...);
   }
 
   Address device_address(Address host) {
@@ -112,6 +108,7 @@ class GpuDevice final : public Device {
 
   const Driver cu_;
   const Handle context_;
+  const std::unique_ptr<GraphDevice> graphs_ = make_graphs(cu_, context_, ordinal);
 };
 
 }  // namespace

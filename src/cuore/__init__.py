@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from cuore.errors import DriverError as DriverError
     from cuore.errors import InvalidDeviceError as InvalidDeviceError
     from cuore.errors import InvalidValueError as InvalidValueError
+    from cuore.errors import KernelCheckError as KernelCheckError
     from cuore.errors import KernelFaultError as KernelFaultError
     from cuore.errors import NoCudaDeviceError as NoCudaDeviceError
     from cuore.errors import NotInitializedError as NotInitializedError
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from cuore.errors import PTXError as PTXError
     from cuore.errors import UnknownError as UnknownError
     from cuore.errors import UnsupportedError as UnsupportedError
+    from cuore.findings import Finding as Finding
     from cuore.graph import Graph as Graph
     from cuore.graph import GraphBuilder as GraphBuilder
     from cuore.graph import GraphCompleteOptions as GraphCompleteOptions
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     from cuore.module import compile as compile  # noqa: A004
     from cuore.runtime.buffer import Buffer as Buffer
     from cuore.runtime.buffer import MemoryResource as MemoryResource
+    from cuore.runtime.checking import check as check
     from cuore.runtime.context import Context as Context
     from cuore.runtime.device import Device as Device
     from cuore.runtime.event import Event as Event
@@ -105,6 +108,7 @@ _EXPORTS = {
         "DriverError",
         "InvalidDeviceError",
         "InvalidValueError",
+        "KernelCheckError",
         "KernelFaultError",
         "NoCudaDeviceError",
         "NotInitializedError",
@@ -118,9 +122,11 @@ _EXPORTS = {
         "UnsupportedError",
     ),
     "graph": ("Graph", "GraphBuilder", "GraphCompleteOptions", "GraphDebugPrintOptions"),
+    "findings": ("Finding",),
     "loader": ("Loader",),
     "module": ("Module", "compile"),
     "runtime.buffer": ("Buffer", "MemoryResource"),
+    "runtime.checking": ("check",),
     "runtime.context": ("Context",),
     "runtime.device": ("Device",),
     "runtime.event": ("Event", "EventOptions"),

@@ -4,11 +4,15 @@ Streams, events, memory and launches are not here: they go through the `_native.
 `BackendDevice.open` returns, whose code both backends share.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from cuore import _native
+
+if TYPE_CHECKING:
+    from cuore.compiler.nvjitlink import Input
+from cuore.backends.memory import Memory
 
 BackendName = Literal["gpu", "cpu"]
 Dim3 = tuple[int, int, int]
@@ -55,6 +59,17 @@ class Function(Protocol):
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
         """Make ready for launches of a shape that is within the device's limits and the kernel's."""
 
+    def prepare_checked(
+        self,
+        block: Dim3,
+        dynamic_shared_bytes: int,
+        cluster_blocks: int,
+        name: str,
+        source: "Source | None",
+        signature: "Sequence[Parameter] | None",
+    ) -> Entry:
+        """The same under the checker, whose reports draw on the kernel's name, source and signature."""
+
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         """How many blocks one multiprocessor holds at once."""
 
@@ -68,6 +83,20 @@ class Function(Protocol):
         """The value of a field of `KernelAttributes`."""
 
 
+class Variable(Protocol):
+    """A variable of loaded code. Its contents move at once, unordered with any stream's work."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self) -> bytes: ...
+
+    def write(self, content: bytes) -> None: ...
+
+
 class LoadedCode(Protocol):
     """Compiled code on one device, with its own copy of the module's variables."""
 
@@ -75,7 +104,13 @@ class LoadedCode(Protocol):
     def handle(self) -> int: ...
 
     @property
+    def module_handle(self) -> int: ...
+
+    @property
     def kernel_names(self) -> Sequence[str]: ...
+
+    def variable(self, name: str) -> Variable | None:
+        """The variable of that lowered name, if there is one."""
 
     def function(self, name: str) -> Function | None:
         """The kernel of that lowered name, if there is one."""
@@ -102,8 +137,19 @@ class BackendDevice(Protocol):
     def priority_range(self, context: _native.Context) -> tuple[int, int]:
         """The least and the greatest stream priority. Lower numbers are greater."""
 
+    def open_memory(self, context: _native.Context) -> Memory:
+        """The device's pools and managed memory. It is asked for once."""
+
+    def can_access_peer(self, ordinal: int) -> bool:
+        """Whether its kernels can be given access to the memory of that other device."""
+
     def load(self, context: _native.Context, code: bytes) -> LoadedCode:
         """Load PTX text, a cubin or a fatbin."""
+
+    def link(
+        self, context: _native.Context, inputs: "Sequence[Input]", arch: str, options: Mapping[str, int]
+    ) -> tuple[bytes, str] | None:
+        """A cubin and a log from the device's own linker, or None for a device that has only PTX to run."""
 
     def adopt_kernel(self, context: _native.Context, handle: int) -> tuple[str, Function] | None:
         """The name and function of a kernel that another library loaded, if the backend can run those."""

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuore import _native
 from cuore.backends.base import Slot
+from cuore.runtime import dlpack
+from cuore.runtime.array_interface import read_interface
+from cuore.runtime.session import session
+from cuore.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from cuore.compiler.signature import Parameter
 
-_DLPACK_STREAM_ORDERED = (2, 13)  # CUDA device memory and managed memory
 _CTYPES_KINDS = {"?": "bool"} | dict.fromkeys("bhilqc", "int") | dict.fromkeys("BHILQP", "uint")
 _CTYPES_KINDS |= dict.fromkeys("fd", "float")
 
@@ -57,8 +60,17 @@ def packed_parameters(
     )
 
 
-def _classify_type(kind: type) -> tuple[str | None, bool, object]:
-    """A scalar type's dtype, whether the buffer protocol gives it as an array, and its DLPack table."""
+class _TypeTraits(NamedTuple):
+    """As native/arrays.h describes them."""
+
+    scalar: str | None
+    is_numpy: bool
+    has_buffer: bool
+    has_current_stream: bool
+    exchange_api: object
+
+
+def _classify_type(kind: type) -> _TypeTraits:
     numpy = sys.modules.get("numpy")  # A value cannot be NumPy's unless that is loaded.
     scalar = None
     if numpy and issubclass(kind, numpy.generic) and not issubclass(kind, numpy.flexible):
@@ -67,10 +79,13 @@ def _classify_type(kind: type) -> tuple[str | None, bool, object]:
         family = _CTYPES_KINDS.get(getattr(kind, "_type_", ""))
         if family:
             scalar = family if family == "bool" else f"{family}{ctypes.sizeof(kind) * 8}"
-    is_host_array = issubclass(kind, (numpy.ndarray, memoryview) if numpy else memoryview) or issubclass(
-        kind, array.array | bytearray | ctypes.Array
+    return _TypeTraits(
+        scalar=None if scalar and scalar.startswith("float8") else scalar,
+        is_numpy=_is_of(kind, "numpy", "ndarray"),
+        has_buffer=issubclass(kind, memoryview | array.array | bytearray | ctypes.Array),
+        has_current_stream=_is_of(kind, "torch", "Tensor") or _is_of(kind, "cupy", "ndarray"),
+        exchange_api=getattr(kind, "__dlpack_c_exchange_api__", None),
     )
-    return scalar, is_host_array, getattr(kind, "__dlpack_c_exchange_api__", None)
 
 
 def _describe_argument(value: Any, stream: int | None, wants_pointer: bool) -> object:
@@ -79,19 +94,8 @@ def _describe_argument(value: Any, stream: int | None, wants_pointer: bool) -> o
     A str says what is wrong with it, and None that it is none of those. `stream` is a GPU launch's.
     """
     numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.ndarray):
-        if value.dtype.hasobject:
-            return "an array of Python objects"
-        dtype = value.dtype.name if value.dtype.isnative else ""
-        return ArrayDescription(
-            value.ctypes.data,
-            value.nbytes,
-            dtype,
-            False,
-            value.flags.c_contiguous,
-            not value.flags.writeable,
-            None,
-        )
+    if numpy and isinstance(value, numpy.ndarray):  # Native code reads all others.
+        return "an array of Python objects" if value.dtype.hasobject else "an array of empty elements"
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, Complex | str):
         return None if value.dtype.hasobject else value.tobytes()
     if isinstance(value, ctypes.Array) and wants_pointer:
@@ -105,47 +109,58 @@ def _describe_argument(value: Any, stream: int | None, wants_pointer: bool) -> o
     if isinstance(value, Complex):
         return complex(value)
     if hasattr(value, "__dlpack__"):
-        return _export_dlpack(value, stream)
+        try:
+            return dlpack.request_capsule(value, stream)
+        except BufferError as error:
+            if not _is_of(type(value), "cupy", "ndarray"):  # CuPy's records have only the other protocol.
+                return f"an array that will not export its memory: {error}"
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
-        return _read_cuda_array_interface(interface)
+        return _describe_interface(interface, on_device=True)
+    if (interface := getattr(value, "__array_interface__", None)) is not None:
+        return _describe_interface(interface, on_device=False)
     # The bindings' CUdeviceptr and handles are integers that lack `__index__`.
     if hasattr(value, "__index__") or (hasattr(value, "getPtr") and hasattr(value, "__int__")):
         return int(value)
     return None
 
 
-def _export_dlpack(value: Any, stream: int | None) -> object:
-    if getattr(value, "requires_grad", False):
-        value = value.detach()
-    ordering = {"stream": stream} if stream and value.__dlpack_device__()[0] in _DLPACK_STREAM_ORDERED else {}
+def _describe_interface(described: Mapping[str, Any], on_device: bool) -> ArrayDescription | str:
     try:
-        try:
-            return value.__dlpack__(**ordering, max_version=(1, 0))
-        except TypeError:  # The producer predates versioned capsules.
-            return value.__dlpack__(**ordering)
+        interface = read_interface(described)
     except BufferError as error:
-        return f"an array that will not export its memory: {error}"
-
-
-def _read_cuda_array_interface(interface: Mapping[str, Any]) -> ArrayDescription | str:
-    import numpy as np
-
-    if interface.get("mask") is not None:
-        return "a masked array"
-    if interface.get("stream") == 0:
-        return "an array whose __cuda_array_interface__ names stream 0, which that protocol forbids"
-    dtype, shape = np.dtype(interface["typestr"]), interface["shape"]
-    is_contiguous, step = True, dtype.itemsize
-    for length, stride in zip(reversed(shape), reversed(interface.get("strides") or ()), strict=False):
-        is_contiguous &= length == 1 or stride == step
-        step *= length
-    address, is_read_only = interface["data"]
-    nbytes = prod(shape) * dtype.itemsize
-    name = dtype.name if dtype.isnative else ""
+        return str(error)
+    dtype = interface.dtype
     return ArrayDescription(
-        address or 0, nbytes, name, True, is_contiguous or not nbytes, is_read_only, interface.get("stream")
+        interface.address,
+        prod(interface.shape) * dtype.itemsize,
+        dtype.name if dtype.isnative else "",
+        on_device,
+        interface.is_contiguous,
+        interface.is_read_only,
+        interface.stream,
     )
 
 
+def _library_stream(value: Any) -> Stream | None:
+    """The current stream of the library that a PyTorch or CuPy array is of, if the array is on a GPU."""
+    if _is_of(type(value), "torch", "Tensor"):
+        if not value.is_cuda:
+            return None
+        ordinal = value.device.index
+        lender = sys.modules["torch"].cuda.current_stream(ordinal)
+        handle = lender.cuda_stream
+    else:
+        ordinal = value.device.id
+        lender = sys.modules["cupy"].cuda.get_current_stream(ordinal)
+        handle = lender.ptr
+    return Stream._borrow(handle, lender, session().find(f"gpu:{ordinal}").context)
+
+
+def _is_of(kind: type, module: str, name: str) -> bool:
+    """Whether `kind` derives from a library's class. It cannot unless that library is loaded."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
 _native.set_hook("classify_type", _classify_type)
+_native.set_hook("library_stream", _library_stream)
 _native.set_hook("describe_argument", _describe_argument)

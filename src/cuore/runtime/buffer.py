@@ -1,17 +1,23 @@
 """`Buffer`, and `MemoryResource`, which buffers come from."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, SupportsInt
+from typing import Any, NoReturn, Self, TypeVar, overload
 
 from cuore import _native
 from cuore.backends.base import Placement
 from cuore.errors import DeinitializedError, InvalidValueError
-from cuore.runtime.session import session
-from cuore.runtime.stream import IsStreamType, Stream
+from cuore.runtime import arguments, dlpack  # noqa: F401  Native copies read arrays through `arguments`.
+from cuore.runtime.copy_options import CopyOptions
+from cuore.runtime.options import read_options
+from cuore.runtime.session import DeviceState, session
+from cuore.runtime.stream import Stream, as_stream
+from cuore.typing import DevicePointerType, IsStreamType
 
-_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
+_Destination = TypeVar("_Destination")
+_CopyOptions = CopyOptions | Mapping[str, Any] | None
 
 
 class MemoryResource:
@@ -21,7 +27,7 @@ class MemoryResource:
         """A buffer of `size` bytes, ready for work that `stream` is given from now on."""
         raise self._missing("allocate")
 
-    def deallocate(self, ptr: int, size: int, *, stream: IsStreamType | None = None) -> None:
+    def deallocate(self, ptr: DevicePointerType, size: int, *, stream: IsStreamType | None = None) -> None:
         """Take back memory: after the present work of `stream`, or at once if that is None."""
         raise self._missing("deallocate")
 
@@ -42,6 +48,10 @@ class MemoryResource:
     def is_managed(self) -> bool:
         return False
 
+    def _is_open_to(self, ordinal: int) -> bool:
+        """False only if kernels of that other device are sure not to reach the memory."""
+        return True
+
     def _missing(self, member: str) -> TypeError:
         return TypeError(f"{type(self).__name__} must implement {member}")
 
@@ -54,9 +64,10 @@ class Buffer(_native.Buffer):
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         raise RuntimeError("a Buffer cannot be made directly; use Device.allocate() or Buffer.from_handle()")
 
-    @staticmethod
+    @classmethod
     def from_handle(
-        ptr: SupportsInt,
+        cls,
+        ptr: DevicePointerType,
         size: int,
         mr: MemoryResource | None = None,
         owner: object = None,
@@ -69,8 +80,9 @@ class Buffer(_native.Buffer):
         """
         if mr is not None and owner is not None:
             raise InvalidValueError("memory has either a resource that frees it or an owner, not both")
-        deallocate = None if mr is None else partial(_deallocate, mr, int(ptr), size)
-        return _native.borrow_memory(int(ptr), size, mr, owner, stream, deallocate)
+        address = 0 if ptr is None else int(ptr)
+        deallocate = None if mr is None else partial(_deallocate, mr, address, size)
+        return _native.borrow_memory(address, size, mr, owner, stream, deallocate, cls)
 
     @property
     def device_id(self) -> int:
@@ -80,32 +92,46 @@ class Buffer(_native.Buffer):
 
     @property
     def is_device_accessible(self) -> bool:
-        return self._placement().is_device_accessible
+        resource = self.memory_resource
+        return self._placement().is_device_accessible if resource is None else resource.is_device_accessible
 
     @property
     def is_host_accessible(self) -> bool:
-        return self._placement().is_host_accessible
+        resource = self.memory_resource
+        return self._placement().is_host_accessible if resource is None else resource.is_host_accessible
 
     @property
     def is_managed(self) -> bool:
-        return self._placement().is_managed
+        if getattr(self.memory_resource, "is_managed", False):
+            return True
+        return self._context is None and self._home().backend.locate(self._address).is_managed
 
-    def copy_to(self, dst: "Buffer | None" = None, *, stream: IsStreamType) -> "Buffer":
-        """Enqueue a copy into `dst`, or into a new buffer from the same resource, and return that."""
+    @overload
+    def copy_to(
+        self, dst: None = None, *, stream: IsStreamType, options: _CopyOptions = None
+    ) -> "Buffer": ...
+    @overload
+    def copy_to(
+        self, dst: _Destination, *, stream: IsStreamType, options: _CopyOptions = None
+    ) -> _Destination: ...
+    def copy_to(self, dst: object = None, *, stream: IsStreamType, options: _CopyOptions = None) -> object:
+        """Copy into `dst`, or into a new buffer from the same resource, and return that.
+
+        `dst` is a Buffer or a contiguous array of as many bytes. A copy is enqueued; given a host array, it
+        is also awaited.
+        """
         if dst is None:
             if self.memory_resource is None:
                 raise InvalidValueError(
                     "this buffer has no memory resource to allocate from; pass a destination"
                 )
             dst = self.memory_resource.allocate(self.size, stream=stream)
-        elif not isinstance(dst, Buffer):
-            raise TypeError(f"expected a Buffer, got {type(dst).__name__}")
-        dst._copy_from(self, stream)
+        _copy(dst, self, stream, options)
         return dst
 
-    def copy_from(self, src: "Buffer", *, stream: IsStreamType) -> None:
-        """Enqueue a copy from `src`, which must be of the same size."""
-        self._copy_from(src, stream)
+    def copy_from(self, src: object, *, stream: IsStreamType, options: _CopyOptions = None) -> None:
+        """Copy from a Buffer, a contiguous array or bytes, as `copy_to` does."""
+        _copy(self, memoryview(src) if isinstance(src, bytes) else src, stream, options)
 
     def fill(self, value: Any, *, stream: IsStreamType) -> None:
         """Enqueue filling with a byte, given as an int, or with a pattern of 1, 2 or 4 bytes."""
@@ -114,29 +140,18 @@ class Buffer(_native.Buffer):
         pattern = bytes([value] if isinstance(value, int) else memoryview(value))
         if len(pattern) not in (1, 2, 4):
             raise InvalidValueError(f"a fill pattern has 1, 2 or 4 bytes, not {len(pattern)}")
-        if self.size % len(pattern) or self.handle % len(pattern):
+        if self.size % len(pattern) or self._address % len(pattern):
             raise InvalidValueError(
                 f"the buffer's size and address must be multiples of the pattern's {len(pattern)} bytes"
             )
-        self._fill(int.from_bytes(pattern, sys.byteorder), len(pattern), stream)
+        _native.fill(self, int.from_bytes(pattern, sys.byteorder), len(pattern), stream)
 
     def set_deallocation_stream(self, stream: IsStreamType) -> None:
         """Choose the stream that the memory is given back on."""
         self._set_home(stream)
 
-    def close(self, stream: IsStreamType | None = None) -> None:
-        """Give the memory back on `stream`, or else on the stream that it was allocated on."""
-        self._close(stream)
-
     def __dlpack_device__(self) -> tuple[int, int]:
-        place = self._placement()
-        context = self._context
-        backend = context._state.backend if context else session().find(None).backend
-        if backend.shares_host_memory or not place.is_device_accessible:
-            return _DLPACK_CPU, 0
-        if place.is_host_accessible:
-            return _DLPACK_MANAGED if place.is_managed else _DLPACK_PINNED, 0
-        return _DLPACK_CUDA, place.device_id
+        return dlpack.device_of(self._placement(), self._home().backend)
 
     def __dlpack__(
         self,
@@ -151,17 +166,8 @@ class Buffer(_native.Buffer):
         For GPU memory `stream` is the consumer's, where None and 0 mean the legacy default stream. A consumer
         on the host is made to wait. -1 skips all ordering.
         """
-        kind, ordinal = self.__dlpack_device__()
-        if dl_device is not None and tuple(dl_device) == (_DLPACK_CPU, 0) and kind != _DLPACK_CUDA:
-            kind = _DLPACK_CPU
-        if copy or (dl_device is not None and tuple(dl_device) != (kind, ordinal)):
-            raise BufferError("a Buffer exports its own memory only; use copy_to for a copy")
-        if stream != -1:
-            consumer = None
-            if kind == _DLPACK_CUDA:
-                consumer = Stream._borrow(stream or 0, context=session().find(f"gpu:{ordinal}").context)
-            self._await_uses(consumer)
-        return self._export(kind, ordinal, max_version is not None and max_version[0] >= 1)
+        device = dlpack.prepare_export(self, self.__dlpack_device__(), stream, dl_device, copy)
+        return self._export(*device, dlpack.is_versioned(max_version))
 
     def __enter__(self) -> Self:
         return self
@@ -169,18 +175,78 @@ class Buffer(_native.Buffer):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Buffer):
+            return NotImplemented
+        if self.is_closed or other.is_closed:
+            return self is other
+        return (self._address, self.size) == (other._address, other.size)
+
+    def __hash__(self) -> int:
+        return hash((self._address, self.size))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Buffer cannot be pickled; copy it to a host array, or use a cuore.Array")
+
     def __repr__(self) -> str:
-        return f"<Buffer ptr={self.handle:#x} size={self.size}>"
+        return f"<{type(self).__name__} ptr={int(self.handle):#x} size={self.size}>"
+
+    def _home(self) -> DeviceState:
+        """The device that allocated the memory, or else the current one. Raises if the buffer is closed."""
+        if context := self._context:
+            return context._state
+        found = _native.find_allocation(self._address)
+        return session().find(f"{found[0]}:{found[1]}" if found else None)
 
     def _placement(self) -> Placement:
         resource = self.memory_resource
         if resource is None:
-            return session().find(None).backend.locate(self.handle)
-        on_device = resource.is_device_accessible and not resource.is_host_accessible
-        device_id = resource.device_id if on_device or resource.is_managed else -1
+            return self._home().backend.locate(self._address)
+        on_host, on_device = resource.is_host_accessible, resource.is_device_accessible
+        is_managed = on_host and on_device and self.is_managed
         return Placement(
-            device_id, resource.is_device_accessible, resource.is_host_accessible, resource.is_managed
+            resource.device_id if is_managed or not on_host else -1, on_device, on_host, is_managed
         )
+
+    def _view_place(self) -> tuple[int, int, int, bool]:
+        """DLPack's device type and ID, then a view's `device_id` and `is_device_accessible`."""
+        place = self._placement()
+        return *dlpack.device_of(place, self._home().backend), place.device_id, place.is_device_accessible
+
+    def _is_open_to(self, ordinal: int) -> bool:
+        return self.memory_resource is None or self.memory_resource._is_open_to(ordinal)
+
+
+def copy_batch(
+    stream: IsStreamType,
+    srcs: Sequence[Buffer],
+    dsts: Sequence[Buffer],
+    *,
+    options: CopyOptions | Sequence[CopyOptions] | None = None,
+) -> None:
+    """Enqueue a copy from each of `srcs` to its match in `dsts`, once all have been checked."""
+    for side in (srcs, dsts):
+        if not isinstance(side, Sequence) or not all(isinstance(buffer, Buffer) for buffer in side):
+            raise TypeError("expected sequences of Buffers; for a single one, use copy_to or copy_from")
+    each = options if isinstance(options, Sequence) else [options] * len(srcs)
+    if not len(srcs) == len(dsts) == len(each) > 0:
+        raise InvalidValueError(
+            f"a batch needs as many of each, and one at least; there are {len(srcs)} sources, "
+            f"{len(dsts)} destinations and {len(each)} options"
+        )
+    copies = list(zip(dsts, srcs, [read_options(CopyOptions, chosen) for chosen in each], strict=True))
+    for i, (dst, src, _) in enumerate(copies):
+        if dst.size != src.size or dst.is_closed or src.is_closed:
+            raise InvalidValueError(f"copy {i} needs open buffers of equal size, not {src!r} and {dst!r}")
+    for dst, src, chosen in copies:
+        _copy(dst, src, stream, chosen)
+
+
+def _copy(to: object, source: object, stream: IsStreamType, options: _CopyOptions) -> None:
+    waits = options is not None and read_options(CopyOptions, options).src_access_order == "during_api_call"
+    _native.copy(to, source, stream)
+    if waits:
+        (stream if isinstance(stream, Stream) else as_stream(stream)).sync()
 
 
 def _deallocate(resource: MemoryResource, ptr: int, size: int, stream: IsStreamType | None) -> None:

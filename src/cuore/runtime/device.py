@@ -1,7 +1,7 @@
 """`Device`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
 from cuore import _native
 from cuore.backends.base import BackendDevice, BackendName
@@ -10,10 +10,13 @@ from cuore.runtime.buffer import Buffer, MemoryResource
 from cuore.runtime.context import Context
 from cuore.runtime.device_properties import DeviceProperties
 from cuore.runtime.event import Event, EventOptions
-from cuore.runtime.memory_resources import DeviceMemoryResource
+from cuore.runtime.memory_resources import DeviceMemoryResource, SynchronousMemoryResource
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
 from cuore.runtime.stream import IsStreamType, Stream, StreamOptions, as_stream
+
+if TYPE_CHECKING:
+    from cuore.runtime.graph_builder import GraphBuilder
 
 
 class ComputeCapability(NamedTuple):
@@ -109,7 +112,8 @@ class Device:
     def memory_resource(self) -> MemoryResource:
         """Where `allocate` takes memory from."""
         if self._memory_resource is None:
-            self._memory_resource = DeviceMemoryResource(self)
+            has_pools = self._hardware.attribute("memory_pools_supported")
+            self._memory_resource = (DeviceMemoryResource if has_pools else SynchronousMemoryResource)(self)
         return self._memory_resource
 
     @memory_resource.setter
@@ -142,10 +146,25 @@ class Device:
         """An event that is not yet recorded."""
         return self.default_stream._create_event(options)
 
-    def allocate(self, size: int, *, stream: IsStreamType | None = None) -> Buffer:
+    def create_graph_builder(self) -> "GraphBuilder":
+        """A builder that captures a new stream of its own."""
+        from cuore.runtime.graph_builder import GraphBuilder
+
+        return GraphBuilder._create(self.create_stream(), owns_stream=True)
+
+    def allocate(self, size: int, stream: IsStreamType | None = None) -> Buffer:
         """`size` bytes from `memory_resource`, for work that `stream` is given from now on."""
         resource = self._memory_resource or self.memory_resource
-        return resource.allocate(size, stream=self.default_stream if stream is None else stream)
+        if stream is None:
+            stream = self._default_stream or self.default_stream
+        return resource.allocate(size, stream=stream)
+
+    def can_access_peer(self, peer: "Device | int") -> bool:
+        """Whether this device's kernels can be given `peer`'s memory, by `peer_accessible_by`."""
+        if isinstance(peer, Device) and peer.backend != self.backend:
+            return False
+        other = self._state.sibling(peer)
+        return other is self._state or self._hardware.can_access_peer(other.ordinal)
 
     def sync(self) -> None:
         """Wait for all the device's work, and raise any fault in it."""
@@ -179,3 +198,4 @@ class Device:
 
 
 DeviceState.make_device = Device._create
+_native.shortcut_current_device(Device)

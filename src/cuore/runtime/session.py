@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, ClassVar, SupportsIndex
 from cuore import _native
 from cuore.backends.base import Backend, BackendName
 from cuore.backends.cpu.backend import CpuBackend
+from cuore.backends.cpu.checking.switch import is_asked_by_environment
 from cuore.backends.gpu.probe import start_driver
+from cuore.backends.memory import Memory
 from cuore.errors import (
     CUDAError,
     CUDAWarning,
@@ -40,6 +42,7 @@ class DeviceState:
         self.ordinal = ordinal
         self.hardware = backend.devices[ordinal]
         self.open_context: Context | None = None
+        self._memory: Memory | None = None
         self.device = DeviceState.make_device(self)
 
     @property
@@ -50,6 +53,22 @@ class DeviceState:
                 self.session.require_live()
                 self.open_context = self.open_context or Context._open(self)
         return self.open_context
+
+    @property
+    def memory(self) -> Memory:
+        context = self.context
+        if self._memory is None:
+            with LOADER.lock:
+                self._memory = self._memory or self.hardware.open_memory(context._native)
+        return self._memory
+
+    def sibling(self, device: "Device | SupportsIndex") -> "DeviceState":
+        """A device of the same backend, given as itself or by its ordinal there."""
+        if (other := getattr(device, "_state", None)) and other.backend.name != self.backend.name:
+            raise InvalidValueError(f"{device!r} is not a device of the {self.backend.name} backend")
+        if index(device) < 0:
+            raise InvalidValueError(f"a device's ordinal must be >= 0, not {device}")
+        return self.session.find(f"{self.backend.name}:{index(device)}")
 
 
 class Session:
@@ -104,7 +123,8 @@ class Session:
         )
         if choice not in ("auto", "gpu", "cpu"):
             raise InvalidValueError(f"{source} must be 'auto', 'gpu' or 'cpu', not {choice!r}")
-        if choice != "cpu":
+        is_checked = (choice == "auto" or source == "CUORE_BACKEND") and is_asked_by_environment()
+        if choice != "cpu" and not is_checked:
             try:
                 self.devices("gpu")
             except CUDAError as error:
@@ -220,6 +240,7 @@ def _finish_pending_work() -> None:
     if _session is not None and not _session.is_inherited:
         for context in _session.open_contexts():
             with suppress(CUDAError, KeyboardInterrupt):
+                context._native.abandon_captures()
                 context._native.synchronize()
 
 

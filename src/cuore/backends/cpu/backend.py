@@ -10,10 +10,10 @@ from typing import Literal, NoReturn
 from cuore import _native
 from cuore.backends.base import BackendName, LoadedCode, Placement
 from cuore.backends.cpu.attributes import ATTRIBUTES
+from cuore.backends.cpu.memory import POOL, CpuMemory, locate
+from cuore.backends.cpu.checking import switch
 from cuore.backends.status import raise_status
-from cuore.errors import InvalidValueError
-
-_POOL = 1  # The device has one pool, which any handle but 0 names.
+from cuore.errors import InvalidValueError, KernelCheckError
 
 
 def _count_from_environment(name: str, default: int, most: int) -> int:
@@ -35,6 +35,8 @@ def _memory_bytes() -> int:
 
 
 def _raise_status(code: int, action: str, fault: str) -> NoReturn:
+    if code == _native.FINDINGS_STATUS:  # Another thread may have taken them meanwhile.
+        raise switch.take_error() or KernelCheckError("the checker's findings were raised on another thread")
     raise_status(code, action, detail=fault, recovery="call Device.reset() to use the device again")
 
 
@@ -63,15 +65,24 @@ class CpuDevice:
         return self._ordinal if name == "pci_bus_id" else ATTRIBUTES.get(name, 0)
 
     def open(self) -> _native.Context:
-        return _native.open_cpu(self._ordinal, _memory_bytes(), _raise_status, _POOL)
+        return _native.open_cpu(self._ordinal, _memory_bytes(), _raise_status, POOL)
 
     def priority_range(self, context: _native.Context) -> tuple[int, int]:
         return 0, -5
 
+    def open_memory(self, context: _native.Context) -> CpuMemory:
+        return CpuMemory(context)
+
+    def can_access_peer(self, ordinal: int) -> bool:
+        return True
+
     def load(self, context: _native.Context, code: bytes) -> LoadedCode:
-        from cuore.backends.cpu.code import CpuCode  # This brings in the compiler and LLVM.
+        from cuore.backends.cpu.code import CpuCode
 
         return CpuCode(context, code)
+
+    def link(self, context: _native.Context, inputs: object, arch: str, options: object) -> None:
+        return None
 
     def adopt_kernel(self, context: _native.Context, handle: int) -> None:
         return None
@@ -86,6 +97,9 @@ class CpuBackend:
         threads = _count_from_environment("CUORE_CPU_THREADS", len(os.sched_getaffinity(0)), 4096)
         self.devices = [CpuDevice(i) for i in range(_count_from_environment("CUORE_CPU_DEVICES", 1, 64))]
         _native.set_thread_count(threads)
+        self._checks = switch.is_asked_by_environment()
+        if self._checks:
+            switch.turn_on(switch.Settings())
 
     def current_ordinal(self) -> int | None:
         return None
@@ -94,7 +108,7 @@ class CpuBackend:
         return None
 
     def locate(self, address: int) -> Placement:
-        return Placement(-1, is_device_accessible=True, is_host_accessible=True)
+        return locate(address)
 
     def reset(self, context: _native.Context) -> None:
         context.reset()
@@ -102,5 +116,7 @@ class CpuBackend:
             _native.reset_device_heap()
 
     def close(self) -> None:
+        if self._checks:
+            switch.turn_off(switch.Settings())
         _native.stop_workers()
         _native.reset_device_heap()

@@ -8,9 +8,11 @@ from cuda.bindings import driver
 
 from cuore import _native
 from cuore.backends.base import BackendName, LoadedCode, Placement
+from cuore.backends.gpu import linker
 from cuore.backends.gpu.calls import check, entered, raise_status
 from cuore.backends.gpu.code import GpuCode
 from cuore.backends.gpu.function import GpuFunction
+from cuore.backends.gpu.memory import GpuMemory
 from cuore.errors import NoCudaDeviceError, PoolError
 
 _POINTER = driver.CUpointer_attribute
@@ -53,8 +55,16 @@ class GpuDevice:
             least, greatest = check(driver.cuCtxGetStreamPriorityRange(), "reading the stream priorities")
         return least, greatest
 
+    def open_memory(self, context: _native.Context) -> GpuMemory:
+        return GpuMemory(self._library, context, self._ordinal)
+
+    def can_access_peer(self, ordinal: int) -> bool:
+        return bool(check(driver.cuDeviceCanAccessPeer(self._ordinal, ordinal), "asking about a peer"))
+
     def load(self, context: _native.Context, code: bytes) -> LoadedCode:
         return GpuCode(context, code)
+
+    link = staticmethod(linker.link)
 
     def adopt_kernel(self, context: _native.Context, handle: int) -> tuple[str, GpuFunction]:
         kernel = driver.CUkernel(handle)

@@ -1,0 +1,293 @@
+"""`Array`: typed device memory to hand to kernels. Arithmetic is left to the array libraries."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from operator import index
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuore import _native
+from cuore.errors import InvalidValueError
+from cuore.runtime import dlpack
+from cuore.runtime.buffer import Buffer
+from cuore.runtime.device import Device
+from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.strided_copy import copy_strided, home_of
+from cuore.runtime.view import StridedMemoryView, plain_dtype
+from cuore.typing import IsStreamType
+
+_Shape = SupportsIndex | Sequence[SupportsIndex]
+_AnyDevice = Device | int | str | None
+
+
+class Array(_native.View):
+    """An array in device memory, from `empty`, `zeros` or `to_device`.
+
+    Indexing with integers, slices, `...` and None gives a view of the same memory. Launches and copies that
+    are given an Array wait for the work on other streams that they would race with.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        raise RuntimeError("an Array cannot be made directly; use cuore.empty, zeros or to_device")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self._item_size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._item_size
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as NumPy's are."""
+        return tuple(step * self._item_size for step in self._steps)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in C order with no gaps, as a kernel's pointer needs."""
+        return self._is_contiguous
+
+    @property
+    def buffer(self) -> Buffer:
+        """The memory, which all views of this array share."""
+        return self._buffer
+
+    @property
+    def device(self) -> Device:
+        return self._buffer._home().device
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        return self._arranged(self.ptr, self.shape[::-1], self._steps[::-1])
+
+    def reshape(self, *shape: _Shape) -> Self:
+        """A view of a contiguous array in another shape, of which one length may be -1."""
+        if not self._is_contiguous:
+            raise InvalidValueError("only a contiguous array can be reshaped; copy() it first")
+        stand_in = np.broadcast_to(np.int8(0), self.shape)
+        return self._arranged(self.ptr, stand_in.reshape(*shape).shape, None)  # type: ignore[call-overload]
+
+    def to_numpy(self, *, stream: IsStreamType | None = None) -> NDArray[Any]:
+        """A copy on the host, made after the work that writes this array."""
+        result = np.empty(self.shape, self.dtype)
+        if stream is None:
+            self._buffer._await_uses(None)  # That covers kernels that reached the memory by its address.
+        copy_strided(_view_of(result), self, stream, blocking=True)
+        return result
+
+    def copy(self, *, stream: IsStreamType | None = None) -> "Array":
+        """A contiguous copy on the same device."""
+        return to_device(self, device=self.device, stream=stream)
+
+    def copy_from(self, source: object, *, stream: IsStreamType | None = None) -> None:
+        """Copy in an array that broadcasts to this shape. Host values are converted as NumPy assigns them."""
+        queue = _stream_for(self.device if stream is None else None, stream)
+        view = _source_view(source, self.dtype, queue)
+        copy_strided(self, view, queue, blocking=_is_foreign(view, source))
+
+    def close(self) -> None:
+        """Give the memory back, for all views of it. Exports to other libraries keep it until they end."""
+        self._buffer.close()
+
+    def __getitem__(self, key: Any) -> Self:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        named = sum(item is not None and item is not ... for item in keys)
+        ellipses = [i for i, item in enumerate(keys) if item is ...]
+        if named > self.ndim or len(ellipses) > 1:
+            raise IndexError(f"too many indices for an array of {self.ndim} dimensions")
+        gap = ellipses[0] if ellipses else len(keys)
+        keys[gap : gap + 1] = [slice(None)] * (self.ndim - named)
+        axes, offset, kept = zip(self.shape, self._steps, strict=True), 0, []
+        for item in keys:
+            length, step = (1, 0) if item is None else next(axes)
+            if item is None or isinstance(item, slice):
+                chosen = range(length)[item or slice(None)]
+                kept.append((len(chosen), step * chosen.step if len(chosen) > 1 else step))
+                offset += chosen.start * step if chosen else 0
+            else:
+                offset += _position(item, length) * step
+        shape, steps = zip(*kept, strict=True) if kept else ((), ())
+        return self._arranged(self.ptr + (offset * self._item_size if self.size else 0), shape, steps)
+
+    def __setitem__(self, key: Any, source: object) -> None:
+        self[key].copy_from(source)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def item(self) -> Any:
+        """The one element, as a Python value."""
+        return self.to_numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.to_numpy())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise InvalidValueError("device memory cannot be given to NumPy without a copy")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._location
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Export the array as `Buffer.__dlpack__` does. A consumer on the host may ask for a copy."""
+        to_host = dl_device is not None and tuple(dl_device) == (dlpack.CPU, 0)
+        if to_host and (copy or (copy is None and self._location[0] == dlpack.CUDA)):
+            return _view_of(self.to_numpy()).__dlpack__(max_version=max_version)
+        exported = self.copy() if copy else self
+        device = dlpack.prepare_export(exported._buffer, exported._location, stream, dl_device, None)
+        return exported._export(*device, dlpack.is_versioned(max_version))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Version 3. Reading it orders the legacy default stream, which it names, after the array's work."""
+        self._buffer._await_uses(self.device.default_stream)
+        return {
+            "version": 3,
+            "data": (self.ptr if self.size else 0, False),
+            "shape": self.shape,
+            "strides": None if self._is_contiguous else self.strides,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "stream": dlpack.LEGACY_STREAM,
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """An array pickles by value, and loads on the receiver's current device."""
+        return to_device, (self.to_numpy(),)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._buffer.is_closed else f"at {self.ptr:#x}"
+        return f"<Array shape={self.shape} dtype={self.dtype} {state}>"
+
+    def _arranged(self, address: int, shape: tuple[int, ...], steps: tuple[int, ...] | None) -> Self:
+        return self._alike(self, (address, shape, steps, self._item_size, self.dtype), None)
+
+
+def empty(
+    shape: _Shape, dtype: Any = float, *, device: _AnyDevice = None, stream: IsStreamType | None = None
+) -> Array:
+    """An Array whose elements are undefined, on `device`, or else on `stream`'s or the current one."""
+    lengths = tuple(map(index, shape)) if np.ndim(shape) else (index(shape),)  # type: ignore[arg-type]
+    if min(lengths, default=0) < 0:
+        raise InvalidValueError(f"a shape has no negative lengths: {lengths}")
+    dtype, queue = plain_dtype(dtype), _stream_for(device, stream)
+    buffer = queue.device.allocate(prod(lengths) * dtype.itemsize, stream=queue)
+    layout = (buffer._address, lengths, None, dtype.itemsize, dtype)
+    return Array._from_parts(layout, buffer._view_place(), False, None, buffer)
+
+
+def zeros(
+    shape: _Shape, dtype: Any = float, *, device: _AnyDevice = None, stream: IsStreamType | None = None
+) -> Array:
+    """Like `empty`, but filled with zeros."""
+    queue = _stream_for(device, stream)
+    array = empty(shape, dtype, stream=queue)
+    _native.fill(array, 0, 1, queue)
+    return array
+
+
+def to_device(
+    source: object, dtype: Any = None, *, device: _AnyDevice = None, stream: IsStreamType | None = None
+) -> Array:
+    """A contiguous Array with a copy of `source`: any library's array, or whatever NumPy makes one of.
+
+    `dtype` converts host values. The source may be changed as soon as this returns.
+    """
+    queue = _stream_for(device, stream)
+    view = _source_view(source, None if dtype is None else plain_dtype(dtype), queue)
+    array = empty(view.shape, view.dtype, stream=queue)
+    copy_strided(array, view, queue, blocking=_is_foreign(view, source))
+    return array
+
+
+def _stream_for(device: _AnyDevice, stream: IsStreamType | None) -> Stream:
+    if stream is None:
+        return Device(device).default_stream
+    queue = stream if isinstance(stream, Stream) else as_stream(stream)
+    if device is not None and Device(device) is not queue.device:
+        raise InvalidValueError(f"{queue!r} is not a stream of {Device(device)!r}")
+    return queue
+
+
+def _view_of(array: NDArray[Any]) -> StridedMemoryView:
+    return StridedMemoryView.from_any_interface(array, dlpack.NO_ORDERING)
+
+
+def _source_view(source: Any, dtype: Any, stream: Stream) -> _native.View:
+    """`source` as an array that `stream` can copy from, of type `dtype` unless that is None."""
+    if isinstance(source, _native.View):
+        view = source
+    elif isinstance(source, np.ndarray | np.generic) or not (
+        hasattr(source, "__dlpack__") or hasattr(source, "__cuda_array_interface__")
+    ):
+        return _host_view(source, dtype)
+    else:
+        view = StridedMemoryView.from_any_interface(source, stream if stream.device.backend == "gpu" else 1)
+    if not view._is_device_accessible:
+        if dtype is None or dtype == view.dtype:
+            return view
+    elif dtype is not None and dtype != view.dtype:
+        raise InvalidValueError(f"only host values are converted; this array is {view.dtype}, not {dtype}")
+    else:
+        home = home_of(view).device
+        if home is stream.device or (view._is_contiguous and home.backend == stream.device.backend):
+            return view
+    on_host = np.empty(view.shape, view.dtype)
+    copy_strided(_view_of(on_host), view, None, blocking=True)
+    return _host_view(on_host, dtype)
+
+
+def _is_foreign(view: _native.View, source: object) -> bool:
+    """Whether `view` is of device memory whose library cannot know to wait for a copy."""
+    return view._is_device_accessible and view is not source
+
+
+def _host_view(values: Any, dtype: Any) -> _native.View:
+    array = np.asarray(values, dtype)
+    dtype = plain_dtype(array.dtype.newbyteorder("=") if dtype is None else dtype)
+    return _view_of(np.asarray(array, dtype, order="C"))
+
+
+def _position(item: Any, length: int) -> int:
+    if isinstance(item, bool | np.bool_) or not hasattr(item, "__index__") or np.ndim(item):
+        raise TypeError(
+            f"an Array takes integers, slices, ... and None as indices, not {type(item).__name__}"
+        )
+    if not -length <= index(item) < length:
+        raise IndexError(f"index {item} is out of range for an axis of length {length}")
+    return index(item) % length

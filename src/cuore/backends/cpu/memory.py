@@ -1,0 +1,78 @@
+"""The CPU device's pools and managed memory. All of it is host memory, so advice is only remembered."""
+
+from typing import Any
+
+from cuore import _native
+from cuore.backends.base import Placement
+from cuore.backends.memory import KEEP_ALL, Advice, Location, MemoryKind, Pool
+from cuore.errors import InvalidValueError
+
+POOL = 1  # All memory comes from one heap, in stream order for any handle but 0.
+_POOL_GRANULE = 2 << 20  # A GPU rounds a pool's limit up to this at the least.
+
+
+class CpuMemory:
+    def __init__(self, context: _native.Context) -> None:
+        self._context = context
+        self._shared: dict[tuple[MemoryKind, Location | None], Pool] = {}
+
+    def shared_pool(self, kind: MemoryKind, location: Location | None) -> Pool:
+        if (kind, location) not in self._shared:
+            pool = self.create_pool(kind, location, 0)
+            pool.set_attribute("release_threshold", KEEP_ALL)
+            self._shared.setdefault((kind, location), pool)
+        return self._shared[kind, location]
+
+    def create_pool(self, kind: MemoryKind, location: Location | None, max_size: int) -> Pool:
+        return Pool(self._context, kind, POOL, -(-max_size // _POOL_GRANULE) * _POOL_GRANULE)
+
+    def free_foreign(self, pool: Pool, address: int, stream: int) -> None:
+        raise _invalid(f"no live allocation of the CPU device begins at {address:#x}")
+
+    def advise(self, address: int, size: int, advice: Advice, applies: bool, location: Location) -> None:
+        notes = _notes(address)
+        if advice == "accessed_by":
+            locations = notes.setdefault(advice, set())
+            (locations.add if applies else locations.discard)(location)
+        else:
+            notes[advice] = _resolved(location) if applies else None
+
+    def is_read_mostly(self, address: int, size: int) -> bool:
+        return _notes(address).get("read_mostly") is not None
+
+    def preferred_location(self, address: int, size: int) -> Location | None:
+        return _notes(address).get("preferred_location")
+
+    def last_prefetch_location(self, address: int, size: int) -> Location | None:
+        return _notes(address).get("prefetched_to")
+
+    def accessed_by(self, address: int, size: int) -> list[Location]:
+        return sorted(_notes(address).get("accessed_by", ()))
+
+    def prefetch(self, address: int, size: int, location: Location, stream: int) -> None:
+        _notes(address)["prefetched_to"] = _resolved(location)
+
+    def discard(self, address: int, size: int, stream: int) -> None:
+        _notes(address)
+
+
+def locate(address: int) -> Placement:
+    """Where a GPU would say that the memory is. Kernels also reach the host's own, as arguments."""
+    _, ordinal, kind, _ = _native.find_allocation(address) or ("cpu", -1, "pageable", {})
+    on_host = kind in ("pinned", "pageable")
+    return Placement(-1 if on_host else ordinal, kind != "pageable", kind != "device", kind == "managed")
+
+
+def _notes(address: int) -> dict[str, Any]:
+    found = _native.find_allocation(address)
+    if found is None or found[2] != "managed":
+        raise _invalid(f"the memory at {address:#x} is not managed")
+    return found[3]
+
+
+def _resolved(location: Location) -> Location:
+    return Location("host_numa") if location.kind == "host_numa_current" else location
+
+
+def _invalid(message: str) -> InvalidValueError:
+    return InvalidValueError(message, code=1, name="CUDA_ERROR_INVALID_VALUE")

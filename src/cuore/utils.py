@@ -1,0 +1,28 @@
+"""Views of other libraries' arrays, and operations on batches of buffers."""
+
+from cuore.runtime.buffer import copy_batch
+from cuore.runtime.copy_options import CopyOptions, MemcpyOverlapMode, MemcpySrcAccessOrder
+from cuore.runtime.managed_memory import discard_batch, discard_prefetch_batch, prefetch_batch
+from cuore.runtime.program_cache import (
+    FileStreamProgramCache,
+    InMemoryProgramCache,
+    ProgramCacheResource,
+    make_program_cache_key,
+)
+from cuore.runtime.view import StridedMemoryView, args_viewable_as_strided_memory
+
+__all__ = [
+    "CopyOptions",
+    "FileStreamProgramCache",
+    "InMemoryProgramCache",
+    "MemcpyOverlapMode",
+    "MemcpySrcAccessOrder",
+    "ProgramCacheResource",
+    "StridedMemoryView",
+    "args_viewable_as_strided_memory",
+    "copy_batch",
+    "discard_batch",
+    "discard_prefetch_batch",
+    "make_program_cache_key",
+    "prefetch_batch",
+]
