@@ -1,5 +1,9 @@
 #include "stream.h"
 
+#include <algorithm>
+
+#include "capture.h"
+
 namespace cuore {
 namespace {
 
@@ -8,6 +12,7 @@ struct Event {
   Handle handle = 0;  // 0 once closed
   unsigned flags = 0;
   bool recorded = false;
+  std::uint64_t capture = 0;  // the id of the capture that it was last recorded in
   unsigned waiters = 0;  // threads that use `handle` without the GIL
   Handle closing = 0;    // the handle, if it was closed under them
 
@@ -26,8 +31,13 @@ struct Event {
     return context->device();
   }
 
+  void require_real() const {
+    if (capture) raise_capture_error("the event was recorded in a capture, where it only marks a place in the graph");
+  }
+
   bool is_done() const {
     Device& owner = device();
+    require_real();
     const Status status = recorded ? owner.query_event(handle) : kSuccess;
     if (status != kNotReady) context->check(status, "querying an event");
     return status == kSuccess;
@@ -36,6 +46,8 @@ struct Event {
   void synchronize() {
     Device& owner = device();
     if (!recorded) return;
+    require_real();
+    Context::require_outside_host_call();
     struct Waiting {
       Event& event;
       ~Waiting() {
@@ -75,6 +87,7 @@ Ref record(PyObject* self, PyObject* given, PyObject* options) {
   if (event.context != timeline->context) raise_invalid_value("an event can only be recorded on a stream of its own device");
   event.context->check(device.record_event(event.handle, timeline->handle), "recording an event");
   event.recorded = true;
+  event.capture = timeline->capture() ? timeline->capture()->id : 0;
   return object;
 }
 
@@ -92,16 +105,41 @@ PyObject* record_entry(PyObject* self, PyObject* const* arguments, Py_ssize_t co
   });
 }
 
+// A stream that waits for captured work joins its capture. `enqueue` tells the device.
+template <class Enqueue>
+void wait_in_capture(const std::shared_ptr<Timeline>& waiter, Capture* awaited, Enqueue enqueue) {
+  if (!awaited) raise_capture_error("a stream that is being captured cannot wait for work outside its graph; wait before launching the graph");
+  if (awaited->origin().context != waiter->context || (waiter->capture() && waiter->capture() != awaited))
+    raise_capture_error("a stream cannot wait for the work of another capture");
+  const bool joins = !waiter->capture();
+  if (joins) Capture::settle(*waiter);
+  waiter->context->check(enqueue(), "waiting in a capture");
+  if (joins) awaited->admit(waiter);
+}
+
+Capture& capture_of(const Event& event) {
+  const auto& captures = event.context->captures;
+  const auto found = std::ranges::find(captures, event.capture, &Capture::id);
+  if (found == captures.end()) raise_capture_error("the event was recorded in a capture that has ended; record it again");
+  return **found;
+}
+
 Ref wait(PyObject* self, Args arguments) {
   const auto timeline = timeline_of(self);
   Context& context = *timeline->context;
   if (!Box<Event>::holds(arguments[0])) {
     const auto awaited = timeline_of(arguments[0]);
-    awaited->context->check(awaited->context->order(awaited->handle, context, timeline->handle), "waiting for a stream");
+    if (awaited->capture() || timeline->capture())
+      wait_in_capture(timeline, awaited->capture(), [&] { return context.order_by_event(awaited->handle, context, timeline->handle); });
+    else
+      awaited->context->check(awaited->context->order(awaited->handle, context, timeline->handle), "waiting for a stream");
     return Ref::none();
   }
   Event& event = Box<Event>::of(arguments[0]);
-  if (event.device().is_host != context.device().is_host) event.synchronize();
+  Device& device = event.device();
+  if (event.recorded && (event.capture || timeline->capture()))
+    wait_in_capture(timeline, event.capture ? &capture_of(event) : nullptr, [&] { return device.await_event(timeline->handle, event.handle); });
+  else if (device.is_host != context.device().is_host) event.synchronize();
   else if (event.recorded) context.check(context.device().await_event(timeline->handle, event.handle), "waiting for an event");
   return Ref::none();
 }
@@ -169,6 +207,12 @@ Ref event_is_done(Event& event) { return Ref::of_bool(event.is_done()); }
 Ref event_is_recorded(Event& event) { return Ref::of_bool(event.recorded); }
 Ref event_context(Event& event) { return event.device(), owner_of(*event.context); }
 
+const std::shared_ptr<Timeline>& stand_in_or(const std::shared_ptr<Timeline>& default_stream) {
+  if (default_stream->context->captures.empty()) [[likely]] return default_stream;
+  const auto& stand_in = stand_in_stream();
+  return stand_in && stand_in->context == default_stream->context ? stand_in : default_stream;
+}
+
 }  // namespace
 
 std::shared_ptr<Timeline> timeline_of(PyObject* object) {
@@ -176,11 +220,13 @@ std::shared_ptr<Timeline> timeline_of(PyObject* object) {
   const Stream& stream = Box<Stream>::of(object);
   if (stream.timeline) [[likely]] {
     stream.timeline->context->require_open();
-    return stream.timeline;
+    return stream.timeline->handle > kPerThreadStream ? stream.timeline : stand_in_or(stream.timeline);
   }
   if (!stream.default_handle) raise_cuore("InvalidValueError", "the stream is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
-  return Context::current().timeline(stream.default_handle);
+  return stand_in_or(Context::current().timeline(stream.default_handle));
 }
+
+std::shared_ptr<Timeline> default_timeline_of(const Context& context) { return stand_in_or(context.default_timeline()); }
 
 void define_streams(PyObject* module) {
   static PyMethodDef stream_methods[] = {

@@ -13,6 +13,8 @@ struct Stream {
 
 // The open stream that `object` stands for: a Stream, or anything with `__cuda_stream__`.
 std::shared_ptr<Timeline> timeline_of(PyObject* object);
+// Where work that names no stream goes: the legacy stream, or what `cuore.capture` has put in its place.
+std::shared_ptr<Timeline> default_timeline_of(const Context& context);
 
 void define_streams(PyObject* module);
 

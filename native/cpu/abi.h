@@ -8,6 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 
+namespace cuore::check {
+struct Tables;
+}
+
 namespace cuore::cpu {
 
 inline constexpr std::uint32_t kAbiVersion = 1;
@@ -83,6 +87,7 @@ enum class Builtin : std::uint32_t {
   Malloc,         // (size) -> address
   Free,           // (address)
   Nanoseconds,    // () -> a steady clock
+  SetConditional,  // (handle, value)
 };
 
 struct Context;
@@ -147,6 +152,9 @@ struct KernelImage {
   std::uint32_t shared_bytes;  // where dynamic shared memory starts; includes the 1024 reserved bytes
   std::uint32_t parameter_bytes, module_data_bytes;
   std::uint32_t stack_bytes;  // a bound on the native stack that `run` needs
+  // Null unless the kernel is checked. Then check/tables.h says how it uses `Services::access`, and it must not
+  // be given the lockstep shortcut.
+  const check::Tables* checks;
 };
 
 }  // namespace cuore::cpu

@@ -2,6 +2,8 @@
 #include <chrono>
 #include <cstdio>
 
+#include "cpu/conditions.h"
+#include "check/objects.h"
 #include "cpu/device_heap.h"
 #include "cpu/device_printf.h"
 #include "cpu/faults.h"
@@ -40,12 +42,25 @@ std::string assertion_message(const Caller& caller) {
          "` failed.";
 }
 
+void allocate_memory(const Caller& caller) {
+  const std::uint64_t size = caller.argument(0), address = device_malloc(size);
+  if (caller.block.checker && address != 0 && size != 0) check::note_allocation({address, address + size});
+  caller.set_result(address);
+}
+
 void free_memory(const Caller& caller) {
   const std::uint64_t address = caller.argument(0);
+  if (caller.block.checker) check::note_kernel_free(address);
   if (address == 0 || device_free(address)) return;
   throw caller.culprit.fault(
       FaultKind::IllegalAddress,
       "free of " + hex(address) + ", which did not come from malloc or is already freed");
+}
+
+void set_conditional(const Caller& caller) {
+  if (set_condition(caller.argument(0), static_cast<unsigned>(caller.argument(1)))) return;
+  throw caller.culprit.fault(FaultKind::IllegalAddress,
+                             "cudaGraphSetConditional of " + hex(caller.argument(0)) + ", which is no graph's condition");
 }
 
 std::uint64_t nanoseconds() {
@@ -79,9 +94,9 @@ void call_builtin(Block& block, std::uint32_t site, std::uint32_t warp, Lanes la
       std::fwrite(report.data(), 1, report.size(), stderr);
       throw kernel_fault(kernel, FaultKind::Assert, assertion_message(first));
     }
-    case Builtin::Malloc:
-      return for_each_caller([](const Caller& each) { each.set_result(device_malloc(each.argument(0))); });
+    case Builtin::Malloc: return for_each_caller(allocate_memory);
     case Builtin::Free: return for_each_caller(free_memory);
+    case Builtin::SetConditional: return for_each_caller(set_conditional);
     case Builtin::Nanoseconds:
       return for_each_caller([now = nanoseconds()](const Caller& each) { each.set_result(now); });
   }

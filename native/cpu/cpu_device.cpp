@@ -4,6 +4,8 @@
 #include <system_error>
 #include <vector>
 
+#include "check/check.h"
+#include "cpu/cpu_graphs.h"
 #include "cpu/heap.h"
 #include "cpu/queue.h"
 #include "device.h"
@@ -33,7 +35,10 @@ Status status_of(FaultKind kind) {
   }
 }
 
+std::atomic<std::uint64_t> streams_made = 0;
+
 struct CpuStream {
+  const std::uint64_t serial = ++streams_made;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
   unsigned flags = 0;
   int priority = 0;
@@ -46,6 +51,7 @@ struct CpuEvent {
   bool timed;
   Mark mark;
   std::shared_ptr<Clock::time_point> time;  // each recording has its own, written before `mark` is reached
+  check::Ticket ticket{};
 };
 
 // Events are recorded and read from any thread, and on any CPU device.
@@ -77,11 +83,7 @@ class CpuDevice final : public Device {
   Status make_current() override { return kSuccess; }
 
   Status launch(const Launch& launch, Handle stream) override {
-    Queue& queue = *find(stream).queue;
-    const std::uint64_t finished = queue.finished(), pushed = queue.pushed();
-    if (pushed - finished >= kQueueDepth && !fault_status_ && !queue.await(pushed - kQueueDepth / 2, next_check()))
-      return kNotReady;
-
+    if (!await_room(stream)) return kNotReady;
     GridLaunch grid{};
     grid.kernel = reinterpret_cast<const KernelImage*>(launch.function);
     std::ranges::copy(launch.blocks, grid.grid);
@@ -94,23 +96,35 @@ class CpuDevice final : public Device {
     std::vector<ParameterChunk> packed(launch.packed.size() / sizeof(ParameterChunk) + 1);
     std::memcpy(packed.data(), launch.packed.data(), launch.packed.size());
     std::vector<Range> arrays(launch.arrays.begin(), launch.arrays.end());
-    return submit(stream, [this, grid, packed = std::move(packed), arrays = std::move(arrays)]() mutable {
-      grid.parameters = reinterpret_cast<const std::byte*>(packed.data());
-      grid.arrays = arrays;
-      if (auto fault = run_grid(grid, cancelled_)) fail(status_of(fault->kind), std::move(fault->message));
-    });
+    arrays.insert(arrays.end(), launch.inputs.begin(), launch.inputs.end());
+    auto work = [this, grid, packed = std::move(packed), arrays = std::move(arrays), writable = launch.arrays.size()] {
+      GridLaunch complete = grid;
+      complete.parameters = reinterpret_cast<const std::byte*>(packed.data());
+      complete.arrays = std::span(arrays).first(writable);
+      complete.inputs = std::span(arrays).subspan(writable);
+      if (auto fault = run_grid(complete, cancelled_)) fail(status_of(fault->kind), std::move(fault->message));
+    };
+    if (graphs_.is_capturing(stream)) [[unlikely]] return graphs_.add(stream, kernel_node(launch, std::move(work)));
+    return submit(stream, std::move(work));
   }
 
-  Status synchronize() override { return await(all_ends()); }
+  Status synchronize() override {
+    const Status status = await(all_ends());
+    if (check::is_on() && status != kNotReady) check::host_waited_for_device(this);
+    return status;
+  }
 
   Status synchronize_stream(Handle stream) override {
     CpuStream& target = find(stream);
     std::vector<Mark> marks = implicit_dependencies(target);
     marks.push_back(target.end());
-    return await(marks);
+    return await(marks, ticket(target));
   }
 
-  Status synchronize_event(Handle event) override { return await({read_event(event).mark}); }
+  Status synchronize_event(Handle handle) override {
+    const CpuEvent event = read_event(handle);
+    return await({event.mark}, event.ticket);
+  }
 
   void cancel() override {
     cancelled_ = true;
@@ -158,7 +172,8 @@ class CpuDevice final : public Device {
     std::erase_if(streams_, [](const auto& known) { return known->destroyed && known->queue->is_idle(); });
   }
 
-  bool is_capturing(Handle) override { return false; }
+  bool is_capturing(Handle stream) override { return graphs_.is_capturing(stream); }
+  GraphDevice& graphs() override { return graphs_; }
 
   Status create_event(Handle& event, unsigned flags) override {
     event = reinterpret_cast<Handle>(new CpuEvent{!(flags & kUntimedEvent), {}, {}});
@@ -168,6 +183,7 @@ class CpuDevice final : public Device {
   void destroy_event(Handle event) override { delete reinterpret_cast<CpuEvent*>(event); }
 
   Status record_event(Handle handle, Handle stream) override {
+    if (graphs_.record_event(handle, stream)) return kSuccess;
     CpuEvent& event = *reinterpret_cast<CpuEvent*>(handle);
     auto time = event.timed ? std::make_shared<Clock::time_point>() : nullptr;
     std::function<void()> stamp;
@@ -176,18 +192,24 @@ class CpuDevice final : public Device {
     std::lock_guard lock(event_mutex);
     event.mark = find(stream).end();
     event.time = std::move(time);
+    event.ticket = ticket(find(stream));
     return kSuccess;
   }
 
   Status query_event(Handle event) override {
-    if (read_event(event).mark.is_reached()) return fault_status_;
+    if (const CpuEvent state = read_event(event); state.mark.is_reached()) {
+      if (state.ticket) check::host_waited(state.ticket);
+      return fault_status_;
+    }
     if (cancelled_) interrupt_cancelled_grids();
     return kNotReady;
   }
 
   Status await_event(Handle stream, Handle event) override {
+    if (graphs_.await_event(stream, event)) return kSuccess;
+    if (check::is_on()) check::stream_waits(identify(find(stream)), read_event(event).ticket);
     const Mark mark = read_event(event).mark;
-    return mark.is_reached() ? kSuccess : enqueue(find(stream), waiting_for(mark));
+    return mark.is_reached() || mark.queue == find(stream).queue ? kSuccess : enqueue(find(stream), waiting_for(mark));
   }
 
   Status elapsed_ms(float& ms, Handle start, Handle end) override {
@@ -216,20 +238,31 @@ class CpuDevice final : public Device {
   Address map_host_memory(Range memory) override { return memory.begin; }
 
   Status copy(Address to, Address from, std::size_t size, Handle stream) override {
-    return submit(stream, [=] { std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size); });
+    return submit(stream, [=] {
+      if (check::is_on()) check::note_transfer({to, to + size}, {from, from + size});
+      std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), size);
+    });
   }
 
   Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
     return submit(stream, [=] {
+      if (check::is_on()) check::note_transfer({to, to + width * count}, {});
       if (width == 1) std::fill_n(reinterpret_cast<std::uint8_t*>(to), count, static_cast<std::uint8_t>(pattern));
       if (width == 2) std::fill_n(reinterpret_cast<std::uint16_t*>(to), count, static_cast<std::uint16_t>(pattern));
       if (width == 4) std::fill_n(reinterpret_cast<std::uint32_t*>(to), count, pattern);
-    });
+    }, Node::Kind::Fill);
   }
 
  private:
   // The per-thread default stream shares the legacy stream's queue, which orders all that it must.
   CpuStream& find(Handle stream) { return stream <= kPerThreadStream ? *legacy_ : *reinterpret_cast<CpuStream*>(stream); }
+
+  check::StreamId identify(const CpuStream& stream) const {
+    using Kind = check::StreamId::Kind;
+    return {this, stream.serial, &stream == legacy_ ? Kind::Legacy : stream.flags & kNonBlockingStream ? Kind::NonBlocking : Kind::Blocking};
+  }
+
+  check::Ticket ticket(const CpuStream& stream) const { return check::is_on() ? check::enqueue(identify(stream)) : nullptr; }
 
   std::vector<Mark> all_ends() {
     std::lock_guard lock(mutex_);
@@ -272,24 +305,39 @@ class CpuDevice final : public Device {
     return kOutOfMemory;
   }
 
-  // The user's work, which a fault refuses or skips.
+  // False if the stream is still too full after a while.
+  bool await_room(Handle stream) {
+    Queue& queue = *find(stream).queue;
+    const std::uint64_t finished = queue.finished(), pushed = queue.pushed();
+    return pushed - finished < kQueueDepth || fault_status_ || queue.await(pushed - kQueueDepth / 2, next_check());
+  }
+
+  // The user's work, which a fault refuses or skips. A capture takes it as a node of that `kind`.
   template <class Work>
-  Status submit(Handle stream, Work work) {
+  Status submit(Handle stream, Work work, Node::Kind kind = Node::Kind::Copy) {
     if (Status status = fault_status_) return status;
+    if (graphs_.is_capturing(stream)) [[unlikely]] return graphs_.add(stream, {.kind = kind, .work = std::move(work)});
+    if (check::is_on()) [[unlikely]] {
+      return enqueue(find(stream), [this, work = std::move(work), place = ticket(find(stream))]() mutable {
+        const check::Running running(place);
+        if (!cancelled_) work();
+      });
+    }
     return enqueue(find(stream), [this, work = std::move(work)]() mutable {
       if (!cancelled_) work();
     });
   }
 
   // A fault is reported only once the awaited work has ended, so that its memory may then be let go.
-  Status await(const std::vector<Mark>& marks) {
+  Status await(const std::vector<Mark>& marks, const check::Ticket& place = nullptr) {
     const auto deadline = next_check();
     for (const Mark& mark : marks) {
       if (mark.await(deadline)) continue;
       if (cancelled_) interrupt_cancelled_grids();
       return kNotReady;
     }
-    return fault_status_;
+    if (place) check::host_waited(place);
+    return check::findings_wait ? check::kFindingsStatus : fault_status_.load();
   }
 
   // Keeps the first fault, and ends the device's other kernels as a GPU would.
@@ -308,6 +356,9 @@ class CpuDevice final : public Device {
   std::string fault_message_;
   std::atomic<Status> fault_status_{kSuccess};
   std::atomic<bool> cancelled_{false};
+  CpuGraphs graphs_{*this,
+                    [this](Handle stream, std::function<void()> work) { return await_room(stream) ? submit(stream, std::move(work)) : kNotReady; },
+                    cancelled_};
 };
 
 }  // namespace

@@ -1,15 +1,21 @@
 """The exceptions and warnings that cuore raises, the same on every backend."""
 
+TYPE_CHECKING = False  # Importing `typing` would slow `import cuore`.
+if TYPE_CHECKING:
+    from cuore.findings import Finding
+
 __all__ = [
     "ArgumentError",
     "CUDAError",
     "CUDAOutOfMemoryError",
     "CUDARuntimeError",
     "CUDAWarning",
+    "CaptureError",
     "DeinitializedError",
     "DriverError",
     "InvalidDeviceError",
     "InvalidValueError",
+    "KernelCheckError",
     "KernelFaultError",
     "NVRTCError",
     "NoCudaDeviceError",
@@ -85,6 +91,14 @@ class KernelFaultError(DriverError):
     """
 
 
+class KernelCheckError(CUDAError):
+    """The checker found races or memory errors, which are in `findings`. The device can be used as before."""
+
+    def __init__(self, message: str = "", findings: "tuple[Finding, ...]" = ()) -> None:
+        super().__init__(message)
+        self.findings = list(findings)
+
+
 class CUDARuntimeError(CUDAError):
     """The CUDA runtime library failed."""
 
@@ -103,6 +117,10 @@ class PoolExhaustedError(PoolError, OutOfMemoryError):
 
 class OccupancyError(CUDAError):
     """An occupancy query failed."""
+
+
+class CaptureError(CUDAError, RuntimeError):
+    """A graph is not in the state for this, or cannot hold it. A capture under way can go on."""
 
 
 class UnknownError(CUDAError):

@@ -41,6 +41,9 @@ _STATUSES: dict[int, tuple[str, type[errors.CUDAError], str]] = {
     802: ("SYSTEM_NOT_READY", errors.DriverError, "start the NVIDIA fabric manager"),
     803: ("SYSTEM_DRIVER_MISMATCH", errors.DriverError, "reboot, or reinstall the NVIDIA driver"),
     804: ("COMPAT_NOT_SUPPORTED_ON_DEVICE", errors.DriverError, "remove the cuda-compat package"),
+    900: ("STREAM_CAPTURE_UNSUPPORTED", errors.CaptureError, "this cannot be done while a graph is building"),
+    901: ("STREAM_CAPTURE_INVALIDATED", errors.CaptureError, "a call that a capture forbids was made in it"),
+    906: ("STREAM_CAPTURE_IMPLICIT", errors.CaptureError, "capture a nonblocking stream"),
     912: ("INVALID_CLUSTER_SIZE", errors.InvalidValueError, "use a smaller cluster"),
     999: ("UNKNOWN", errors.UnknownError, "check nvidia-smi and the system log"),
 }

@@ -60,6 +60,7 @@ class Kernel(_native.Kernel):
     _find_signature: "SignatureSource | None"
     _session: Session
     _functions: WeakKeyDictionary[Context, Function]
+    _origin: tuple[Callable[..., "Kernel"], tuple[object, ...]] | None = None  # how a pickle makes it again
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         raise RuntimeError("a Kernel cannot be made directly; use ObjectCode.get_kernel() or cuore.compile()")
@@ -71,8 +72,10 @@ class Kernel(_native.Kernel):
         lowered_name: str,
         display_name: str,
         signature: "SignatureSource | None" = None,
+        *,
+        load: bool = True,
     ) -> Self:
-        """Load the kernel on the current device. `signature` is called at the first launch."""
+        """`load` loads the kernel on the current device now. `signature` is called at the first launch."""
         context = _native.current_context()
         self = _native.Kernel.__new__(cls)
         self._library = library
@@ -81,7 +84,8 @@ class Kernel(_native.Kernel):
         self._find_signature = signature
         self._session = context._state.session
         self._functions = WeakKeyDictionary()
-        self._function(context)
+        if load:
+            self._function(context)
         return self
 
     @staticmethod
@@ -174,7 +178,14 @@ class Kernel(_native.Kernel):
         raise TypeError(f"a launch needs a grid and a block; write {self.name}[grid, block](...)")
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name}>"
+        if self._signature is None or self.name.endswith(")"):
+            return f"<Kernel {self.name}>"
+        return f"<Kernel {self.name}({', '.join(parameter.spelling for parameter in self._signature)})>"
+
+    def __reduce__(self) -> tuple[Callable[..., "Kernel"], tuple[object, ...]]:
+        if self._origin is None:
+            raise TypeError(f"{self.name} came from a handle, which means nothing to another process")
+        return self._origin
 
     @property
     def _is_stale(self) -> bool:
@@ -207,7 +218,13 @@ class Kernel(_native.Kernel):
         if problem := broken_limit(device, function.limits, block, shared_bytes, cluster):
             raise InvalidValueError(f"{self.name}: {problem}", code=1, name="CUDA_ERROR_INVALID_VALUE")
         cluster = cluster or function.limits.required_cluster
-        handle, module_data = function.prepare(block, shared_bytes, prod(cluster or ()))
+        shape = block, shared_bytes, prod(cluster or ())
+        if _native.is_checking():
+            handle, module_data = function.prepare_checked(
+                *shape, self.name, self._library.source, self._signature
+            )
+        else:
+            handle, module_data = function.prepare(*shape)
         most_blocks = None
         if cooperative and cluster:
             most_blocks = function.resident_clusters(cluster, block, shared_bytes) * prod(cluster)

@@ -13,6 +13,7 @@ from cuore.typing import IsStreamType as IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
+    from cuore.runtime.graph_builder import GraphBuilder
 
 _LEGACY, _PER_THREAD = 1, 2
 
@@ -97,6 +98,12 @@ class Stream(_native.Stream):
                 f"a stream waits for an Event or a stream, not {type(event_or_stream).__name__}"
             )
         self._wait(event_or_stream)
+
+    def create_graph_builder(self) -> "GraphBuilder":
+        """A builder that captures this stream."""
+        from cuore.runtime.graph_builder import GraphBuilder
+
+        return GraphBuilder._create(self, owns_stream=False)
 
     def close(self) -> None:
         """Let go of the stream. Its pending work still runs. A default stream stays open."""

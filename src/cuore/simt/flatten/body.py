@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cuore.errors import PTXError
 from cuore.ptx import ir
+from cuore.simt.checking.tables import Variable
 from cuore.simt.flatten.call_graph import CallGraph, read_call
 from cuore.simt.flatten.parameters import (
     ParameterUse,
@@ -46,6 +47,7 @@ class Program:
     writer: Writer
     shared_offsets: dict[str, int]
     parameter_offsets: dict[str, int]
+    variables: dict[Variable, int] | None = None  # in a checked kernel, those whose addresses are marked
     stack_calls: list[StackCall] = field(default_factory=list)
     copies: count[int] = field(default_factory=count)
     _routines: dict[str, Routine] = field(default_factory=dict)
@@ -98,6 +100,7 @@ class Body:
         self.labels: defaultdict[str, Block] = defaultdict(Block)
         self.defined_labels = {label.name for label in function.body or () if isinstance(label, ir.Label)}
         self.end: Block | None = None
+        self.called_at: ir.SourceLine | None = None
         self.places: dict[str, _Place] = {}
         self.pieces: dict[str, Pieces] = {}
         formals = () if function.is_kernel else (*function.parameters, *function.results)
@@ -123,7 +126,7 @@ class Body:
         writer = self.writer
         guard: ir.Register | None = None
         after = Block()
-        for statement in self.function.body or ():
+        for statement in map(self._placed, self.function.body or ()):
             # A run of instructions under one guard shares a branch, until one of them writes the guard.
             if guard and (isinstance(statement, ir.Label) or statement.guard != guard):
                 guard = None
@@ -143,6 +146,12 @@ class Body:
                 writer.fall_into(after)
         if guard:
             writer.fall_into(after)
+
+    def _placed(self, statement: ir.Instruction | ir.Label) -> ir.Instruction | ir.Label:
+        """Adds the call that this copy stands for to a statement's lines."""
+        if self.called_at is None or isinstance(statement, ir.Label):
+            return statement
+        return replace(statement, source=_within(statement.source, self.called_at))
 
     def _write_without_branch(self, instruction: ir.Instruction, guard: ir.Register) -> bool:
         """Writes a guarded jump as such, and guarded arithmetic as a selection."""
@@ -241,7 +250,9 @@ class Body:
             results = self._call_external(callee, arguments, instruction)
         elif callee.name in self.program.calls.inlined:
             used = self.frame.used
-            results = Body(self.program, callee, self.frame, self.routine).write_function(arguments)
+            body = Body(self.program, callee, self.frame, self.routine)
+            body.called_at = instruction.source
+            results = body.write_function(arguments)
             self.frame.used = used
         else:
             results = self._call_routine(self.program.routine(callee), arguments, instruction)
@@ -392,7 +403,26 @@ class Body:
         else:
             segment = self.writer.compute("b64", "mov.b64", ir.Special("%cuore.module_data"))
             place = _Place("global", segment, layout.offsets[name])
+        if program.variables is not None:
+            place = self._marked(symbol, place, program.variables)
         return place._replace(offset=place.offset + symbol.offset)
+
+    def _marked(self, symbol: ir.Symbol, place: _Place, variables: dict[Variable, int]) -> _Place:
+        """The same place, by way of an instruction that tells the checker which variable it is."""
+        program, is_local = self.program, place.space == "local"
+        name = qualified(self.function, symbol.name)
+        declared = (self.function.variables if is_local else program.layout.variables).get(
+            symbol.name if is_local else name
+        )
+        if declared is None:
+            return place
+        variable = Variable(symbol.name, place.space, 0 if is_local else place.offset, declared.size)
+        operands = self._value_of(place), variables.setdefault(variable, len(variables)), int(is_local)
+        return _Place(place.space, self.writer.compute("b64", "cuore_variable", *operands), 0)
+
+
+def _within(source: ir.SourceLine | None, call: ir.SourceLine) -> ir.SourceLine:
+    return source._replace(inlined_at=_within(source.inlined_at, call)) if source else call
 
 
 def _operand_for(variable: ir.Variable) -> ir.Operand:

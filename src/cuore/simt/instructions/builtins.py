@@ -14,6 +14,7 @@ from cuore.simt.table import Form, declare
 @declare("cuore_builtin", "printf", "u64 = u64 u64", manual="")
 @declare("cuore_builtin", "assert_fail", "= u64*5", manual="")
 @declare("cuore_builtin", "malloc", "u64 = u64", manual="")
+@declare("cuore_builtin", "set_conditional", "= u64 u64", manual="")
 def _builtin(warp: Warp, form: Form) -> None:
     modifiers, machine = form.instruction.modifiers, warp.machine
     which = abi.Builtin[modifiers[0].upper()] if modifiers else abi.Builtin.TRAP
