@@ -60,7 +60,7 @@ class _Copier:
             self._relay(to, self._on_device(to), source)
         elif to._is_contiguous and source._is_contiguous:
             _native.copy(to, source, self._stream)
-        elif (not source._is_device_accessible and not source._is_contiguous) or (not to._is_device_accessible and not to._is_contiguous):
+        elif any(not view._is_device_accessible and not view._is_contiguous for view in (to, source)):
             self._relay(to, _on_host(to), source)
         elif self._reaches(to) and self._reaches(source):
             self._launch(to, source)
