@@ -8,7 +8,7 @@ import pytest
 
 import cuore
 from cuore import InvalidValueError, NVRTCError, ObjectCode, Program, ProgramOptions
-from cuore.compiler import nvrtc
+from cuore.compiler import libraries, nvrtc
 from cuore.compiler.images import extract_ptx
 
 HALVE = 'extern "C" __global__ void halve(float* x, float by) { x[threadIdx.x] /= by; }'
@@ -129,11 +129,11 @@ def test_a_ptx_program_assembles_and_runs(device):
 def test_pickled_code_is_compiled_again_for_another_device(device):
     source = f"#include <by.h>\n{HALVE.replace('/= by', '/= by * ARCH')}"
     code = build(source, "cubin", arch=None, headers={"by.h": "#define ARCH ONE"}, define_macro="ONE=1")
-    restore, (version, compiled, *state, made_for) = code.__reduce__()
-    foreign = restore(
-        version, dataclasses.replace(compiled, code=b"?"), *state, made_for._replace(arch="sm_1")
-    )
-    assert halve(device, pickle.loads(pickle.dumps(foreign))) == [0, 0.5, 1, 1.5]
+    library = code._library
+    library.compiled = dataclasses.replace(library.compiled, code=b"?")
+    library.made_for = library.made_for._replace(arch="sm_1")
+    restore, (version, *_) = code.__reduce__()
+    assert halve(device, pickle.loads(pickle.dumps(code))) == [0, 0.5, 1, 1.5]
     with pytest.raises(InvalidValueError, match="format"):
         restore(version + 1)
 
@@ -148,3 +148,68 @@ def test_a_closed_program_refuses_to_compile():
         assert not program.is_closed
     with pytest.raises(InvalidValueError, match="closed"):
         program.compile("ptx")
+
+
+def test_handles_are_the_libraries_own(device):
+    from cuda.bindings import nvrtc as bindings
+
+    with Program(HALVE, "c++") as program:
+        assert bindings.nvrtcCompileProgram(bindings.nvrtcProgram(program.handle), 0, [])[0] == 0
+        code = program.compile("cubin")
+    assert program.handle == 0
+    assert 0 not in (code.handle, code.get_module())
+    assert code.code_type == "cubin"
+    assert len({code, code, ObjectCode.from_cubin(code.code)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("__global__ void k(int* o) { __shared__ int s[12289]; s[*o] = 1; *o = s[o[1]]; }", "shared"),
+        ("__constant__ int c[16385]; __global__ void k(int* o) { *o = c[*o]; }", "constant"),
+        ("struct S { int v[8192]; }; __global__ void k(S s, int* o) { *o = s.v[1]; }", "param"),
+    ],
+)
+def test_what_no_gpu_could_load_is_refused(device, source, message):
+    with pytest.raises(NVRTCError, match=f"(?i){message}"):
+        cuore.compile(source)
+    if message != "param":  # which the C++ compiler itself refuses
+        with pytest.raises(InvalidValueError, match=message):
+            build(source, arch="compute_90").get_kernel("k")
+
+
+def test_the_cpu_refuses_too_many_bytes_of_parameters(cpu):
+    ptx = b".version 8.5\n.target sm_90\n.entry k(.param .b8 p[32765]) { ret; }"
+    with pytest.raises(InvalidValueError, match="32765 bytes of parameters"):
+        ObjectCode.from_ptx(ptx).get_kernel("k")
+
+
+NVVM_IR = """
+target triple = "nvptx64-nvidia-cuda"
+target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-f32:32:32-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
+!nvvmir.version = !{!0}
+!0 = !{i32 2, i32 0, i32 3, i32 1}
+"""  # noqa: E501
+
+
+def test_nvvm_ir_compiles_with_libdevice_and_further_modules(device):
+    kernel = """
+    declare float @step(float)
+    define void @k(float* %x) { %a = load float, float* %x  %b = call float @step(float %a)
+        store float %b, float* %x  ret void }
+    !nvvm.annotations = !{!1}
+    !1 = !{void (float*)* @k, !"kernel", i32 1}"""
+    step = """
+    declare float @__nv_sqrtf(float)
+    define float @step(float %a) { %b = call float @__nv_sqrtf(float %a)  ret float %b }"""
+    try:
+        libraries.load("nvvm")
+    except NVRTCError:
+        pytest.skip("needs libNVVM")
+    options = {"extra_sources": [("step", NVVM_IR + step)], "use_libdevice": True, "ftz": False}
+    program, x = Program((NVVM_IR + kernel).encode(), "nvvm", options), np.float32([9])
+    program.compile("cubin").get_kernel("k")[1, 1](x)
+    assert (x[0], program.backend) == (3, "NVVM")
+    assert program.compile("ltoir").code
+    with pytest.raises(NVRTCError, match="expected"):
+        Program("nonsense", "nvvm").compile("ptx")

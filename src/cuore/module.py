@@ -1,34 +1,115 @@
 """The short way from CUDA C++ to kernels that can be called."""
 
-from collections.abc import Iterable
+import os
+import re
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from cuore.errors import InvalidValueError
+from cuore.compiler.images import is_ptx
+from cuore.compiler.signature import NameNotFoundError, not_found
+from cuore.compiler.source import Target
+from cuore.compiler.text import decode, encode, read_text, tidy
+from cuore.errors import InvalidValueError, NVRTCError
 from cuore.runtime.device import Device
+from cuore.runtime.globals import Globals
 from cuore.runtime.kernel import Kernel
-from cuore.runtime.object_code import Flavor, ObjectCode
-from cuore.runtime.program import Program
+from cuore.runtime.object_code import PICKLE_FORMAT, ObjectCode, require_format
+from cuore.runtime.program import build, make_source, with_expressions
+from cuore.runtime.program_options import ProgramOptions
 
-_PICKLE_FORMAT = 1
+_FILE_NAME = re.compile(r"[^\n;{}]*\.(cuh?|ptx|cubin|fatbin|c|cc|cpp|cxx|h|hpp|txt)", re.IGNORECASE)
+_KERNEL_TEMPLATE = re.compile(
+    r"\btemplate\s*<[^;{]{0,999}?\b__global__\b[^;{]{0,999}?\b(?!__)(\w+)\s*\(", re.ASCII
+)
+_BINARIES = {".cubin": ObjectCode.from_cubin, ".fatbin": ObjectCode.from_fatbin}
 
 
 class Module:
     """The kernels of one program, launched as `module.name[grid, block](*arguments)`.
 
-    Where an attribute will not do, subscript it: `module["blas::scale<float>"]`, or for one of several
-    overloads, `module["fill(float*, int)"]`.
+    Where an attribute will not do, subscript it: `module["blas::scale<float>"]`, which instantiates the
+    template if need be, or for one of several overloads, `module["fill(float*, int)"]`.
+
+    A module and its kernels pickle, and then run on whatever device the receiver has. The values of its
+    variables do not travel.
     """
 
-    def __init__(self, code: ObjectCode) -> None:
-        self._code = code
+    def __init__(
+        self, code: ObjectCode, arch: str | None = None, instances: Sequence[ObjectCode] = ()
+    ) -> None:
+        self._code, self._arch = code, arch
+        self._builds = [code, *instances]
+        self._libraries = [each._library for each in self._builds]
         self._loaded: dict[tuple[str, Device], Kernel] = {}
+        self._pointees: dict[Any, object] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Every kernel, with the templates that have been instantiated so far."""
+        found: dict[str, Kernel] = {}
+        for code in self._builds:
+            for each in code._symbols():
+                found.setdefault(each.signature, code._kernel(each, load=False))
+        return list(found.values())
+
+    @property
+    def globals(self) -> Globals:
+        """The variables, read as `module.globals["name"]` and written by assigning to that."""
+        return Globals(self._code.name, self._libraries, self._pointees)
 
     def __getitem__(self, name: str) -> Kernel:
         key = name, Device()
         kernel = self._loaded.get(key)
         if kernel is None or kernel._is_stale:
-            kernel = self._loaded[key] = self._code.get_kernel(name)
+            if not isinstance(name, str):
+                raise TypeError(
+                    f"a module takes a kernel's name, not {name!r}; write module.name[grid, block]"
+                )
+            with self._lock:
+                kernel = self._loaded[key] = self._find(name)
         return kernel
+
+    def _find(self, name: str) -> Kernel:
+        has_arguments = "<" in name
+        # A template's bare name must not come to mean whichever instance was asked for first.
+        for code in self._builds if has_arguments else [self._code]:
+            try:
+                symbol = code._find(name)
+            except NameNotFoundError:
+                continue
+            return code._kernel(symbol)
+        source, templates = self._code._library.source, self._templates()
+        stem = name.partition("<")[0].rpartition("::")[2].strip()
+        if has_arguments and source is not None and source.language == "c++":
+            try:
+                code = build(
+                    with_expressions(source, name), self._arch, _target(self._arch), lenders=self._libraries
+                )
+            except NVRTCError as error:
+                if stem in templates or not re.search(r"is undefined|has no member", str(error)):
+                    raise
+            else:
+                kernel = code.get_kernel(name)
+                self._builds.append(code)
+                self._libraries.append(code._library)
+                return kernel
+        if stem in templates:
+            raise NameNotFoundError(
+                f'{stem} is a template; give its arguments, as in module["{stem}<float>"]'
+            )
+        arguments = name[name.index("<") :] if has_arguments else "<...>"
+        names = [each.name for each in self._code._symbols()] + [each + arguments for each in templates]
+        raise not_found(self._code.name, name, names)
+
+    def _templates(self) -> set[str]:
+        """A guess from the text, for error messages."""
+        source = self._code._library.source
+        texts = (source.text, *(text for _, text in source.headers)) if source else ()
+        return {name for text in texts if "__global__" in text for name in _KERNEL_TEMPLATE.findall(text)}
 
     def __getattr__(self, name: str) -> Kernel:
         # Notebooks and `copy` look for hooks by such names, which must not start a device.
@@ -36,39 +117,78 @@ class Module:
             raise AttributeError(name)
         try:
             return self[name]
-        except InvalidValueError as error:
-            if error.name != "CUDA_ERROR_NOT_FOUND":
-                raise
+        except NameNotFoundError as error:
             raise AttributeError(str(error)) from None
 
+    def __contains__(self, name: str) -> bool:
+        try:
+            self[name]
+        except NameNotFoundError:
+            return False
+        return True
+
     def _names(self) -> set[str]:
-        return {kernel.name.partition("<")[0].rpartition("::")[2] for kernel in self._code._kernels}
+        kernels = self._code._library.compiled.kernels
+        return {kernel.name.partition("<")[0].rpartition("::")[2] for kernel in kernels}
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *self._names()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (_PICKLE_FORMAT, self._code)
+        return _unpickle, (PICKLE_FORMAT, self._code, self._arch, self._builds[1:])
 
     def __repr__(self) -> str:
-        kernels = ", ".join(kernel.signature for kernel in self._code._kernels)
-        return f"<Module {self._code.name!r}: {kernels or 'no kernels'}>"
+        kernels = (kernel.signature for library in self._libraries for kernel in library.compiled.kernels)
+        return f"<Module {self._code.name!r}: {', '.join(dict.fromkeys(kernels)) or 'no kernels'}>"
 
 
-def compile(source: str, *, name_expressions: Iterable[str] = (), **options: Any) -> Module:  # noqa: A001
-    """Compile CUDA C++ for the current device.
+def compile(  # noqa: A001
+    source_or_path: str | bytes | os.PathLike[str], *, name_expressions: Iterable[str] = (), **options: Any
+) -> Module:
+    """Compile CUDA C++ or load PTX, given as text or as a file; a ".cubin" or ".fatbin" file loads too.
 
-    `options` are the fields of `ProgramOptions`, and `name_expressions` the templates to instantiate.
+    `options` are the fields of `ProgramOptions`, and `name_expressions` are templates to instantiate at once.
+    A file finds the headers beside it. Source that also holds host code is compiled by nvcc.
     """
-    program = Program(source, "c++", options)
-    is_virtual = (options.get("arch") or "").startswith("compute_")
-    return Module(program.compile("ptx" if is_virtual else Flavor.of(Device()).target, name_expressions))
+    settings = ProgramOptions(**options)
+    is_file_name = isinstance(source_or_path, str) and _FILE_NAME.fullmatch(source_or_path)
+    if isinstance(source_or_path, bytes):
+        text = decode(source_or_path)
+    elif isinstance(source_or_path, str) and not is_file_name:
+        text = tidy(source_or_path)
+    else:
+        path = Path(source_or_path).absolute()
+        if load := _BINARIES.get(path.suffix.lower()):
+            if unused := sorted(options.keys() - {"name"}) + ["name_expressions"] * bool(name_expressions):
+                raise InvalidValueError(
+                    f"{path.name} is already compiled, and cannot take {', '.join(unused)}"
+                )
+            return Module(load(path, name=options.get("name") or str(path)))
+        text = read_text(path)
+        if path.suffix.lower() == ".ptx" and not is_ptx(text):
+            raise InvalidValueError(f"{path} is not PTX, which starts with a .version directive")
+        settings = _for_file(path, settings, has_name="name" in options, is_cxx=not is_ptx(text))
+
+    if is_ptx(text) and options.keys() <= {"name"} and not name_expressions:
+        return Module(ObjectCode.from_ptx(encode(text), name=settings.name or ""))
+    source = make_source(text, "ptx" if is_ptx(text) else "c++", settings)
+    source = replace(with_expressions(source, name_expressions), allows_host_code=True)
+    return Module(build(source, settings.arch, _target(settings.arch)), settings.arch)
+
+
+def _for_file(path: Path, settings: ProgramOptions, *, has_name: bool, is_cxx: bool) -> ProgramOptions:
+    """The compiler looks for headers beside the program's name."""
+    if not has_name:
+        return replace(settings, name=str(path))
+    given = settings.include_path or ()
+    folders = [given] if isinstance(given, str | os.PathLike) else given
+    return replace(settings, include_path=[path.parent, *folders]) if is_cxx else settings
+
+
+def _target(arch: str | None) -> Target:
+    return "ptx" if (arch or "").startswith("compute_") else Device().code_type
 
 
 def _unpickle(version: int, *state: Any) -> Module:
-    if version != _PICKLE_FORMAT:
-        raise InvalidValueError(
-            f"this Module was pickled in format {version}, and this cuore reads {_PICKLE_FORMAT}; "
-            "use the same version of cuore on both sides, or compile it again"
-        )
+    require_format(version, "Module")
     return Module(*state)

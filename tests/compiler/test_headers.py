@@ -1,4 +1,5 @@
 from cuore.compiler.headers import find_installations, select_include_paths, wheel_for
+from cuore.compiler.libraries import choose_wheel
 
 
 def install(folder, version=None, others=()):
@@ -37,3 +38,14 @@ def test_a_missing_header_is_traced_to_its_package():
     assert wheel_for("cub/cub.cuh", 13) == "nvidia-cuda-cccl"
     assert wheel_for("crt/mma.h", 12) == "nvidia-cuda-nvcc-cu12"
     assert wheel_for("mine.h", 13) is None
+
+
+def test_the_compiler_and_the_linker_come_from_one_major_version(tmp_path):
+    new = install(tmp_path / "nvidia/cu13/lib", others=["libnvrtc.so.13", "libnvJitLink.so.13"])
+    install(tmp_path / "nvidia/cuda_nvrtc/lib", others=["libnvrtc.so.12", "libnvrtc-builtins.so.12.9"])
+    install(tmp_path / "nvidia/nvjitlink/lib", others=["libnvJitLink.so.12"])
+    for major in (12, 13):
+        chosen = [choose_wheel(name, major, [tmp_path]).name for name in ("nvrtc", "nvJitLink")]
+        assert chosen == [f"libnvrtc.so.{major}", f"libnvJitLink.so.{major}"]
+    assert choose_wheel("nvrtc", 14, [tmp_path]).parent == new
+    assert choose_wheel("nvvm", 13, [tmp_path]) is None

@@ -21,7 +21,7 @@ def demangle(symbol: str) -> str | None:
     # Windows has no demangler for the Itanium scheme that NVRTC uses.
     if not symbol.startswith("_Z", start) or sys.platform == "win32":
         return None
-    text = _demangler()(symbol[start:].encode(), None, None, None)
+    text = _demangler()(symbol[start:].encode(errors="replace"), None, None, None)
     if not text:
         return None
     try:

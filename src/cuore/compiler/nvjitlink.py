@@ -3,55 +3,101 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from cuore.compiler import libraries
+from cuore.compiler.images import for_assembler
 from cuore.errors import NVRTCError
 
 _logger = logging.getLogger("cuore")
 
 
-def link_cubin(inputs: Sequence[tuple[str, str, bytes]], flags: Sequence[str]) -> tuple[bytes, str]:
-    """Link inputs, each a code type, a name and the code. Return the cubin and the linker's log."""
-    from cuda.bindings import nvjitlink as api
+class Input(NamedTuple):
+    code_type: str
+    name: str
+    code: bytes
 
-    action = f"Linking {', '.join(name for _, name, _ in inputs)} with {' '.join(flags)}"
-    with _checked(api, action, None):
-        handle = api.create(len(flags), list(flags))
+
+class LinkError(NVRTCError):
+    """`log` is the linker's error log."""
+
+    log = ""
+
+
+def is_available() -> bool:
     try:
-        with _checked(api, action, handle):
-            for code_type, name, code in inputs:
-                api.add_data(handle, getattr(api.InputType, code_type.upper()), code, len(code), name)
-            api.complete(handle)
-            return _read(api, "linked_cubin", handle), _read_log(api, "info_log", handle)
+        libraries.identify("nvJitLink")
+    except NVRTCError:
+        return False
+    return True
+
+
+def version() -> tuple[int, int]:
+    major, minor = _api().version()
+    return major, minor
+
+
+def link(inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]) -> tuple[bytes, str]:
+    """Return the linked code and the linker's log."""
+    handle = create(inputs, flags)
+    try:
+        with _checked(inputs, flags, handle):
+            _api().complete(handle)
+            code = _read(f"linked_{target}", handle)
+            return code.rstrip(b"\0") if target == "ptx" else code, _read_log("info_log", handle)
     finally:
-        api.destroy(handle)
+        destroy(handle)
+
+
+def create(inputs: Sequence[Input], flags: Sequence[str]) -> int:
+    """Return an `nvJitLinkHandle` that has been given the inputs. The caller destroys it."""
+    api = _api()
+    with _checked(inputs, flags, None):
+        handle: int = api.create(len(flags), list(flags))
+    try:
+        with _checked(inputs, flags, handle):
+            for code_type, name, code in inputs:
+                data, label = for_assembler(code), name.encode(errors="replace").decode()
+                api.add_data(handle, getattr(api.InputType, code_type.upper()), data, len(data), label)
+    except BaseException:
+        destroy(handle)
+        raise
+    return handle
+
+
+def destroy(handle: int) -> None:
+    _api().destroy(handle)
+
+
+def _api() -> Any:
+    libraries.load("nvJitLink")
+    from cuda.bindings import nvjitlink
+
+    return nvjitlink
 
 
 @contextmanager
-def _checked(api: Any, action: str, handle: int | None) -> Iterator[None]:
+def _checked(inputs: Sequence[Input], flags: Sequence[str], handle: int | None) -> Iterator[None]:
     """Log the status of the calls in the block, and raise cuore's error for a failure."""
-    from cuda.pathfinder import DynamicLibNotFoundError
-
+    api, action = _api(), f"Linking {', '.join(each.name for each in inputs)} with {' '.join(flags)}"
     try:
         yield
-    except DynamicLibNotFoundError as error:
-        raise NVRTCError("nvJitLink was not found; run `pip install nvidia-nvjitlink`") from error
     except api.nvJitLinkError as error:
         name = f"NVJITLINK_{api.Result(error.status).name}"
         _logger.debug("%s: %s", action, name)
-        log = "Check the options." if handle is None else _read_log(api, "error_log", handle)
-        raise NVRTCError(
-            f"{action} failed ({name})\n{log.strip()}", code=int(error.status), name=name
-        ) from None
+        log = "Check the options." if handle is None else _read_log("error_log", handle)
+        failure = LinkError(f"{action} failed ({name})\n{log.strip()}", code=int(error.status), name=name)
+        failure.log = log
+        raise failure from None
     _logger.debug("%s: NVJITLINK_SUCCESS", action)
 
 
-def _read(api: Any, what: str, handle: int) -> bytes:
-    buffer = bytearray(getattr(api, f"get_{what}_size")(handle))
+def _read(what: str, handle: int) -> bytes:
+    buffer = bytearray(getattr(_api(), f"get_{what}_size")(handle))
     if buffer:
-        getattr(api, f"get_{what}")(handle, buffer)
+        getattr(_api(), f"get_{what}")(handle, buffer)
     return bytes(buffer)
 
 
-def _read_log(api: Any, what: str, handle: int) -> str:
-    return _read(api, what, handle).rstrip(b"\0").decode(errors="replace")
+def _read_log(what: str, handle: int) -> str:
+    return _read(what, handle).rstrip(b"\0").decode(errors="replace")

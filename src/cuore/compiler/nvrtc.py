@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cuore.compiler import headers
+from cuore.compiler import headers, libraries
 from cuore.compiler.source import Source
-from cuore.errors import InvalidValueError, NVRTCError, OutOfMemoryError
+from cuore.compiler.text import encode, tidy
+from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError
 
 _logger = logging.getLogger("cuore")
 
@@ -25,35 +26,17 @@ _PCH_STATUS = {"NVRTC_SUCCESS": "created", "NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED"
 
 
 @functools.cache
-def library_path() -> Path | None:
-    """Load NVRTC and return its file. One that the process has already loaded, as PyTorch does, wins."""
-    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-
-    try:
-        path = load_nvidia_dynamic_lib("nvrtc").abs_path
-    except DynamicLibNotFoundError as error:
-        raise NVRTCError(
-            "NVRTC, the CUDA C++ compiler, was not found; run `pip install nvidia-cuda-nvrtc`"
-        ) from error
-    return Path(path) if path else None
-
-
-@functools.cache
 def _api() -> Any:
-    library_path()
+    libraries.load("nvrtc")
     from cuda.bindings import nvrtc
 
     return nvrtc
 
 
-def check(status: Any, action: str, log: str = "") -> None:
-    """Log an NVRTC status, and raise unless it is success."""
-    _logger.debug("%s: %s", action, status.name)
-    if status == 0:
-        return
-    parts = [f"{action} failed ({status.name})", log.strip(), _advice(status.name, log)]
-    error = OutOfMemoryError if status.name == "NVRTC_ERROR_OUT_OF_MEMORY" else NVRTCError
-    raise error("\n".join(filter(None, parts)), code=int(status), name=status.name)
+def _error(status: Any, action: str, *details: str) -> CUDAError:
+    kind = OutOfMemoryError if status.name == "NVRTC_ERROR_OUT_OF_MEMORY" else NVRTCError
+    parts = [f"{action} failed ({status.name})", *details]
+    return kind("\n".join(filter(None, parts)), code=int(status), name=status.name)
 
 
 def _advice(status_name: str, log: str) -> str:
@@ -71,7 +54,9 @@ def _advice(status_name: str, log: str) -> str:
 
 def _call(function: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_api(), function)(*arguments)
-    check(status, function)
+    _logger.debug("%s: %s", function, status.name)
+    if status != 0:
+        raise _error(status, function, _advice(status.name, ""))
     return list(results)
 
 
@@ -90,18 +75,27 @@ def supported_archs() -> list[int]:
 @functools.cache
 def include_paths() -> tuple[Path, ...]:
     """The folders of the CUDA headers that go with it."""
-    paths = headers.select_include_paths(version(), headers.find_installations(library_path()))
-    _logger.debug("NVRTC %s at %s uses the headers in %s", version(), library_path(), paths)
+    library = libraries.load("nvrtc")
+    paths = headers.select_include_paths(version(), headers.find_installations(library))
+    _logger.debug("NVRTC %s at %s uses the headers in %s", version(), library, paths)
     return tuple(paths)
 
 
 class Compilation:
     """One run of NVRTC. It is valid inside the `with` block of `run`, which makes it."""
 
-    def __init__(self, handle: Any, status: Any) -> None:
-        self._handle = handle
+    def __init__(self, handle: Any, status: Any, name: str) -> None:
+        self._handle, self._action = handle, f"Compiling {name}"
+        _logger.debug("%s: %s", self._action, status.name)
         self.status = status
         self.log = self.output("ProgramLog").rstrip(b"\0").decode(errors="replace")
+
+    def check(self) -> None:
+        if self.status != 0:
+            raise self.error(_advice(self.status.name, self.log))
+
+    def error(self, advice: str) -> CUDAError:
+        return _error(self.status, self._action, self.log.strip(), advice)
 
     def output(self, kind: str) -> bytes:
         """Return the "PTX", "CUBIN", "LTOIR" or "ProgramLog"."""
@@ -113,7 +107,7 @@ class Compilation:
 
     def lowered_name(self, expression: str) -> str:
         """Return the symbol of one of the source's name expressions."""
-        symbol: bytes = _call("nvrtcGetLoweredName", self._handle, expression.encode())[0]
+        symbol: bytes = _call("nvrtcGetLoweredName", self._handle, encode(tidy(expression)))[0]
         return symbol.decode()
 
     def pch_status(self) -> str:
@@ -122,25 +116,34 @@ class Compilation:
         return _PCH_STATUS.get(status.name, "failed")
 
 
-@contextmanager
-def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
-    """Compile `source` with `flags` in place of its own. The caller checks the result's `status`."""
+def create(source: Source) -> Any:
+    """Return an `nvrtcProgram`. The caller destroys it."""
     names = [_encode(name, "a header's name") for name, _ in source.headers]
     texts = [_encode(text, name) for name, text in source.headers]
-    arguments = [_encode(flag, "an option") for flag in flags]
     text, name = _encode(source.text, source.name), _encode(source.name, "the program's name")
-    (handle,) = _call("nvrtcCreateProgram", text, name, len(names), texts, names)
+    return _call("nvrtcCreateProgram", text, name, len(names), texts, names)[0]
+
+
+def destroy(handle: Any) -> None:
+    _call("nvrtcDestroyProgram", handle)
+
+
+@contextmanager
+def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
+    """Compile `source` with `flags` in place of its own. The caller checks the result."""
+    arguments = [_encode(flag, "an option") for flag in flags]
+    handle = create(source)
     try:
         for expression in source.name_expressions:
             _call("nvrtcAddNameExpression", handle, _encode(expression, "a name expression"))
         (status,) = _api().nvrtcCompileProgram(handle, len(arguments), arguments)
-        yield Compilation(handle, status)
+        yield Compilation(handle, status, source.name)
     finally:
-        _call("nvrtcDestroyProgram", handle)
+        destroy(handle)
 
 
 def _encode(text: str, what: str) -> bytes:
-    text = text.removeprefix("\ufeff").rstrip("\0")
+    text = tidy(text)
     if "\0" in text:
         raise InvalidValueError(f"{what} holds a NUL character, where the compiler would stop reading")
-    return text.encode(errors="surrogateescape")
+    return encode(text)

@@ -1,19 +1,22 @@
-"""Asking NVRTC for the parameter types that a kernel's symbol does not spell.
+"""Asking the compiler for the types that symbols do not spell.
 
 A mangled name lists them, except that an `extern "C"` kernel has none and a template's may be left
 unresolved, as in `typename Traits<T>::type`. For those kernels a syntax-only pass instantiates a template
-on the kernel's type, and the symbol of that instance is read instead.
+on the kernel's type, and the symbol of that instance is read instead. So it does for variables.
 """
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any, Protocol
 
-from cuore.compiler import nvrtc
 from cuore.compiler.demangle import split_call
-from cuore.compiler.signature import KernelSymbol, Parameter, parse_parameter, parse_symbol
+from cuore.compiler.images import list_declarations, list_entries
+from cuore.compiler.signature import KernelSymbol, parse_parameter, parse_symbol
 from cuore.compiler.source import Source
+from cuore.compiler.variables import VariableSymbol, name_variable, with_type
 
 _logger = logging.getLogger("cuore")
 
@@ -35,23 +38,61 @@ _SCOPE_TOKEN = re.compile(
 )
 
 
-def describe_kernels(
-    source: Source, flags: Sequence[str], entries: Mapping[str, int], expressions: Mapping[str, str]
-) -> tuple[KernelSymbol, ...]:
-    """Describe each kernel in `entries`, which maps symbols to parameter counts.
+class Compilation(Protocol):
+    """A run of NVRTC or of nvcc."""
 
-    `expressions` has the name expression of each symbol that came from one. A kernel that C++ cannot name
-    from outside keeps what its symbol says.
+    status: Any
+    log: str
+
+    def output(self, kind: str) -> bytes: ...
+    def lowered_name(self, expression: str) -> str: ...
+
+
+Runner = Callable[[Source, Sequence[str]], AbstractContextManager[Compilation]]
+Symbols = tuple[tuple[KernelSymbol, ...], tuple[VariableSymbol, ...]]
+
+
+def describe(
+    run: Runner, source: Source, flags: Sequence[str], ptx: str, lowered: Mapping[str, str]
+) -> Symbols:
+    """Describe the kernels and variables in `ptx`, which came of `source`.
+
+    `lowered` has the symbol of each name expression. What C++ cannot name from outside keeps what its symbol
+    says.
     """
-    kernels = [parse_symbol(symbol) for symbol in entries]
+    entries, expressions = list_entries(ptx), {symbol: expression for expression, symbol in lowered.items()}
+    kernels, variables = [parse_symbol(symbol) for symbol in entries], _variables(ptx)
     questions = {
-        kernel.symbol: (expressions.get(kernel.symbol, kernel.name), entries[kernel.symbol])
+        kernel.symbol: _declare(kernel.symbol, expressions.get(kernel.symbol, kernel.name), count)
         for kernel in kernels
-        if entries[kernel.symbol] and _is_unresolved(kernel)
+        if (count := entries[kernel.symbol]) and _is_unresolved(kernel)
     }
-    answers = _ask(source, flags, questions) if questions else {}
-    answers |= {symbol: () for symbol, count in entries.items() if count == 0}
-    return tuple(replace(each, parameters=answers.get(each.symbol, each.parameters)) for each in kernels)
+    questions |= {
+        each.symbol: f"typedef decltype(&{each.name}) type_{each.symbol};"
+        for each in variables
+        if "(" not in each.name
+    }
+    types = _ask(run, source, flags, questions) if questions else {}
+    types |= {symbol: "void (*)()" for symbol, count in entries.items() if count == 0}
+    return (
+        tuple(_with_parameters(each, types.get(each.symbol, "")) for each in kernels),
+        tuple(with_type(each, types[each.symbol]) if each.symbol in types else each for each in variables),
+    )
+
+
+def describe_without_source(ptx: str) -> Symbols:
+    return tuple(KernelSymbol(each, parse_symbol(each).name) for each in list_entries(ptx)), _variables(ptx)
+
+
+def _variables(ptx: str) -> tuple[VariableSymbol, ...]:
+    declarations = (each for each in list_declarations(ptx) if each.space in ("global", "const"))
+    return tuple(filter(None, map(name_variable, declarations)))
+
+
+def _with_parameters(kernel: KernelSymbol, pointer_type: str) -> KernelSymbol:
+    if not pointer_type.startswith("void (*)"):
+        return kernel
+    return replace(kernel, parameters=tuple(map(parse_parameter, split_call(pointer_type)[1])))
 
 
 def _is_unresolved(kernel: KernelSymbol) -> bool:
@@ -61,26 +102,24 @@ def _is_unresolved(kernel: KernelSymbol) -> bool:
     return kernel.name.endswith(">") and any(dependent)
 
 
-def _ask(
-    source: Source, flags: Sequence[str], questions: Mapping[str, tuple[str, int]]
-) -> dict[str, tuple[Parameter, ...] | None]:
-    """Compile one probe a line, dropping the lines that fail until the rest pass."""
+def _ask(run: Runner, source: Source, flags: Sequence[str], questions: Mapping[str, str]) -> dict[str, str]:
+    """Return the type that each line of `questions` defines, dropping lines that fail until the rest pass."""
     flags = [flag for flag in flags if not flag.startswith(_LEFT_OUT)]
     flags += ["--fdevice-syntax-only", "--disable-warnings"]
     # The symbol of an `extern "C"` kernel does not say which namespace it is in, so all are opened.
     texts = (source.text, *(text for _, text in source.headers))
-    scopes = dict.fromkeys(scope for text in texts for scope in _namespaces(text))
+    scopes = dict.fromkeys(scope for text in texts for scope in _namespaces(text) if scope)
     lines: list[tuple[str | None, str]] = [(None, f"using namespace ::{scope};") for scope in scopes]
-    lines += [(symbol, _declare(symbol, *question)) for symbol, question in questions.items()]
+    lines += questions.items()
 
     while probes := {symbol: f"{_FILE}::probe<{_FILE}::type_{symbol}>" for symbol, _ in lines if symbol}:
         body = "\n".join(line for _, line in lines)
         text = (
-            f"{source.text.rstrip(chr(0))}\n\nnamespace {_FILE} {{\n"
+            f"{source.text}\n\nnamespace {_FILE} {{\n"
             "template <class cuore_type> __global__ void probe() {}\n"
             f'#line 1 "{_FILE}"\n{body}\n}}\n'
         )
-        with nvrtc.run(replace(source, text=text, name_expressions=tuple(probes.values())), flags) as result:
+        with run(replace(source, text=text, name_expressions=tuple(probes.values())), flags) as result:
             if result.status == 0:
                 return {symbol: _read(result.lowered_name(probe)) for symbol, probe in probes.items()}
         _logger.debug("Some signatures in %s cannot be read:\n%s", source.name, result.log)
@@ -105,10 +144,9 @@ def _declare(symbol: str, expression: str, count: int) -> str:
     )
 
 
-def _read(probe_symbol: str) -> tuple[Parameter, ...] | None:
-    """Return the parameters in the symbol of `probe<void (*)(...)>`."""
-    _, found, function = parse_symbol(probe_symbol).name.partition("probe<void (*)")
-    return tuple(map(parse_parameter, split_call(function[:-1].strip())[1])) if found else None
+def _read(probe_symbol: str) -> str:
+    """Return the type in the symbol of `probe<type>`."""
+    return parse_symbol(probe_symbol).name.partition("probe<")[2][:-1].strip()
 
 
 def _namespaces(text: str) -> Iterator[str]:

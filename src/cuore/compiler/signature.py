@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +32,16 @@ _DTYPES = {
 }
 _COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
 _QUALIFIER = re.compile(r"\s*\b(?:const|volatile|(?:__)?restrict(?:__)?)\b")
+
+
+class NameNotFoundError(InvalidValueError, KeyError):
+    """The code has no kernel or variable of that name."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code=500, name="CUDA_ERROR_NOT_FOUND")
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError's would put it in quotes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +81,7 @@ def parse_parameter(text: str) -> Parameter:
     stars = [index for index, character in outer.items() if character in "*&"]
     declarator = next((index for index in outer if text.startswith(("(*", "(&"), index)), None)
     if declarator is None and not stars:
-        dtype = _dtype(text)
+        dtype = number_dtype(text)
         return Parameter(text, "number" if dtype else "bytes", dtype, const=False)
 
     # The pointee of "float (*) [3]" counts as float; that of "float (*)(int)" is no number.
@@ -81,10 +91,11 @@ def parse_parameter(text: str) -> Parameter:
     element = _QUALIFIER.sub("", pointee).strip()
     # Plain char is what C++ calls raw bytes, so it stands for any array.
     untyped = element == "char" or text.endswith(")")
-    return Parameter(_qualifiers_first(text), "pointer", None if untyped else _dtype(element), const)
+    return Parameter(_qualifiers_first(text), "pointer", None if untyped else number_dtype(element), const)
 
 
-def _dtype(type_name: str) -> str | None:
+def number_dtype(type_name: str) -> str | None:
+    """NumPy's name for a demangled type, if it is a number."""
     if match := _COMPLEX.fullmatch(type_name):
         return "complex64" if match[1] == "float" else "complex128"
     return _DTYPES.get(type_name)
@@ -130,18 +141,22 @@ def find_kernel(kernels: Sequence[KernelSymbol], name: str, program: str) -> Ker
     if found:
         choices = ", ".join(f'"{parse_symbol(kernel.symbol).signature}"' for kernel in found)
         raise InvalidValueError(f'"{name}" is ambiguous in {program}; ask for one of {choices}')
-    raise _not_found(f'{program} has no kernel "{name}"', name, kernels)
+    error = not_found(program, name, [kernel.name for kernel in kernels])
+    if "<" in name or not kernels:
+        raise NameNotFoundError(f"{error} (a template is compiled only if it is in name_expressions)")
+    raise error
 
 
-def _not_found(complaint: str, name: str, kernels: Sequence[KernelSymbol]) -> InvalidValueError:
-    names = sorted({kernel.name for kernel in kernels})
-    nearest = difflib.get_close_matches(name, names, n=1)
-    if nearest and "<" not in name:
-        advice = f'did you mean "{nearest[0]}"?'
-    else:
-        listing = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-        advice = f"it has {listing or 'none'}. A template is compiled only if it is in name_expressions"
-    return InvalidValueError(f"{complaint}; {advice}", code=500, name="CUDA_ERROR_NOT_FOUND")
+def not_found(program: str, name: str, names: Iterable[str], kind: str = "kernel") -> NameNotFoundError:
+    """The error for a `name` that is not among `names`, with the nearest that is."""
+    known = sorted(set(names))
+    spellings = {each.partition("<")[0].rpartition("::")[2]: each for each in known}
+    spellings |= {each: each for each in known}
+    nearest = difflib.get_close_matches(name[:200], spellings, n=1)
+    advice = f"it has {', '.join(known[:20]) or 'none'}{', ...' * (len(known) > 20)}"
+    if nearest:
+        advice = f'did you mean "{spellings[nearest[0]]}"?'
+    return NameNotFoundError(f'{program} has no {kind} "{name}"; {advice}')
 
 
 def _spellings(kernel: KernelSymbol) -> set[str]:

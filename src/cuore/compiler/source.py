@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cuore.compiler.signature import KernelSymbol
+from cuore.compiler.variables import VariableSymbol
 from cuore.errors import InvalidValueError
 
+Language = Literal["c++", "ptx", "nvvm"]
 Target = Literal["ptx", "cubin", "ltoir"]
 
 
@@ -15,26 +17,35 @@ class Source:
     """A program, with all that is needed to compile it for any architecture.
 
     `flags` are the compiler's, without the architecture and the paths of CUDA's own headers, which belong to
-    the machine that compiles. `headers` are the names and texts of headers held in memory.
+    the machine that compiles. `headers` are the names and texts of headers held in memory; for NVVM IR, of
+    further modules. Once it `is_sealed`, they are all the user's headers. If it `allows_host_code`, nvcc
+    compiles what NVRTC cannot.
     """
 
     text: str
     name: str = "default_program"
-    language: Literal["c++", "ptx"] = "c++"
+    language: Language = "c++"
     flags: tuple[str, ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
     name_expressions: tuple[str, ...] = ()
+    is_sealed: bool = False
+    allows_host_code: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
-    """Code for one architecture. `lowered_names` pairs each name expression with its symbol."""
+    """Code for one architecture. `lowered_names` pairs each name expression with its symbol.
+
+    `is_listed` is false where there was no PTX to read, so that `kernels` and `variables` may lack some.
+    """
 
     code: bytes
     log: str = ""
     kernels: tuple[KernelSymbol, ...] = ()
     lowered_names: tuple[tuple[str, str], ...] = ()
     pch_status: str | None = None
+    variables: tuple[VariableSymbol, ...] = ()
+    is_listed: bool = True
 
 
 def split_arch(arch: str) -> tuple[str, str]:

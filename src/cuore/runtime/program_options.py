@@ -7,7 +7,9 @@ from operator import index
 from pathlib import Path
 from typing import Any
 
+from cuore.compiler.nvvm import USE_LIBDEVICE
 from cuore.compiler.source import split_arch
+from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError
 from cuore.runtime.device import Device
 
@@ -36,6 +38,7 @@ _SWITCHES = {
     "minimal": "--minimal",
     "no_cache": "--no-cache",
     "pch": "--pch",
+    "numba_debug": "--numba-debug",
 }
 # Given with =true or =false.
 _BOOLEANS = {
@@ -89,6 +92,18 @@ _NVJITLINK = {
     "split_compile": "-split-compile",
     "ptxas_options": "-Xptxas",
 }
+_NVVM = {
+    "debug": "-g",
+    "lineinfo": "-generate-line-info",
+    "link_time_optimization": "-gen-lto",
+    "use_libdevice": USE_LIBDEVICE,
+    "numba_debug": "-numba-debug",
+    "ftz": "-ftz",
+    "prec_sqrt": "-prec-sqrt",
+    "prec_div": "-prec-div",
+    "fma": "-fma",
+}
+_COMPILERS = {"nvrtc": ("C++", _NVRTC), "nvjitlink": ("PTX", _NVJITLINK), "nvvm": ("NVVM IR", _NVVM)}
 
 
 @dataclass
@@ -97,7 +112,8 @@ class ProgramOptions:
 
     `arch` defaults to the current device's. A field that takes a sequence also takes one item. A macro is
     "NAME", "NAME=value" or a (name, value) tuple. `headers` maps names to the texts of headers that are not
-    on disk. An option that the compiler at hand cannot honour raises `InvalidValueError`.
+    on disk, and `extra_sources` pairs names with further modules of NVVM IR. An option that the compiler at
+    hand cannot honour raises `InvalidValueError`.
     """
 
     name: str | None = "default_program"
@@ -152,46 +168,50 @@ class ProgramOptions:
     pch_verbose: bool | None = None
     pch_messages: bool | None = None
     instantiate_templates_in_pch: bool | None = None
-    extra_sources: Sequence[object] | None = None
+    extra_sources: Sequence[tuple[str, str | bytes]] | None = None
     use_libdevice: bool | None = None
     numba_debug: bool | None = None
     _: KW_ONLY
     headers: Mapping[str, str] | None = None
 
     def as_bytes(self, backend: str, target_type: str | None = None) -> list[bytes]:
-        """Spell the options for "nvrtc" or "nvjitlink"."""
-        arch = self.arch or f"sm_{Device().arch}"
-        split_arch(arch)
-        flags = [f"-arch={arch}", *spell_flags(self, backend.lower())]
-        if target_type == "ltoir" and not self.link_time_optimization:
-            flags.append(_NVRTC["link_time_optimization"])
-        return [flag.encode() for flag in flags]
+        """Spell the options for "nvrtc", "nvjitlink" or "nvvm"."""
+        arch, compiler = self.arch or f"sm_{Device().arch}", backend.lower()
+        number = split_arch(arch)[1]
+        flags = [f"-arch={f'compute_{number}' if compiler == 'nvvm' else arch}", *spell_flags(self, compiler)]
+        if target_type == "ltoir" and not self.link_time_optimization and compiler != "nvjitlink":
+            flags.append(_COMPILERS[compiler][1]["link_time_optimization"])
+        return [encode(flag) for flag in flags if flag != USE_LIBDEVICE]
 
 
 def spell_flags(options: ProgramOptions, compiler: str) -> tuple[str, ...]:
-    """Return the flags for "nvrtc" or "nvjitlink", all but the architecture."""
-    if compiler not in ("nvrtc", "nvjitlink"):
-        raise InvalidValueError(f'the compiler must be "nvrtc" or "nvjitlink", not {compiler!r}')
-    spellings = _NVRTC if compiler == "nvrtc" else _NVJITLINK
-    if options.device_code_optimize is False and not options.debug:
+    """Return the flags for "nvrtc", "nvjitlink" or "nvvm", all but the architecture."""
+    if compiler not in _COMPILERS:
+        raise InvalidValueError(f'the compiler must be "nvrtc", "nvjitlink" or "nvvm", not {compiler!r}')
+    language, spellings = _COMPILERS[compiler]
+    if options.device_code_optimize is False and not options.debug and compiler == "nvrtc":
         raise InvalidValueError(
             "device_code_optimize=False needs debug=True: NVRTC has no other way to do it"
         )
     flags: list[str] = []
     for field in fields(options):
         name, value = field.name, getattr(options, field.name)
-        if value is None or name in ("name", "arch") or (name, compiler) == ("headers", "nvrtc"):
+        is_text = (name, compiler) in (("headers", "nvrtc"), ("extra_sources", "nvvm"))
+        if value is None or name in ("name", "arch") or is_text:
             continue
-        if name in spellings:
+        if name == "device_code_optimize" and compiler != "nvrtc":
+            flags.append(f"{'-opt=' if compiler == 'nvvm' else '-O'}{3 if value else 0}")
+        elif name in spellings:
             flags += _spell(name, spellings[name], value)
         elif value:
-            language = "C++" if compiler == "nvrtc" else "PTX"
-            raise InvalidValueError(f"the option {name} does not apply to a {language} program")
+            raise InvalidValueError(f"the option {name} does not apply to a program in {language}")
+    if compiler == "nvvm":
+        return tuple(flag.replace("=true", "=1").replace("=false", "=0") for flag in flags)
     return tuple(flags)
 
 
 def _spell(name: str, flag: str, value: Any) -> Iterator[str]:
-    if name in _SWITCHES or name in _BOOLEANS:
+    if name in _SWITCHES or name in _BOOLEANS or name == "use_libdevice":
         if value not in (True, False):
             raise InvalidValueError(f"the option {name} takes True, False or None, not {value!r}")
         if name in _BOOLEANS:

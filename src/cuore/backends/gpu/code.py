@@ -1,8 +1,10 @@
 """Code loaded on a GPU."""
 
+import re
 import sys
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
@@ -10,28 +12,85 @@ from cuore import _native
 from cuore.backends.gpu.calls import check, entered, raise_status
 from cuore.backends.gpu.function import GpuFunction
 from cuore.backends.gpu.probe import driver_version
-from cuore.compiler.images import extract_ptx
+from cuore.compiler import nvjitlink
+from cuore.compiler.images import extract_ptx, for_assembler
+from cuore.compiler.pipeline import compile_source
+from cuore.compiler.source import Source
+from cuore.compiler.text import encode
+from cuore.errors import NVRTCError
 
 _LOG_BYTES = 16384
 _Result = driver.CUresult
+
+
+class GpuVariable(NamedTuple):
+    context: _native.Context
+    address: int
+    size: int
+
+    def read(self) -> bytes:
+        content = bytearray(self.size)
+        self._copy(driver.cuMemcpyDtoHAsync, content, self.address, self.size)
+        return bytes(content)
+
+    def write(self, content: bytes) -> None:
+        self._copy(driver.cuMemcpyHtoDAsync, self.address, content, min(len(content), self.size))
+
+    def _copy(self, copy: Callable[..., Any], *arguments: object) -> None:
+        """On a stream of its own, since the default one cannot be used while another is being captured."""
+        action = "copying a variable"
+        with entered(self.context):
+            stream = check(driver.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)), action)
+            try:
+                check(copy(*arguments, stream), action)
+                check(driver.cuStreamSynchronize(stream), action)
+            finally:
+                driver.cuStreamDestroy(stream)
 
 
 class GpuCode:
     def __init__(self, context: _native.Context, code: bytes) -> None:
         self.context = context
         self._library: driver.CUlibrary | None = None
+        self.module_handle = 0
         self._code = code
         self._log = bytearray(_LOG_BYTES)  # The driver may write to it for as long as the library lives.
         with entered(context):
-            status = self._load(code)
+            status = self._load(for_assembler(code))
             # A cubin for another GPU may carry PTX, which the driver can compile for this one.
             if status == _Result.CUDA_ERROR_NO_BINARY_FOR_GPU and self.ptx:
-                status = self._load(self.ptx.encode())
+                status = self._load(for_assembler(encode(self.ptx)))
+            # The driver refuses PTX that is newer than itself, but runs a cubin of the same major version.
+            if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION and (cubin := self._assemble()):
+                status = _Result.CUDA_SUCCESS if self._load(cubin) == _Result.CUDA_SUCCESS else status
         if status:
             detail = self._log.partition(b"\0")[0].decode(errors="replace")
             if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
                 detail += f"\nThe driver's CUDA version is {driver_version()}."
+            elif status in (_Result.CUDA_ERROR_INVALID_IMAGE, _Result.CUDA_ERROR_NO_BINARY_FOR_GPU):
+                detail += (
+                    f"\nThe driver's CUDA version is {driver_version()}. It cannot run what a compiler of a "
+                    "later major version makes; update it, or run `pip install 'cuore[cu12]'`."
+                )
             raise_status(int(status), "loading code", detail)
+
+    def _assemble(self) -> bytes | None:
+        if not self.ptx or not nvjitlink.is_available():
+            return None
+        device, attribute = check(driver.cuCtxGetDevice(), "loading code"), driver.CUdevice_attribute
+        major, minor = (
+            check(driver.cuDeviceGetAttribute(each, device), "loading code")
+            for each in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        is_specific = re.search(rf"\.target\s+sm_{major}{minor}a\b", self.ptx) is not None
+        arch = f"sm_{major}{minor}{'a' * is_specific}"
+        try:
+            return for_assembler(compile_source(Source(self.ptx, language="ptx"), arch, "cubin").code)
+        except NVRTCError:
+            return None
 
     def _load(self, image: bytes) -> driver.CUresult:
         options = [
@@ -43,11 +102,11 @@ class GpuCode:
         )
         if status:
             return status
-        status, _ = driver.cuLibraryGetModule(library)  # Loading is lazy until something asks for this.
+        status, module = driver.cuLibraryGetModule(library)  # Loading is lazy until this is asked for.
         if status:
             driver.cuLibraryUnload(library)
         else:
-            self._library = library
+            self._library, self.module_handle = library, int(module)
         return status
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -68,6 +127,15 @@ class GpuCode:
         total = check(driver.cuLibraryGetKernelCount(self._library), action)
         kernels = check(driver.cuLibraryEnumerateKernels(total, self._library), action) if total else []
         return [check(driver.cuKernelGetName(kernel), action).decode() for kernel in kernels]
+
+    def variable(self, name: str) -> GpuVariable | None:
+        with entered(self.context):
+            for find in (driver.cuLibraryGetGlobal, driver.cuLibraryGetManaged):
+                result = find(self._library, name.encode())
+                if result[0] != _Result.CUDA_ERROR_NOT_FOUND:
+                    address, size = check(result, f"finding {name}")
+                    return GpuVariable(self.context, int(address), size)
+        return None
 
     def function(self, name: str) -> GpuFunction | None:
         result = driver.cuLibraryGetKernel(self._library, name.encode())

@@ -1,0 +1,1 @@
+// NVRTC declares clock by itself.

@@ -1,0 +1,170 @@
+"""Following a program's `#include` lines, which NVRTC does not report.
+
+Conditions are not evaluated, so this finds every header that could be included, and some that are not.
+
+The user's headers are *sealed* into the `Source`: read once, and from then on given to the compiler from
+memory. So a cache key covers their contents, and a pickle compiles on a machine that lacks the files.
+CUDA's own headers belong to the machine, and are only stamped.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuore.compiler.libraries import Stamp
+from cuore.compiler.source import Source
+from cuore.compiler.text import COMMENT_OR_LITERAL, read_text, require_shallow, require_size, tidy
+
+INCLUDE_PATH, PRE_INCLUDE = "--include-path=", "--pre-include="
+
+_GAP = r"(?:[ \t]|\\\n|/\*(?:(?!\*/)[\s\S])*+\*/)*+"
+_INCLUDE = re.compile(
+    rf"""(?P<head>\#{_GAP}include\b{_GAP}|__has_include{_GAP}\({_GAP})(?P<name>"[^"\n]+"|<[^>\n]+>)?
+    |(?P<opaque>\#{_GAP}(?:include_next|embed)\b)|{COMMENT_OR_LITERAL}""",
+    re.VERBOSE,
+)
+_PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
+_CUDA_MARKERS = ("cuda_runtime_api.h", "cuda/std/version")
+
+_scanned: dict[str, tuple[Stamp, list[str]]] = {}
+
+
+class _CannotFollowError(Exception):
+    pass
+
+
+def flag_values(flags: Sequence[str], prefix: str) -> list[str]:
+    return [flag.removeprefix(prefix) for flag in flags if flag.startswith(prefix)]
+
+
+def rename_includes(text: str, rename: Callable[[str, bool], str | None], *, strict: bool = False) -> str:
+    """Replace each header's name with what `rename` makes of it and of whether it is in quotes."""
+
+    def substitute(match: re.Match[str]) -> str:
+        if match["name"]:
+            name = rename(match["name"][1:-1], match["name"][0] == '"')
+            return match[0] if name is None else f'{match["head"]}"{name}"'
+        if strict and (match["head"] or match["opaque"]):
+            raise _CannotFollowError
+        return match[0]
+
+    return _INCLUDE.sub(substitute, text) if "include" in text or "embed" in text else text
+
+
+def seal(source: Source) -> Source:
+    """Take in the user's headers. A source stays unsealed if a macro names one, as in `#include CONFIG`."""
+    if source.is_sealed:
+        return source
+    if source.language != "c++":
+        require_size(len(source.text), source.name)
+        return replace(source, is_sealed=True)
+    source = replace(source, headers=tuple((name, tidy(text)) for name, text in source.headers))
+    for name, text in ((source.name, source.text), *source.headers):
+        require_size(len(text), name)
+        require_shallow(text, name)
+    try:
+        return _Sealer(source).seal()
+    except _CannotFollowError:
+        return source
+
+
+class _Sealer:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.folders = [Path(folder) for folder in flag_values(source.flags, INCLUDE_PATH)]
+        self.in_memory = dict(source.headers)
+        self.texts: dict[str, str] = dict(source.headers)
+        self.waiting: list[tuple[str, Path | None]] = [(name, None) for name in self.in_memory]
+        self.home = None if "--no-source-include" in source.flags else Path(source.name).parent
+
+    def seal(self) -> Source:
+        text = self.follow(self.source.text, "", self.home)
+        flags = [self.follow_flag(flag) for flag in self.source.flags]
+        for name, folder in self.waiting:  # It grows as more are found.
+            self.texts[name] = self.follow(self.texts[name], name if folder is None else "", folder)
+        return replace(
+            self.source, text=text, flags=tuple(flags), headers=tuple(self.texts.items()), is_sealed=True
+        )
+
+    def follow(self, text: str, memory_name: str, folder: Path | None) -> str:
+        return rename_includes(
+            text, lambda name, quoted: self.find(name, quoted, memory_name, folder), strict=True
+        )
+
+    def follow_flag(self, flag: str) -> str:
+        if not flag.startswith(PRE_INCLUDE):
+            return flag
+        name = flag.removeprefix(PRE_INCLUDE)
+        return PRE_INCLUDE + (self.find(name, True, "", Path()) or name)
+
+    def find(self, name: str, quoted: bool, memory_name: str, folder: Path | None) -> str | None:
+        sibling = os.path.normpath(Path(memory_name).parent / name)
+        if found := next((each for each in (sibling, name) if each in self.in_memory), None):
+            return found
+        for place in [folder, *self.folders, self.home] if quoted else self.folders:
+            if place is not None and os.path.isfile(place / name):  # noqa: PTH113 (Path's raises on long names)
+                is_cudas = any((place / marker).exists() for marker in _CUDA_MARKERS)
+                return None if is_cudas else self.take(place / name)
+        return None
+
+    def take(self, path: Path) -> str:
+        name = str(path.resolve())
+        if re.search(r'["\\\n]', name):  # An #include line cannot spell it.
+            raise _CannotFollowError
+        if name not in self.texts:
+            self.texts[name] = read_text(path)
+            require_shallow(self.texts[name], name)
+            self.waiting.append((name, path.parent))
+        return name
+
+
+def stamp_headers(source: Source, folders: Sequence[str]) -> list[Stamp]:
+    """Stamp the headers in `folders` that a sealed source may include, and those that they may."""
+    in_memory = dict(source.headers)
+    texts = (source.text, *in_memory.values())
+    names = [name for text in texts for name in _names_in(text.encode(errors="replace"))]
+    waiting = [(name, "") for name in (*names, *flag_values(source.flags, PRE_INCLUDE))]
+    searched: dict[str, str | None] = dict.fromkeys(in_memory)
+    stamps: dict[str, Stamp] = {}
+    seen = set(waiting)
+    for name, beside in waiting:  # It grows as more are found.
+        for path in _candidates(name, beside, folders, searched):
+            if path not in stamps:
+                stamps[path], included = _scan(path)
+                found = {(each, path.rpartition("/")[0]) for each in included} - seen
+                seen |= found
+                waiting += found
+    return list(stamps.values())
+
+
+def _candidates(
+    name: str, beside: str, folders: Sequence[str], searched: dict[str, str | None]
+) -> Iterator[str]:
+    if name not in searched:
+        paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118
+        searched[name] = next(filter(os.path.isfile, paths), None)
+    if found := searched[name]:
+        yield found
+    if beside and os.path.isfile(sibling := os.path.normpath(f"{beside}/{name}")):  # noqa: PTH113
+        yield sibling
+
+
+def _scan(path: str) -> tuple[Stamp, list[str]]:
+    stamp = Stamp.of(path)
+    if path not in _scanned or _scanned[path][0] != stamp:
+        try:
+            _scanned[path] = stamp, _names_in(Path(path).read_bytes())
+        except OSError:
+            return stamp, []
+    return _scanned[path]
+
+
+def _names_in(content: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in _PLAIN_INCLUDE.findall(content) if b"\0" not in name]
+
+
+def name_files(headers: Mapping[str, str]) -> dict[str, str]:
+    """A harmless file name for each header, for a compiler that reads only files."""
+    return {name: f"cuore_header_{index}.h" for index, name in enumerate(headers)}

@@ -1,0 +1,68 @@
+"""Source text, from files as editors save them."""
+
+import codecs
+import os
+import re
+from itertools import accumulate
+from pathlib import Path
+
+from cuore.errors import InvalidValueError
+
+MAX_SOURCE_BYTES = 64 << 20
+MAX_NESTING = 4096
+
+COMMENT_OR_LITERAL = (
+    r"""//(?:\\\n|[^\n])*+|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\[\s\S]|[^"\\\n])*+"?|'(?:\\.[^'\n]{0,8}|[^'\\\n])'"""
+)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    with Path(path).open("rb") as file:
+        content = file.read(MAX_SOURCE_BYTES + 1)
+    require_size(len(content), os.fspath(path))
+    return decode(content)
+
+
+def decode(content: bytes) -> str:
+    """Read UTF-8, UTF-16 or UTF-32. Bytes of any other encoding reach the compiler as they are."""
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
+    if encoding is None and len(content) >= 4:
+        zeros = [byte == 0 for byte in content[:4]]
+        encoding = {(0, 1, 0, 1): "utf-16-le", (1, 0, 1, 0): "utf-16-be"}.get(tuple(zeros))
+    if encoding is None:
+        return tidy(content.decode(errors="surrogateescape"))
+    return tidy(content.decode(encoding, errors="replace").rstrip("\ufffd"))
+
+
+def tidy(text: str) -> str:
+    """Drop byte order marks and what ends a C string or a DOS file, and end each line with a line feed."""
+    text = text.lstrip("\ufeff").rstrip("\0\x1a")
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+
+
+def encode(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InvalidValueError(f"the text holds {text[error.start]!a}, half a character") from None
+
+
+def require_size(size: int, name: str) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise InvalidValueError(
+            f"{name} is over the limit of {MAX_SOURCE_BYTES >> 20} MiB of source; pass large tables as arrays"
+        )
+
+
+def require_shallow(text: str, name: str) -> None:
+    """NVRTC recurses on brackets, and would take the process with it when its stack ends."""
+    if sum(map(text.count, "([{")) > MAX_NESTING:
+        brackets = re.sub(r"[^()\[\]{}]+", "", re.sub(COMMENT_OR_LITERAL, "", text))
+        if max(accumulate(1 if each in "([{" else -1 for each in brackets), default=0) > MAX_NESTING:
+            raise InvalidValueError(f"{name} nests brackets more than {MAX_NESTING} deep")
