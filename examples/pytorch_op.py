@@ -16,10 +16,11 @@ __global__ void squared_relu(const T* x, T* y, size_t n) {
 }
 """)
 C_TYPES = {torch.float32: "float", torch.bfloat16: "__nv_bfloat16"}
+torch.library.define("example::squared_relu", "(Tensor x) -> Tensor")
 
 
-@torch.library.custom_op("example::squared_relu", mutates_args=())
-def squared_relu(x: torch.Tensor) -> torch.Tensor:
+@torch.library.impl("example::squared_relu", ["cpu", "cuda"])
+def squared_relu(x):
     x = x.contiguous()
     y = torch.empty_like(x)
     module[f"squared_relu<{C_TYPES[x.dtype]}>"].over(x.numel())(x, y, x.numel())
@@ -29,5 +30,5 @@ def squared_relu(x: torch.Tensor) -> torch.Tensor:
 where = "cuda" if cuore.backend() == "gpu" and torch.cuda.is_available() else "cpu"
 for dtype in C_TYPES:
     x = torch.randn(64, 100, dtype=dtype, device=where)
-    torch.testing.assert_close(squared_relu(x), torch.relu(x).square())
+    torch.testing.assert_close(torch.ops.example.squared_relu(x), torch.relu(x).square())
     print(f"squared_relu matches PyTorch for {dtype} tensors on {where}")

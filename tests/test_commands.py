@@ -23,6 +23,10 @@ def test_runs(cuore_device):
     module.set[1, 1](out)
     assert out[0] == 1
 
+@pytest.mark.parametrize("cuore_device", ["cpu:0"], indirect=True)
+def test_chooses(cuore_device):
+    assert cuore_device.backend == "cpu"
+
 @pytest.mark.cuore_backend("gpu")
 def test_needs_a_gpu(cuore_device):
     assert cuore_device.backend == "gpu"
@@ -143,6 +147,7 @@ def test_the_plugin_runs_each_backend_and_contains_faults(command, backend):
     done = command("run", "-m", "pytest", "-v", files={"test_it.py": KERNEL_TESTS}, CUORE_BACKEND=backend)
     assert "test_leaves_a_fault[cpu] ERROR" in done.stdout
     assert "test_runs[cpu] PASSED" in done.stdout
+    assert "test_chooses[cpu:0] PASSED" in done.stdout
     assert ("test_runs[gpu] PASSED" in done.stdout) == (backend == "gpu")
     assert f"test_needs_a_gpu[gpu] {'PASSED' if backend == 'gpu' else 'SKIPPED'}" in done.stdout
 

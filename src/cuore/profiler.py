@@ -156,7 +156,12 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _device_spans() -> Iterator[_Span]:
-    for (kind, name, details), context, stream, began, duration in _native.stop_trace():
+    next_start: dict[tuple[object, int], int] = {}
+    latest_first = sorted(_native.stop_trace(), key=lambda work: -work[3])
+    for (kind, name, details), context, stream, began, measured in latest_first:
+        # Rounding must not make a bar overlap the next one in its row, which Perfetto would then drop.
+        duration = max(0, min(measured, next_start.get((context, stream), began + measured + 1) - began - 1))
+        next_start[context, stream] = began
         device, row = context.device, _DEFAULT_STREAMS.get(stream, f"stream {stream:#x}")
         yield _Span(kind, name, f"{device.backend}:{device.device_id}", row, began, duration, details)
 

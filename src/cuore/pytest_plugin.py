@@ -33,6 +33,12 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "cuore_device" not in metafunc.fixturenames:
         return
+    if any(
+        "cuore_device" in mark.args[0]
+        for mark in metafunc.definition.iter_markers("parametrize")
+        if mark.args
+    ):
+        return  # The test names its own devices.
     backends = list(dict.fromkeys(metafunc.config.getoption("cuore_backend") or _present_backends()))
     marker = metafunc.definition.get_closest_marker("cuore_backend")
     wanted = _BACKENDS if marker is None else marker.args

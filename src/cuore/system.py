@@ -3,15 +3,14 @@
 from typing import Any
 
 from cuore.compat.spellings import system_attribute
-from cuore.runtime import lifecycle
-from cuore.runtime.device import Device
+from cuore.runtime import device, lifecycle
 
 __all__ = ["get_num_devices", "get_user_mode_driver_version"]
 
 
 def get_num_devices() -> int:
     """The number of devices that `Device(ordinal)` reaches."""
-    return len(Device.get_all_devices())
+    return len(device.Device.get_all_devices())
 
 
 def get_user_mode_driver_version() -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """cuda.core.experimental: what 0.3 spells or means differently from 1.x."""
 
+import ctypes
 import dataclasses
 import gc
 import pickle
@@ -48,7 +49,7 @@ def test_objects_lead_to_objects_of_the_same_version(old, old_bench):
 
 
 def test_event_spellings(old, old_bench):
-    options = old.EventOptions(enable_timing=True, busy_waited_sync=True)
+    options = dataclasses.replace(old.EventOptions(enable_timing=True), busy_waited_sync=True)
     assert (options.enable_timing, options.busy_waited_sync, options.support_ipc) == (True, True, False)
     start, end = (
         old_bench.stream.record(options=options),
@@ -128,7 +129,9 @@ def test_buffer_handles_are_as_allocated(old, old_bench):
         with pytest.raises(NotImplementedError):
             getattr(borrowed, name)
     buffer.close()
-    assert buffer.handle == 0
+    assert (buffer.handle, buffer.memory_resource) == (0, None)
+    memory = (ctypes.c_byte * 4)()
+    assert old.Buffer.from_handle(ptr=memory, size=4).handle is memory
 
 
 def test_pinned_memory_has_no_device(old, old_bench):

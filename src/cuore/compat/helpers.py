@@ -7,7 +7,10 @@ from typing import Any
 
 from cuore.backends.status import raise_status
 from cuore.errors import CUDARuntimeError, InvalidValueError, NVRTCError
+from cuore.runtime.memory_resources import PoolAttributes
 from cuore.runtime.stream import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM, Stream
+
+_MemPoolAttributes = PoolAttributes
 
 
 class DLDeviceType(IntEnum):

@@ -71,6 +71,8 @@ _NEW_MODULES = _package(
         | _at("cuore.runtime.occupancy", "KernelOccupancy"),
         "_stream": _at("cuore.typing", "IsStreamType") | _at(_HELPERS, "default_stream"),
         "_utils.version": _at(_HELPERS, "binding_version driver_version"),
+        "_memory._graph_memory_resource": _at("cuore.runtime.graph_memory", "GraphMemoryResourceAttributes"),
+        "_memory._memory_pool": _at(_HELPERS, "_MemPoolAttributes"),
         "_version": {},
     },
 )

@@ -13,7 +13,7 @@ from cuore.runtime.graph_builder import GraphBuilder
 from cuore.runtime.launch import LaunchConfig
 from cuore.runtime.linker import Linker
 
-_EVENT_OPTIONS = {
+EVENT_OPTIONS = {
     "enable_timing": "timing_enabled",
     "busy_waited_sync": "blocking_sync",
     "support_ipc": "ipc_enabled",
@@ -60,7 +60,7 @@ def _extend(kind: type, /, **members: object) -> None:
         setattr(kind, name, member)
 
 
-_extend(EventOptions, __init__=_taking(EventOptions.__init__, **_EVENT_OPTIONS), **_fields(_EVENT_OPTIONS))
+_extend(EventOptions, __init__=_taking(EventOptions.__init__, **EVENT_OPTIONS), **_fields(EVENT_OPTIONS))
 _extend(
     Event,
     is_timing_disabled=property(lambda event: not event.is_timing_enabled),

@@ -6,11 +6,10 @@ Its methods lead only to other objects of this package, so one process can use b
 
 from cuore.compat import spellings as spellings
 from cuore.compat.old.code import Linker, ObjectCode, Program, ProgramOptions
-from cuore.compat.old.devices import Device, Event, GraphBuilder, Stream, default_stream
+from cuore.compat.old.devices import Device, Event, EventOptions, GraphBuilder, Stream, default_stream
 from cuore.compat.old.kernels import Kernel, KernelAttributes, KernelOccupancy, LaunchConfig, launch
 from cuore.compat.old.memory import Buffer, DeviceMemoryResource, LegacyPinnedMemoryResource, MemoryResource
 from cuore.graph import Graph, GraphCompleteOptions, GraphDebugPrintOptions
-from cuore.runtime.event import EventOptions
 from cuore.runtime.linker_options import LinkerOptions
 from cuore.runtime.stream import StreamOptions
 

@@ -1,8 +1,9 @@
 """0.3's devices, and the streams, events and graph builders that lead back to them."""
 
+from dataclasses import make_dataclass
 from typing import Any
 
-from cuore.compat import helpers
+from cuore.compat import helpers, spellings
 from cuore.compat.old.adoption import CONVERSIONS, counterpart
 from cuore.compat.old.memory import DeviceMemoryResource, SynchronousMemoryResource
 from cuore.loader import LOADER
@@ -19,7 +20,7 @@ class Device(device.Device):
     def __new__(cls, device_id: Any = None) -> "Device":
         state = device.Device(device_id)._state
         if state not in _devices:
-            _devices[state] = cls._create(state)
+            _devices.setdefault(state, cls._create(state))
             LOADER.at_teardown(_devices.clear)
         found: Device = _devices[state]
         return found
@@ -51,6 +52,11 @@ CONVERSIONS[device.Device] = Device  # The one object of a device stays as it is
 @counterpart("create_graph_builder", "device", "from_handle", "record")
 class Stream(stream.Stream):
     __slots__ = ()
+
+
+class EventOptions(event.EventOptions):
+    # The inherited constructor and properties take the old names; this shows them to `dataclasses.replace`.
+    __dataclass_fields__ = vars(make_dataclass("Fields", spellings.EVENT_OPTIONS))["__dataclass_fields__"]
 
 
 @counterpart("device")

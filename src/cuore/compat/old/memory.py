@@ -1,5 +1,6 @@
 """0.3's buffers and memory resources."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -61,7 +62,9 @@ class Buffer(buffer.Buffer):
     ) -> buffer.Buffer:
         loan = _Loan(ptr, mr)
         holders = (None, loan) if mr is None else (loan, None)
-        return super().from_handle(ptr, size, *holders, stream=stream)
+        is_ctypes = isinstance(ptr, ctypes.Array | ctypes.c_void_p | ctypes._Pointer)
+        address = ctypes.cast(ptr, ctypes.c_void_p).value if is_ctypes else ptr
+        return super().from_handle(address, size, *holders, stream=stream)
 
     @property
     def handle(self) -> Any:
@@ -80,7 +83,7 @@ class Buffer(buffer.Buffer):
 
     @property
     def memory_resource(self) -> Any:
-        resource = super().memory_resource
+        resource = None if self.is_closed else super().memory_resource
         return resource.resource if isinstance(resource, _Loan) else resource
 
     @property
