@@ -20,7 +20,7 @@ std::map<Address, Allocation*>& index() {
 template <class Allocate>
 void allocate_or_raise(Context& context, std::size_t size, const char* source, Allocate allocate) {
   Status status = allocate();
-  if (status == kOutOfMemory) {
+  if (status == kOutOfMemory && context.captures.empty()) {
     context.synchronize();  // this lets go of what finished work held
     context.cache.release_all();
     context.synchronize();
@@ -193,7 +193,7 @@ void Allocation::await_uses(Timeline* consumer) {
   for (std::size_t i = 0; i < uses_.size(); ++i)
     if (uses_[i].stream.get() != consumer && uses_[i].stream->may_be_pending(uses_[i].work)) await(*std::shared_ptr(uses_[i].stream));
   // Work on its own stream may reach the memory by address, which leaves no trace in `uses_`.
-  if (kind == Kind::Device && home.get() != consumer && home->context->is_open()) await(*std::shared_ptr(home));
+  if (kind != Kind::Borrowed && home && home.get() != consumer && home->context->is_open()) await(*std::shared_ptr(home));
 }
 
 void Allocation::await_conflicts(Timeline& consumer, Access access) {

@@ -16,7 +16,10 @@ struct Executable {
   Executable(std::shared_ptr<Context> context_, Handle handle_, Ref definition_)
       : context(std::move(context_)), handle(handle_), definition(std::move(definition_)) {}
   ~Executable() {
-    if (context->is_own()) context->device().graphs().destroy_executable(handle);
+    if (!context->is_own()) return;
+    std::optional<ReleasedGil> released;  // The driver may wait for a callback, which needs it.
+    if (Definition::of(definition.get()).features & GraphDefinition::kHostCalls) released.emplace();
+    context->device().graphs().destroy_executable(handle);
   }
 
   const std::shared_ptr<Context> context;

@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "check/check.h"
+#include "keywords.h"
 #include "launch_shape.h"
 #include "staging.h"
 #include "stream.h"
@@ -35,8 +36,15 @@ struct Plan {
   }
 };
 
+// The block that `over` last chose for a count, or 0 threads if the kernel's code sets its own shape.
+struct Cover {
+  std::weak_ptr<Context> context;
+  std::uint32_t shared_bytes = 0, threads = 0;
+};
+
 struct Kernel {
   std::vector<std::shared_ptr<const Plan>> plans;
+  Cover cover;
 };
 
 struct Launcher {
@@ -92,9 +100,9 @@ PyObject* describe(const Plan& plan, const Launch& request) {
 }
 
 // The CPU device could run it, but a GPU could not.
-void require_known_memory(const Arguments& arguments, const std::string& kernel) {
+void refuse_pageable_arrays(const Arguments& arguments, Device& device, const std::string& kernel) {
   for (const HostArray& array : arguments.host_arrays)
-    if (array.range.begin != array.range.end && !cpu::is_known_memory(array.range.begin))
+    if (array.range.begin != array.range.end && !is_page_locked(array.range, device))
       raise_invalid_value(kernel + ": a pageable host array cannot be captured in a graph; pass device or pinned memory");
 }
 
@@ -109,7 +117,7 @@ Ref launch(const std::shared_ptr<Timeline> stream, const LaunchShape shape, PyOb
 
   const bool has_host_arrays = !arguments.host_arrays.empty();
   std::optional<Staging> staging;
-  if (has_host_arrays && device.is_host && stream->capture()) require_known_memory(arguments, plan->signature.kernel);
+  if (has_host_arrays && device.is_host && stream->capture()) refuse_pageable_arrays(arguments, device, plan->signature.kernel);
   if (has_host_arrays && !device.is_host) staging.emplace(arguments, stream, plan->signature.kernel);
 
   const Launch request{plan->function, plan->module_data, shape, blocks, plan->cluster,
@@ -142,28 +150,60 @@ PyObject* call_launcher(PyObject* self, PyObject* const* arguments, std::size_t 
   });
 }
 
+// As in CUDA C++, a literal 0 is the default stream.
+PyObject* named_stream(PyObject* stream) { return is_given(stream) && !(PyLong_CheckExact(stream) && !to_bool(stream)) ? stream : nullptr; }
+
+Ref make_launcher(PyObject* kernel, Dim3 grid, Dim3 block, PyObject* stream, std::uint32_t shared_bytes) {
+  Ref object = Box<Launcher>::make(reinterpret_cast<PyObject*>(Box<Launcher>::type));
+  Launcher& launcher = Box<Launcher>::of(object.get());
+  launcher.entry = call_launcher;
+  launcher.kernel = Ref::borrow(kernel);
+  launcher.stream = Ref::borrow(stream);
+  launcher.shape.grid = grid;
+  launcher.shape.block = block;
+  launcher.shape.shared_bytes = shared_bytes;
+  return object;
+}
+
 PyObject* subscript_kernel(PyObject* self, PyObject* key) {
   return enter([&] {
     const Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
     if (count < 2 || count > 4) raise(PyExc_TypeError, "write kernel[grid, block], and optionally a stream and a size of shared memory after them");
-    Ref object = Box<Launcher>::make(reinterpret_cast<PyObject*>(Box<Launcher>::type));
-    Launcher& launcher = Box<Launcher>::of(object.get());
-    launcher.entry = call_launcher;
-    launcher.kernel = Ref::borrow(self);
-    launcher.shape.grid = parse_dimensions(PyTuple_GET_ITEM(key, 0), "grid", true);
-    launcher.shape.block = parse_dimensions(PyTuple_GET_ITEM(key, 1), "block", true);
-    if (count > 3) launcher.shape.shared_bytes = parse_shared_bytes(PyTuple_GET_ITEM(key, 3));
-    // As in CUDA C++, a literal 0 is the default stream.
-    PyObject* stream = count > 2 ? PyTuple_GET_ITEM(key, 2) : Py_None;
-    if (is_given(stream) && !(PyLong_CheckExact(stream) && !to_bool(stream))) launcher.stream = Ref::borrow(stream);
-    return object;
+    const Dim3 grid = parse_dimensions(PyTuple_GET_ITEM(key, 0), "grid", true), block = parse_dimensions(PyTuple_GET_ITEM(key, 1), "block", true);
+    return make_launcher(self, grid, block, count > 2 ? named_stream(PyTuple_GET_ITEM(key, 2)) : nullptr,
+                         count > 3 ? parse_shared_bytes(PyTuple_GET_ITEM(key, 3)) : 0);
   });
+}
+
+// A plain count is covered here, and any other shape by the runtime.
+Ref cover_shape(PyObject* self, const std::array<PyObject*, 3>& arguments) {
+  PyObject *shape = arguments[0], *stream = named_stream(arguments[1]);
+  const std::uint32_t shared_bytes = parse_shared_bytes(arguments[2]);
+  const auto context = stream ? timeline_of(stream)->context : Context::current().shared_from_this();
+  int overflow = 0;
+  const long long count = PyLong_CheckExact(shape) ? PyLong_AsLongLongAndOverflow(shape, &overflow) : 0;
+  Cover& cover = Box<Kernel>::of(self).cover;
+  if (count > 0 && (cover.shared_bytes != shared_bytes || cover.context.lock() != context)) {
+    const Ref threads = Ref::take(PyObject_CallMethod(self, "_threads_for_counts", "OI", context->owner.get(), shared_bytes));
+    cover = {context, shared_bytes, static_cast<std::uint32_t>(to_unsigned(threads.get()))};
+  }
+  if (const long long blocks = count > 0 && cover.threads ? (count - 1) / cover.threads + 1 : 0; blocks && blocks <= UINT32_MAX)
+    return make_launcher(self, {static_cast<std::uint32_t>(blocks), 1, 1}, {cover.threads, 1, 1}, stream, shared_bytes);
+  return Ref::take(PyObject_CallMethod(self, "_over", "OOOI", context->owner.get(), shape, stream ? stream : Py_None, shared_bytes));
 }
 
 }  // namespace
 
 void define_launching(PyObject* module) {
-  Box<Kernel>::define(module, "cuore._native.Kernel", {{Py_mp_subscript, reinterpret_cast<void*>(subscript_kernel)}});
+  static constexpr Keywords<3> kOver{"over", {"shape", "stream", "shmem"}, 1};
+  static PyMethodDef kernel_methods[] = {
+      keyword_method<kOver, cover_shape>("over($self, /, shape, stream=None, shmem=0)\n--\n\n"
+                                         "A launch of at least one thread for each point of `shape`, which is a count or (x, y, z).\n\n"
+                                         "The block is picked by occupancy and the grid is rounded up, so the kernel must check its\n"
+                                         "bounds. Nothing runs for an empty shape."),
+      {}};
+  Box<Kernel>::define(module, "cuore._native.Kernel",
+                      {{Py_mp_subscript, reinterpret_cast<void*>(subscript_kernel)}, {Py_tp_methods, kernel_methods}});
 
   // `entry` comes first in the value, which comes straight after the object's header.
   static PyMemberDef launcher_members[] = {{"__vectorcalloffset__", T_PYSSIZET, sizeof(PyObject), READONLY, nullptr}, {}};

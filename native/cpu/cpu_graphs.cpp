@@ -40,6 +40,7 @@ struct CpuGraphs::Executable {
   std::mutex mutex;
   std::shared_ptr<const TaskGraph> tasks;
   Handle last_launch = 0;  // an event, since the launches of one graph never overlap
+  bool has_launched = false;
 };
 
 bool CpuGraphs::has_frontier(Handle stream) { return graph_of(stream) != nullptr; }
@@ -214,8 +215,9 @@ void CpuGraphs::destroy_executable(Handle executable) { delete reinterpret_cast<
 Status CpuGraphs::launch(Handle executable, Handle stream) {
   Executable& target = *reinterpret_cast<Executable*>(executable);
   const std::lock_guard lock(target.mutex);
-  if (Status status = device_.await_event(stream, target.last_launch)) return status;
+  if (Status status = target.has_launched ? device_.await_event(stream, target.last_launch) : kSuccess) return status;
   if (Status status = submit_(stream, [this, tasks = target.tasks] { tasks->run(cancelled_); })) return status;
+  target.has_launched = true;
   return device_.record_event(target.last_launch, stream);
 }
 

@@ -209,7 +209,7 @@ class Launcher:
     def __call__(self, *kernel_args: object) -> None: ...
 
 class Kernel:
-    """A subclass has `_plan`, which is called for each new device and shape of launch."""
+    """A subclass has `_plan`, called for each new device and shape, and what `over` falls back on."""
 
     def __new__(cls) -> Self: ...
     def __getitem__(
@@ -219,6 +219,12 @@ class Kernel:
         | tuple[_LenientDimensions, _LenientDimensions, _AnyStream | Literal[0] | None, SupportsIndex],
         /,
     ) -> Launcher: ...
+    def over(
+        self,
+        shape: _LenientDimensions,
+        stream: _AnyStream | Literal[0] | None = None,
+        shmem: SupportsIndex = 0,
+    ) -> Callable[..., None]: ...
 
 @final
 class GraphDefinition:

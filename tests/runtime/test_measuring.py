@@ -21,6 +21,15 @@ def test_capture_replays_launches_that_name_no_stream(kernels):
     assert (y.to_numpy() == 12).all()
 
 
+def test_a_graph_keeps_arrays_that_are_closed(kernels):
+    x, y = cuore.to_device(np.ones(200, "f4")), cuore.zeros(100, "f4")
+    graph = cuore.capture(kernels.saxpy.over(100), 2.0, x[100:], y, 100)
+    x.close()
+    cuore.zeros(200, "f4")
+    graph()
+    assert (y.to_numpy() == 2).all()
+
+
 def test_capture_takes_the_stream_that_a_function_uses(device, kernels, stream, read):
     out = device.allocate(4, stream=stream)
     with pytest.raises(cuore.CaptureError, match="ran on another stream"):

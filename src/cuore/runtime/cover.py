@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 from operator import index
-from typing import Any, SupportsIndex
+from typing import Any
 
 from cuore.backends.base import BackendDevice, Dim3, Function
 from cuore.errors import InvalidValueError
@@ -19,24 +19,22 @@ _MOST_BLOCKS_IN_Y = 65535
 class Cover:
     """One kernel's choice of block, for one device and size of dynamic shared memory."""
 
-    def __init__(self, name: str, function: Function, device: BackendDevice, shared_bytes: int) -> None:
-        if index(shared_bytes) < 0:
-            raise InvalidValueError(f"{name}: shmem must be at least 0, not {shared_bytes}")
-        choices = block_choices(function, device, lambda threads: index(shared_bytes))
+    def __init__(self, function: Function, device: BackendDevice, shared_bytes: int) -> None:
+        choices = block_choices(function, device, lambda threads: shared_bytes)
         # With no choice, the launch itself says which limit is broken.
         self._threads, _ = max(
             choices, key=lambda choice: (prod(choice), -abs(choice[0] - _USUAL_THREADS)), default=(1, 0)
         )
         self._required_block = function.limits.required_block
         self._cluster = function.limits.required_cluster or (1, 1, 1)
-        self._is_plain = not self._required_block and self._cluster == (1, 1, 1)
 
-    def launch_shape(
-        self, shape: SupportsIndex | Sequence[SupportsIndex]
-    ) -> tuple[int, int] | tuple[Sequence[int], Dim3] | None:
+    @property
+    def threads_for_counts(self) -> int:
+        """The block for any plain count, or 0 if the kernel's code has a say in its shape."""
+        return 0 if self._required_block or self._cluster != (1, 1, 1) else self._threads
+
+    def launch_shape(self, shape: object) -> tuple[Sequence[int], Dim3] | None:
         """The grid and the block, or None if `shape` is empty."""
-        if type(shape) is int and shape > 0 and self._is_plain:
-            return -(-shape // self._threads), self._threads
         sizes = _read_shape(shape)
         if 0 in sizes:
             return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex, SupportsInt
+from typing import TYPE_CHECKING, NamedTuple, Self, SupportsInt
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from cuore import _native
@@ -19,7 +19,7 @@ from cuore.runtime.launch_limits import broken_limit
 from cuore.runtime.library import Library
 from cuore.runtime.occupancy import KernelOccupancy
 from cuore.runtime.session import Session
-from cuore.runtime.stream import IsStreamType, context_of
+from cuore.runtime.stream import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.compiler.signature import Parameter
@@ -134,38 +134,6 @@ class Kernel(_native.Kernel):
         """Where each parameter lies among the packed arguments, in bytes."""
         return [ParamInfo(slot.offset, slot.size) for slot in self._function().slots]
 
-    def over(
-        self,
-        shape: SupportsIndex | Sequence[SupportsIndex],
-        stream: IsStreamType | None = None,
-        shmem: int = 0,
-    ) -> Callable[..., None]:
-        """A launch of at least one thread for each point of `shape`, which is a count or (x, y, z).
-
-        The block is picked by occupancy and the grid is rounded up, so the kernel must check its bounds.
-        Nothing runs for an empty shape.
-        """
-        context = context_of(stream)
-        cover = self._covers.get((context._native.handle, shmem))
-        if cover is None:
-            cover = Cover(self.name, self._function(context), context._state.hardware, shmem)
-            self._covers[context._native.handle, shmem] = cover
-        launch = cover.launch_shape(shape)
-        return self[launch[0], launch[1], stream, shmem] if launch else self._skip
-
-    @cached_property
-    def _covers(self) -> dict[tuple[int, int], Cover]:
-        return {}
-
-    def _skip(self, *args: object) -> None:
-        """An empty launch."""
-        if len(args) != self.num_arguments:
-            raise ArgumentError(
-                f"{self.name}: expected {self.num_arguments} arguments, got {len(args)}",
-                code=1,
-                name="CUDA_ERROR_INVALID_VALUE",
-            )
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Kernel):
             return NotImplemented
@@ -233,3 +201,31 @@ class Kernel(_native.Kernel):
             most_blocks = resident * device.attribute("multiprocessor_count")
         parameters = packed_parameters(function.slots, self._signature)
         return _Plan(handle, module_data, function, cluster, most_blocks, self.name, parameters)
+
+    @cached_property
+    def _covers(self) -> dict[tuple[int, int], Cover]:
+        return {}
+
+    def _cover(self, context: Context, shared_bytes: int) -> Cover:
+        key = context._native.handle, shared_bytes
+        if key not in self._covers:
+            self._covers[key] = Cover(self._function(context), context._state.hardware, shared_bytes)
+        return self._covers[key]
+
+    def _threads_for_counts(self, context: Context, shared_bytes: int) -> int:
+        return self._cover(context, shared_bytes).threads_for_counts
+
+    def _over(
+        self, context: Context, shape: object, stream: IsStreamType | None, shared_bytes: int
+    ) -> Callable[..., None]:
+        """`over`, for the shapes that native code leaves."""
+        launch = self._cover(context, shared_bytes).launch_shape(shape)
+        return self[launch[0], launch[1], stream, shared_bytes] if launch else self._launch_nothing
+
+    def _launch_nothing(self, *args: object) -> None:
+        if len(args) != self.num_arguments:
+            raise ArgumentError(
+                f"{self.name}: expected {self.num_arguments} arguments, got {len(args)}",
+                code=1,
+                name="CUDA_ERROR_INVALID_VALUE",
+            )
