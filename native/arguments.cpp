@@ -177,7 +177,7 @@ class Packer {
   void pack_buffer() {
     if (!takes_pointer() && !is_wide_integer() && !(parameter_.kind == Kind::Bytes && parameter_.size == sizeof(Address))) refuse_kind();
     const Allocation& allocation = use_buffer(value_, "a Buffer", {}, false);
-    if (device().is_host && !allocation.on_cpu_device) arguments_.writable.push_back(allocation.range);
+    if (device().is_host && (!allocation.on_cpu_device || check::is_on())) arguments_.writable.push_back(allocation.range);
     put_address(allocation.range.begin);
   }
 

@@ -22,6 +22,7 @@ struct Host {
 struct Block : Context {
   Grid* owner;
   const Host* host;
+  check::TeamChecker* checker;
 
   std::size_t local_bytes() const { return std::size_t{owner->block_threads} * owner->kernel.local_bytes; }
   Strand* first_strand(unsigned warp) const {

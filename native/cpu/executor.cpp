@@ -1,5 +1,6 @@
 #include "cpu/executor.h"
 
+#include "check/team_checker.h"
 #include "cpu/faults.h"
 #include "cpu/grid.h"
 #include "cpu/runner.h"
@@ -29,7 +30,7 @@ class GridJob final : public SharedJob {
 
 Fault worded(Fault fault, const KernelImage& kernel) {
   if (fault.kind == FaultKind::Cancelled) return kernel_fault(kernel, fault.kind, "cancelled");
-  if (fault.kind == FaultKind::OutOfMemory)
+  if (fault.kind == FaultKind::OutOfMemory && fault.message.empty())
     return kernel_fault(kernel, fault.kind,
                         "the host has no memory for its blocks' registers, shared and local memory");
   return fault;
@@ -42,10 +43,12 @@ std::optional<Fault> run_grid(const GridLaunch& launch, const std::atomic<bool>&
   Grid grid(launch, cancelled, grids.fetch_add(1, std::memory_order_relaxed) + 1);
   GridJob job(grid);
   grid.attempt([&] {
+    const auto checker = grid.kernel.checks ? std::make_unique<check::LaunchChecker>(grid) : nullptr;
+    grid.checker = checker.get();
     claim_fault_signals();
     Runner::current().lead(grid, job);
   });
-  if (!grid.fault) return std::nullopt;
+  if (!grid.fault || grid.fault->kind == FaultKind::Reported) return std::nullopt;
   return worded(std::move(*grid.fault), grid.kernel);
 }
 

@@ -31,12 +31,16 @@ struct GridLaunch {
   const std::byte* parameters;  // packed as the driver packs them, aligned to 16 bytes
   std::byte* module_data;       // the module's __device__ and __constant__ variables
   std::span<const Range> arrays;  // further memory that this launch may store to
+  std::span<const Range> inputs;  // for the checker: the arguments that it may only read
   bool guarded;                   // false lets stores go anywhere
   bool cooperative;
   bool explicit_cluster;
 };
 
-enum class FaultKind { IllegalAddress, MisalignedAddress, Trap, Assert, StackOverflow, Deadlock, OutOfMemory, Cancelled };
+enum class FaultKind {
+  IllegalAddress, MisalignedAddress, Trap, Assert, StackOverflow, Deadlock, OutOfMemory, Cancelled,
+  Reported,  // the checker has a finding that ends the grid; `run_grid` does not return this
+};
 
 struct Fault {
   FaultKind kind;

@@ -10,6 +10,11 @@
 #include "cpu/executor.h"
 #include "cpu/signals.h"
 
+namespace cuore::check {
+class LaunchChecker;
+class TeamChecker;
+}  // namespace cuore::check
+
 namespace cuore::cpu::execution {
 
 // Thrown to leave a grid that has failed or been cancelled. A new failure is thrown as its `Fault`.
@@ -53,6 +58,7 @@ struct Grid {
   const KernelImage& kernel;
   const std::atomic<bool>& cancelled;
   const std::uint64_t id;
+  check::LaunchChecker* checker = nullptr;
   std::uint32_t teams[3];
   std::uint64_t team_count = 1;
   std::uint32_t team_blocks = 1, block_threads = 1, block_warps;

@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "check/check.h"
+
 namespace cuore::cpu {
 namespace {
 
@@ -25,12 +27,15 @@ Address Heap::allocate(std::size_t size) {
   if (huge) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
   const auto address = reinterpret_cast<Address>(memory);
   remember_memory({address, address + size});
+  if (check::is_on()) check::note_allocation({address, address + size});
   return address;
 }
 
 void Heap::free(Range memory) {
   forget_memory(memory);
-  std::free(reinterpret_cast<void*>(memory.begin));
+  const auto release = [memory] { std::free(reinterpret_cast<void*>(memory.begin)); };
+  if (check::is_on()) check::note_free(memory, release);
+  else release();
   used_ -= memory.end - memory.begin;
 }
 

@@ -11,6 +11,8 @@ using Seconds = std::chrono::duration<double>;
 
 // A shorter grid is over before a worker has woken.
 constexpr auto kWorthSharing = 20us;
+// A small checked grid stays on one thread, so that its findings are the same on every run.
+constexpr auto kWorthSharingChecked = 10000us;
 // Long enough to hide the claim and to stream memory; short enough that threads finish together.
 constexpr auto kChunkTime = 100us;
 // How long teams wait for another thread's, before this one takes more: up to its share of the grid, and
@@ -35,7 +37,8 @@ void Runner::lead(Grid& grid, SharedJob& job) {
   shift_ = {.grid = &grid, .job = &job, .shared = false, .offers_seen = 0};
   Cost& cost = costs_[reinterpret_cast<std::uintptr_t>(&grid.kernel) % costs_.size()];
   const bool known = cost.kernel == &grid.kernel;
-  if (!known || Seconds(cost.seconds * static_cast<double>(grid.team_count)) > kWorthSharing) share();
+  const bool is_long = !known || Seconds(cost.seconds * static_cast<double>(grid.team_count)) > kWorthSharing;
+  if (is_long && !grid.checker) share();
   shift_.began = Clock::now();  // Counting the wake would make a tiny grid look worth the next one.
   work();
   if (shift_.claimed != 0) {
@@ -66,6 +69,8 @@ void Runner::work() {
   shield_.unwatch();
   output_.flush();
   resident_ = 0;
+  if (grid.checker)
+    for (const auto& team : teams_) team->drop_checker();
   trim();
 }
 
@@ -116,7 +121,7 @@ void Runner::share() {
 }
 
 void Runner::share_if_slow(Clock::time_point now) {
-  if (!shift_.shared && now - shift_.began > kWorthSharing) share();
+  if (!shift_.shared && now - shift_.began > (shift_.grid->checker ? kWorthSharingChecked : kWorthSharing)) share();
 }
 
 // Makes at most one more team resident.

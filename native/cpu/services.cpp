@@ -1,5 +1,7 @@
 #include "cpu/services.h"
 
+#include "check/team_checker.h"
+
 namespace cuore::cpu::execution {
 namespace {
 
@@ -18,12 +20,17 @@ std::uint32_t access(Context* context, std::uint32_t site, std::uint32_t warp, L
   return lanes;
 }
 
+std::uint32_t checked_access(Context* context, std::uint32_t site, std::uint32_t warp, Lanes lanes) {
+  serve(context, [&](Block& block) { lanes = block.checker->handle(block, site, warp, lanes); });
+  return lanes;
+}
+
 void builtin(Context* context, std::uint32_t site, std::uint32_t warp, Lanes lanes, Builtin which) {
   serve(context, [&](Block& block) { call_builtin(block, site, warp, lanes, which); });
 }
 
 }  // namespace
 
-const Services kServices{access, builtin};
+const Services kServices{access, builtin}, kCheckedServices{checked_access, builtin};
 
 }  // namespace cuore::cpu::execution

@@ -8,7 +8,7 @@
 
 namespace cuore::cpu::execution {
 
-extern const Services kServices;
+extern const Services kServices, kCheckedServices;
 
 // The work behind `Services`. They throw `Fault`.
 Lanes access_memory(Block& block, std::uint32_t site, std::uint32_t warp, Lanes lanes);

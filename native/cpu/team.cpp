@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "check/team_checker.h"
 #include "cpu/faults.h"
 #include "cpu/services.h"
 
@@ -35,14 +36,19 @@ bool is_at_barrier(const Task& task) {
 
 }  // namespace
 
+Team::Team() = default;
+Team::~Team() = default;
+
 bool Team::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_t end) {
   grid_ = &grid;
   if (prepared_for_ != grid.id) {
-    arena_.prepare(grid, host, kServices);
+    arena_.prepare(grid, host, grid.checker ? kCheckedServices : kServices);
+    if (grid.checker) attach_checker();
     prepared_for_ = grid.id;
   }
   arena_.place(next);
-  if (grid.team_blocks > 1 || grid.launch.explicit_cluster) {
+  if (checker_) checker_->begin(next);
+  if (grid.team_blocks > 1 || grid.launch.explicit_cluster || checker_) {
     ++next;
     seat_warps();
     for (Member& warp : warps_) warp.tasks()[0].strand->wait = Wait::Start;
@@ -60,6 +66,14 @@ bool Team::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_
   adopt(static_cast<unsigned>(stopped_warp));
   return true;
 }
+
+void Team::attach_checker() {
+  static_assert(kBarriers <= check::TeamChecker::kBarriers);
+  checker_ = std::make_unique<check::TeamChecker>(*grid_->checker, arena_.blocks());
+  for (Block& block : arena_.blocks()) block.checker = checker_.get();
+}
+
+void Team::drop_checker() { checker_.reset(); }
 
 void Team::seat_warps() {
   const Grid& grid = *grid_;
@@ -106,6 +120,19 @@ std::int32_t Team::call_kernel(Block& block, Strand* strand) {
 }
 
 Team::Turn Team::take_turn() {
+  if (!checker_) return run_rounds();
+  checker_->wake();
+  const Turn turn = run_rounds();
+  if (turn == Turn::Finished) {
+    checker_->end();
+  } else if (checker_->rest()) {
+    tell_checker_of_waits();
+    if (checker_->is_everyone_stuck()) report_deadlock();
+  }
+  return turn;
+}
+
+Team::Turn Team::run_rounds() {
   bool ever_advanced = false;
   for (unsigned idle_rounds = 0, polling_rounds = 0; live_threads_ != 0;) {
     if (idle_rounds == kIdleRounds) return ever_advanced ? Turn::Stalled : Turn::Idle;
@@ -173,6 +200,7 @@ void Team::handle_wait(Member& warp, Task& task) {
 // Nobody waits for a thread that has exited, so any wait may now be over.
 void Team::handle_exit(Member& warp, Lanes exited) {
   advanced_ = true;
+  if (checker_) checker_->note_progress();
   live_threads_ -= lane_count(exited);
   cluster_arrivals_ -= lane_count(warp.cluster_arrived & exited);
   warp.cluster_arrived &= ~exited;
@@ -198,6 +226,7 @@ void Team::count_warp(Member& warp, std::uint32_t id) {
   Barrier& barrier = blocks_[warp.rank].barriers[id];
   ++barrier.warps;
   for (Task& task : warp.tasks()) {
+    if (checker_) checker_->arrive(number(warp), task.owned, id, task.strand->count, task.strand->point);
     barrier.expected = task.strand->count;
     barrier.threads += lane_count(task.owned);
     barrier.votes += lane_count(task.strand->votes & task.owned);
@@ -215,16 +244,19 @@ void Team::try_release_barrier(std::uint32_t rank, std::uint32_t id) {
   for (Member& warp : std::span(warps_).subspan(rank * grid_->block_warps, grid_->block_warps)) {
     for (Task& task : warp.tasks()) {
       if (task.state != State::Counted || task.strand->id % kBarriers != id) continue;
+      if (checker_) checker_->leave(number(warp), task.owned, id);
       task.strand->votes = barrier.votes;
       task.strand->count = barrier.threads;
       task.state = State::Released;
     }
     warp.wake_released();
   }
+  if (checker_) checker_->complete(rank, id, barrier.expected);
   barrier = {};
 }
 
 void Team::arrive_in_cluster(Member& warp, Lanes lanes) {
+  if (checker_) checker_->arrive_in_cluster(number(warp), lanes);
   cluster_arrivals_ += lane_count(lanes & ~warp.cluster_arrived);
   warp.cluster_arrived |= lanes;
   try_release_cluster();
@@ -232,6 +264,7 @@ void Team::arrive_in_cluster(Member& warp, Lanes lanes) {
 
 void Team::try_release_cluster() {
   if (cluster_arrivals_ == 0 || cluster_arrivals_ < live_threads_) return;
+  if (checker_) checker_->complete_in_cluster();
   cluster_arrivals_ = 0;
   for (Member& warp : warps_) {
     warp.cluster_arrived = 0;
@@ -246,6 +279,7 @@ void Team::try_converge(Member& warp) {
     return;
   warp.merge(State::Waiting);
   if (warp.tasks().size() > 1) {
+    if (checker_) tell_checker_of_waits(), report_deadlock();
     throw kernel_fault(
         grid_->kernel, FaultKind::Deadlock,
         "deadlock: a whole warp must execute this instruction together, but its threads are at "
@@ -255,10 +289,22 @@ void Team::try_converge(Member& warp) {
   warp.tasks()[0].state = State::Ready;
 }
 
+void Team::tell_checker_of_waits() {
+  for (const Member& warp : warps_)
+    for (const Task& task : warp.tasks())
+      if (task.strand->wait != Wait::Start) checker_->note_wait(number(warp), task.owned, task.strand->point);
+}
+
+void Team::report_deadlock() {
+  checker_->report_deadlock();
+  throw Fault{FaultKind::Reported, {}};
+}
+
 // Partners that disagree on their mask are undefined in PTX, yet a GPU often lets them through.
 void Team::break_deadlock() {
   for (Member& warp : warps_) advanced_ |= warp.match_collectives(true);
   if (advanced_) return;
+  if (checker_) tell_checker_of_waits(), report_deadlock();
   throw kernel_fault(grid_->kernel, FaultKind::Deadlock,
                      "deadlock: every remaining thread waits" + describe_waits(warps_));
 }

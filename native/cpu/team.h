@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,10 +23,15 @@ class Team {
     Idle,     // did nothing but poll
   };
 
+  Team();
+  ~Team();
+
   // Runs the grid's teams from `next` on, as long as each finishes in lockstep, and advances `next`.
   // Returns true if the last one taken needs `take_turn` to go on.
   bool start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_t end);
   Turn take_turn();
+  // Lets go of what refers to a checked grid.
+  void drop_checker();
 
   std::size_t bytes() const { return arena_.bytes() + spares_.bytes(); }
 
@@ -45,6 +51,8 @@ class Team {
     Lanes cluster_arrived;      // in the phase that is not complete
   };
 
+  void attach_checker();
+  Turn run_rounds();
   void seat_warps();
   void adopt(unsigned stopped_warp);
   std::int32_t call_kernel(Block& block, Strand* strand);
@@ -58,6 +66,9 @@ class Team {
   void try_release_cluster();
   void try_converge(Member& warp);
 
+  unsigned number(const Member& warp) const { return static_cast<unsigned>(&warp - warps_.data()); }
+  void tell_checker_of_waits();
+  [[noreturn]] void report_deadlock();
   void break_deadlock();
   std::string describe_waits(std::span<const Member> warps);
   std::string describe_wait(const Member& warp, const Task& task) const;
@@ -65,6 +76,7 @@ class Team {
   Grid* grid_ = nullptr;
   std::uint64_t prepared_for_ = 0;  // a grid's id
   Arena arena_;
+  std::unique_ptr<check::TeamChecker> checker_;
   SpareFrames spares_;
   std::vector<BlockState> blocks_;
   std::vector<Member> warps_;

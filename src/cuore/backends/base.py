@@ -12,6 +12,8 @@ from cuore import _native
 
 if TYPE_CHECKING:
     from cuore.compiler.nvjitlink import Input
+    from cuore.compiler.signature import Parameter
+    from cuore.compiler.source import Source
 from cuore.backends.memory import Memory
 
 BackendName = Literal["gpu", "cpu"]

@@ -16,6 +16,8 @@ class _OneKernel(NamedTuple):
 
 
 class ForeignLibrary:
+    source = None
+
     def __init__(self, handle: int, owner: object) -> None:
         self._handle = handle
         self._owner = owner

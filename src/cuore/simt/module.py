@@ -38,7 +38,7 @@ class CompiledModule:
         self._lock = threading.RLock()
         self._parsed: Translation | None = None
         self._kernels: dict[str, KernelInfo] = {}
-        self._native: dict[tuple[str, Dimensions], NativeCode] = {}
+        self._native: dict[tuple[str, Dimensions, bool], NativeCode] = {}
         info = self._recall(
             ["module"], lambda: self._translation.describe_module().encode(), ModuleInfo.decode
         )
@@ -61,18 +61,27 @@ class CompiledModule:
                 )
             return self._kernels[name]
 
-    def specialize(self, name: str, block: Dimensions) -> NativeCode:
+    def specialize(self, name: str, block: Dimensions, *, checked: bool = False) -> NativeCode:
         """Native code for one block shape. Its `address` is that of a `KernelImage`."""
         with self._lock:
-            if (name, block) not in self._native:
+            if (name, block, checked) not in self._native:
                 self._require_kernel(name)
                 image = self._recall(
-                    ["code", name, block, _code_generator(), os.environ.get("CUORE_CPU_ISA", "native")],
-                    lambda: cache.pack(None, self._translation.generate(name, block)),
+                    ["code", name, block, checked, _code_generator(), os.environ.get("CUORE_CPU_ISA", "native")],
+                    lambda: cache.pack(None, self._generate(name, block, checked)),
                     lambda _, content: content,
                 )
-                self._native[name, block] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
-            return self._native[name, block]
+                self._native[name, block, checked] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
+            return self._native[name, block, checked]
+
+    def label(self, name: str) -> str:
+        """How the checker's findings name one of this module's kernels."""
+        return f"{self._key.hex()[:16]}:{name}"
+
+    def _generate(self, name: str, block: Dimensions, checked: bool) -> bytes:
+        if checked:
+            return self._translation.generate_checked(name, block, self.label(name))
+        return self._translation.generate(name, block)
 
     @property
     def _translation(self) -> Translation:

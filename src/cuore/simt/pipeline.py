@@ -12,6 +12,9 @@ from cuore.ptx import ir
 from cuore.simt import instructions, jit  # noqa: F401 (importing the instructions declares them)
 from cuore.simt.abi import Space
 from cuore.simt.builder import WARP, Builder, Unit
+from cuore.simt.checking.calls import Checker
+from cuore.simt.checking.instrument import instrument
+from cuore.simt.checking.tables import Tables
 from cuore.simt.dead_code import remove_dead_code
 from cuore.simt.emit.entry import write_kernel
 from cuore.simt.emit.warp import Warp
@@ -29,25 +32,30 @@ from cuore.simt.spin_loops import insert_yields
 from cuore.simt.split_registers import split_registers
 
 
-def prepare(layout: ModuleLayout, function: ir.Function) -> FlatKernel:
+def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = False) -> FlatKernel:
     """The passes that hold for any block shape. Whatever is not supported is refused here."""
-    kernel = flatten_kernel(layout, function)
+    kernel = flatten_kernel(layout, function, checked=checked)
     graph = kernel.graph
     simplify_graph(graph)
     check_special_registers(graph)
+    if checked:
+        instrument(graph)
     split_registers(graph)
     forward_values(graph)
     remove_dead_code(graph)
     simplify_graph(graph)
-    sink_loads(graph)
+    if not checked:
+        sink_loads(graph)
     order_blocks(graph)
     insert_yields(graph)
     _dump("graph", function, lambda: str(graph))
     return kernel
 
 
-def generate(layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target: jit.Target) -> bytes:
-    """An object file for one block shape. It leaves `kernel` as it is."""
+def generate(
+    layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target: jit.Target, label: str = ""
+) -> bytes:
+    """An object file for one block shape. It leaves `kernel` as it is. Findings in it will bear `label`."""
     space_bytes = {
         Space.SHARED: kernel.shared_bytes,
         Space.SHARED_CLUSTER: kernel.shared_bytes,
@@ -59,14 +67,17 @@ def generate(layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target
     special_shapes = {name: register.shape for name, register in specials.items()}
     analyse = partial(Analysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
     analysis = analyse(kernel.graph)
-    if regrouped := regroup_unrolled_loops(analysis):
+    if kernel.variables is None and (regrouped := regroup_unrolled_loops(analysis)):
         analysis = analyse(regrouped)
     _dump(
         "shapes", kernel.function, lambda: "\n".join(f"{n}: {shape}" for n, shape in analysis.shapes.items())
     )
     unit = Unit(target.features)
     machine = Machine(Builder(unit), kernel.function.name)
-    write_kernel(Warp(machine, analysis, specials, space_bytes), block, layout.data_bytes)
+    warp = Warp(machine, analysis, specials, space_bytes)
+    if kernel.variables is not None:
+        warp.checker = Checker(warp, Tables(label, kernel.variables))
+    write_kernel(warp, block, layout.data_bytes)
     text = str(unit)
     _dump("llvm", kernel.function, lambda: text)
     _dump("asm", kernel.function, lambda: jit.compile_ir(text, target, assembly=True).decode())

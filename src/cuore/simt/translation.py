@@ -61,6 +61,10 @@ class Translation:
         """An object file for one block shape."""
         return pipeline.generate(self._layout, self._prepare(name), block, jit.choose_target())
 
+    def generate_checked(self, name: str, block: Dimensions, label: str) -> bytes:
+        kernel = pipeline.prepare(self._layout, self._module.functions[name], checked=True)
+        return pipeline.generate(self._layout, kernel, block, jit.choose_target(), label)
+
     def _prepare(self, name: str) -> FlatKernel:
         if name not in self._prepared:
             module = self._module

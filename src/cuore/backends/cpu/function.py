@@ -7,7 +7,11 @@ from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from cuore.backends.cpu.code import CpuCode
+    from cuore.compiler.signature import Parameter
+    from cuore.compiler.source import Source
 
 _SHARED_MEMORY_GRANULE = 128
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -60,6 +64,23 @@ class CpuFunction:
         image = self._images[block] = self._code.module.specialize(self._name, block)
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(image.address, self._code.data.handle)
+
+    def prepare_checked(
+        self,
+        block: Dim3,
+        dynamic_shared_bytes: int,
+        cluster_blocks: int,
+        name: str,
+        source: "Source | None",
+        signature: "Sequence[Parameter] | None",
+    ) -> Entry:
+        from cuore.backends.cpu.checking.subjects import SUBJECTS, Subject, with_line_information
+
+        code = self._code
+        module = code.checked = code.checked or with_line_information(code.module, code.ptx, source)
+        SUBJECTS[module.label(self._name)] = Subject(name, source, module.kernel(self._name).parameters, signature)
+        self._opt_in(dynamic_shared_bytes, cluster_blocks)
+        return Entry(module.specialize(self._name, block, checked=True).address, code.data.handle)
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 from functools import cached_property
 from itertools import count
 from math import prod
@@ -12,10 +13,14 @@ from cuda.bindings import driver
 from cuore import _native
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.gpu.calls import check, entered
-from cuore.errors import OccupancyError
+from cuore.errors import CUDAWarning, OccupancyError
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from cuore.backends.gpu.code import GpuCode
+    from cuore.compiler.signature import Parameter
+    from cuore.compiler.source import Source
 
 _PORTABLE_CLUSTER_BLOCKS = 8
 _INVALID_VALUE = driver.CUresult.CUDA_ERROR_INVALID_VALUE
@@ -78,6 +83,18 @@ class GpuFunction:
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(int(self._function), 0)
+
+    def prepare_checked(
+        self,
+        block: Dim3,
+        dynamic_shared_bytes: int,
+        cluster_blocks: int,
+        name: str,
+        source: "Source | None",
+        signature: "Sequence[Parameter] | None",
+    ) -> Entry:
+        warnings.warn(f"{name} runs on a GPU, and only the CPU device is checked", CUDAWarning, stacklevel=3)
+        return self.prepare(block, dynamic_shared_bytes, cluster_blocks)
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)

@@ -33,6 +33,7 @@ def write_kernel(warp: Warp, block: Dimensions, data_bytes: int) -> None:
     spaces = sizes[abi.Space.LOCAL], sizes[abi.Space.SHARED], sizes[abi.Space.PARAM], data_bytes
     numbers = abi.VERSION, len(tables.sites), *block, frame_bytes, *spaces, stack_bytes
     fields = ["ptr @run", *(f"ptr {unit.data(table)}" for table in data), *(f"i32 {n}" for n in numbers)]
+    fields.append(f"ptr {warp.checker.finish() if warp.checker else 'null'}")
     layout = ", ".join(field.split()[0] for field in fields)
     unit.definitions.append(f"@{abi.IMAGE_SYMBOL} = constant {{{layout}}} {{{', '.join(fields)}}}")
 

@@ -33,6 +33,7 @@ class Flow:
         self._collectives: dict[str, int] = {}
         self.block = analysis.graph.blocks[0]
         self.resume_labels: list[str] = []
+        self.suspended_at: list[ir.Instruction] = []
 
     @property
     def mask(self) -> Value:
@@ -121,6 +122,7 @@ class Flow:
             builder.jump(SUSPENDED)
         self._describe_point(instruction, len(pending), exchange)
 
+        self.suspended_at.append(instruction)
         self.resume_labels.append(builder.label())
         builder.place(self.resume_labels[-1])
         registers.notes.clear()

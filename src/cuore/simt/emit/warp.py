@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cuore.ptx import ir
 from cuore.simt import abi
@@ -17,6 +18,9 @@ from cuore.simt.shapes.guesses import guess_shapes
 from cuore.simt.shapes.shape import Shape
 from cuore.simt.special_registers import SpecialRegister
 from cuore.simt.table import Form, element_of
+
+if TYPE_CHECKING:
+    from cuore.simt.checking.calls import Checker
 
 
 class Warp:
@@ -35,6 +39,7 @@ class Warp:
         self.registers = Registers(self.builder, analysis, self.frame)
         self.flow = Flow(machine, analysis, self.frame, self.registers)
         self.turns_left = self.builder.cell("i32")
+        self.checker: Checker | None = None
         self.position = 0  # of the instruction being lowered, in its block
 
     @cached_property

@@ -19,7 +19,7 @@ from cuore.simt.instructions.mbarrier import OWN_SHARED
 from cuore.simt.instructions.memory import elements
 from cuore.simt.memory.rows import Port, Rows, addresses_of, outline_with_ports
 from cuore.simt.memory.scattered import lanes_of
-from cuore.simt.table import Form, Trait, declare
+from cuore.simt.table import Form, Trait, declare, unsupported
 
 _MANUAL = "data-movement-and-conversion-instructions-"
 _COMPLETES = "mbarrier::complete_tx::bytes"
@@ -110,7 +110,15 @@ def _nothing(_writer: Writer, _form: Form) -> None:
     """No copy is ever outstanding, and a prefetch changes no result."""
 
 
+def _spaces(instruction: ir.Instruction) -> list[Space]:
+    """The target's and the source's."""
+    names = {"global": Space.GLOBAL, "shared::cta": Space.SHARED, "shared::cluster": Space.SHARED_CLUSTER}
+    return [names[modifier] for modifier in instruction.modifiers if modifier in names]
+
+
 def _bulk_operands(instruction: ir.Instruction) -> str:
+    if (_COMPLETES in instruction.modifiers) == (_spaces(instruction)[0] is Space.GLOBAL):
+        raise unsupported(instruction, f"the instruction {instruction.mnemonic}")
     barrier = " addr" * (_COMPLETES in instruction.modifiers)
     blocks = " b16" * ("multicast::cluster" in instruction.modifiers)
     return f"= addr addr u32{barrier}{blocks}{_hint(instruction)}"
@@ -192,8 +200,7 @@ def _copy_stretches(warp: Warp, form: Form) -> None:
         with lanes_of(mask, vectors) as (lane, (target, source, size)):
             _copy_bytes(into.stretch(target, size, lane), out_of.stretch(source, size, lane), size)
 
-    names = {"global": Space.GLOBAL, "shared::cta": Space.SHARED, "shared::cluster": Space.SHARED_CLUSTER}
-    into, out_of = (names[modifier] for modifier in form.instruction.modifiers if modifier in names)
+    into, out_of = _spaces(form.instruction)
     uses = Rows(into, AccessKind.STORE, _BULK_BYTES), Rows(out_of, AccessKind.LOAD, _BULK_BYTES)
     addresses = addresses_of(warp, form, 0, into), addresses_of(warp, form, 1, out_of)
     outline_with_ports(warp, form, uses, copy, warp.mask, *addresses, warp.read(form, 2))
@@ -245,7 +252,7 @@ for _route, _reductions in (
 
 @declare(
     "st",
-    f"async [weak] [cluster] [shared::cluster] [{_COMPLETES}] [v2|v4] b32|b64|u32|u64|s32|s64|f32|f64",
+    f"async [weak] [cluster] [shared::cluster] {_COMPLETES} [v2|v4] b32|b64|u32|u64|s32|s64|f32|f64",
     lambda instruction: f"= addr T*{elements(instruction)} addr",
     manual=f"{_MANUAL}st-async",
     traits=Trait.MACRO,

@@ -44,6 +44,8 @@ def meet(warp: Warp, form: Form, values: Sequence[Value] = ()) -> Meeting:
                 missing |= _disagree(members & present.splat(), present)
         present, *values = warp.builder.choose(missing, wait, lambda: [warp.mask, *values], likely=False)
     members = warp.read_narrowly(form, last)
+    if warp.checker:
+        warp.checker.meet(form, members)
     return Meeting(values, members & present.splat(members.lanes))
 
 

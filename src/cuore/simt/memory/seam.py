@@ -16,12 +16,17 @@ from cuore.simt.memory.scattered import lanes_of, map_lanes, split
 
 def load(warp: Warp, access: Access) -> Sequence[Value]:
     """Returns each element: as a scalar if the address is uniform, and else as a vector."""
+    if warp.checker and not _is_plain_parameter(warp, access):
+        return warp.checker.load(access, locate(warp, access))
     read = interleaved.read if interleaved.applies(warp, access) else transfer.read
     return _checked(warp, access, lambda addresses: read(warp, access, addresses))
 
 
 def store(warp: Warp, access: Access, values: Sequence[Value]) -> None:
     """Each value is a vector, or a scalar that holds for all lanes."""
+    if warp.checker:
+        warp.checker.store(access, locate(warp, access), values)
+        return
     write = interleaved.write if interleaved.applies(warp, access) else transfer.write
 
     def move(addresses: Addresses) -> Sequence[Value]:
@@ -29,6 +34,11 @@ def store(warp: Warp, access: Access, values: Sequence[Value]) -> None:
         return ()
 
     _checked(warp, access, move)
+
+
+def _is_plain_parameter(warp: Warp, access: Access) -> bool:
+    start, is_fixed = access.address.offset, access.space is Space.PARAM and not access.register
+    return is_fixed and not start % access.size and 0 <= start <= warp.space_bytes[Space.PARAM] - access.size
 
 
 def _checked(warp: Warp, access: Access, move: Callable[[Addresses], Sequence[Value]]) -> Sequence[Value]:
@@ -63,7 +73,6 @@ def update(
     `atomicrmw` operation that does the same, if there is one. `combine` must depend only on the mnemonic.
     """
     addresses = locate(warp, access)
-    check(warp, access, addresses)
     pattern, arity = addresses.pattern, len(operands) // access.count
     # A cluster's blocks run on one thread, so nothing else can touch its shared memory.
     private = access.space in (Space.SHARED, Space.SHARED_CLUSTER)
@@ -111,9 +120,15 @@ def update(
                     one_lane(*scalars)
         return mask.builder.concatenate(results) if returns else None
 
-    key = access.instruction.mnemonic, pattern, together, returns
-    joined = warp.builder.outline(key, outlined, warp.mask, *operands, *addresses.operands)
-    return split(joined) if returns else ()
+    def perform(mask: Value) -> Sequence[Value]:
+        key = access.instruction.mnemonic, pattern, together, returns
+        joined = warp.builder.outline(key, outlined, mask, *operands, *addresses.operands)
+        return split(joined) if returns else ()
+
+    if warp.checker:
+        return warp.checker.update(access, addresses, perform, returns=returns)
+    check(warp, access, addresses)
+    return perform(warp.mask)
 
 
 def _replace(pointer: Value, element: str, change: Callable[[Value], Value], *, private: bool) -> Value:

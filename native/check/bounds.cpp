@@ -1,0 +1,190 @@
+#include "check/bounds.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <span>
+
+#include "check/shadow.h"
+#include "cpu/device_heap.h"
+#include "cpu/known_memory.h"
+
+namespace cuore::check {
+namespace {
+
+using Block = Bounds::Block;
+using Kind = Object::Kind;
+
+constexpr std::size_t kReservedSharedBytes = 1024;
+
+Range range_at(const void* begin, std::size_t offset, std::size_t size) {
+  const auto address = reinterpret_cast<std::uintptr_t>(begin) + offset;
+  return {address, address + size};
+}
+
+bool contains(Range range, std::uintptr_t address) { return address >= range.begin && address < range.end; }
+
+std::span<const Variable> variables(const Block& block) {
+  const Tables& tables = *block.owner->kernel.checks;
+  return {tables.variables, tables.variable_count};
+}
+
+const Variable* variable_of(const Block& block, std::uint64_t origin) {
+  const std::uint64_t index = (origin - kVariableTag) >> 32;
+  return index < variables(block).size() ? &variables(block)[index] : nullptr;
+}
+
+// `start` is that of the variable's state space, or for a local one, of the variable.
+Object placed(const Block& block, const Variable& variable, const std::byte* start) {
+  const bool is_shared = variable.space == Space::Shared;
+  const std::size_t size = is_shared && variable.size == 0 ? block.dynamic_shared_bytes : variable.size;
+  const Kind kind = is_shared                        ? Kind::Shared
+                    : variable.space == Space::Local ? Kind::Local
+                    : variable.space == Space::Const ? Kind::Const
+                                                     : Kind::Global;
+  return {.range = range_at(start, variable.offset, size),
+          .kind = kind,
+          .is_read_only = kind == Kind::Const,
+          .variable = static_cast<std::int32_t>(&variable - variables(block).data())};
+}
+
+// The shared memory of the cluster's block that holds `address`.
+const std::byte* shared_at(const Block& block, std::uintptr_t address) {
+  const std::uintptr_t offset = address - reinterpret_cast<std::uintptr_t>(block.cluster_shared);
+  if (offset >= std::size_t{block.owner->team_blocks} * block.shared_stride) return nullptr;
+  return block.cluster_shared + (offset - offset % block.shared_stride);
+}
+
+// With no origin to go by, an access may be to any variable, but not between or beyond them.
+Object shared_object(const Block& block, const std::byte* start, std::uintptr_t address) {
+  const Object reserved{.range = range_at(start, 0, kReservedSharedBytes), .kind = Kind::Shared};
+  if (reserved.holds(address, 1)) return reserved;
+  const std::size_t size = block.shared_bytes - kReservedSharedBytes;
+  Object nearest{.range = range_at(start, kReservedSharedBytes, size), .kind = Kind::Shared};
+  for (const Variable& variable : variables(block)) {
+    if (variable.space != Space::Shared) continue;
+    const Object object = placed(block, variable, start);
+    if (object.holds(address, 1)) return object;
+  }
+  return nearest;
+}
+
+// Of the arguments that start at `address`, or else hold it, the longest: views of an array may overlap.
+Object argument_at(const cpu::GridLaunch& launch, std::uintptr_t address, bool must_start) {
+  Object best;
+  for (const bool is_read_only : {false, true}) {
+    for (const Range range : is_read_only ? launch.inputs : launch.arrays) {
+      if (must_start ? range.begin != address : !contains(range, address)) continue;
+      if (best.kind == Kind::None || range.end - range.begin > best.range.end - best.range.begin)
+        best = {.range = range, .kind = Kind::Global, .is_read_only = is_read_only};
+    }
+  }
+  return best;
+}
+
+Object global_object(const Block& block, std::uintptr_t address, bool is_origin) {
+  const cpu::execution::Grid& grid = *block.owner;
+  const auto allocation = find_allocation(address);
+  Object argument = is_origin ? argument_at(grid.launch, address, true) : Object{};
+  if (argument.kind == Kind::None && !allocation) argument = argument_at(grid.launch, address, false);
+  if (argument.kind != Kind::None) {
+    argument.is_freed = allocation && allocation->is_freed;
+    argument.is_poisoned = allocation && allocation->is_poisoned;
+    return argument;
+  }
+  if (allocation) return *allocation;
+  for (const Range range : {range_at(block.module_data, 0, grid.kernel.module_data_bytes),
+                            range_at(&grid.workspace, 0, sizeof grid.workspace)})
+    if (contains(range, address)) return {.range = range, .kind = Kind::Global};
+  // What was allocated before checking began is known less exactly.
+  if (const Range heap = cpu::execution::device_heap_range(); contains(heap, address))
+    return {.range = heap, .kind = Kind::Global};
+  if (const auto known = cpu::find_known_memory(address, 1)) return {.range = *known, .kind = Kind::Global};
+  return {};
+}
+
+// For a launch that was given an address of unknown memory, each page that the process can reach will do.
+Object reachable_page(std::uintptr_t address, bool writes) {
+  const std::uintptr_t begin = address - address % kPageBytes;
+  char byte;
+  const iovec own{&byte, 1}, there{reinterpret_cast<void*>(address), 1};
+  if (process_vm_readv(getpid(), &own, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
+  if (writes && process_vm_writev(getpid(), &there, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
+  return {.range = {begin, begin + kPageBytes}, .kind = Kind::Global, .is_read_only = !writes};
+}
+
+}  // namespace
+
+const Object* Bounds::look_up(const Block& block, std::uint64_t origin) {
+  Entry& entry = entries_[origin * 0x9e3779b97f4a7c15 >> 58];
+  entry = {origin, allocation_epoch, &block, {}};
+  if (const Variable* const variable = variable_of(block, origin)) {
+    if (variable->space != Space::Local)
+      entry.object = placed(block, *variable, variable->space == Space::Shared ? block.shared : block.module_data);
+  } else if (origin >= kPageBytes && origin < kVariableTag) {
+    entry.object = global_object(block, origin, true);
+  }
+  return entry.object.kind == Kind::None ? nullptr : &entry.object;
+}
+
+Object Bounds::global_at(const Block& block, std::uintptr_t address, std::size_t size) {
+  if (latest_.epoch != allocation_epoch || !latest_.object.holds(address, size))
+    latest_ = {0, allocation_epoch, &block, global_object(block, address, false)};
+  return latest_.object;
+}
+
+Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, std::uint64_t origin,
+                         std::uintptr_t address) {
+  const cpu::KernelImage& kernel = block.owner->kernel;
+  const bool is_generic = site.space == Space::Generic;
+  const std::byte* const local = block.local + std::size_t{thread} * kernel.local_bytes;
+  const std::byte* const shared = is_generic || site.space == Space::SharedCluster ? shared_at(block, address) : nullptr;
+
+  if (const Variable* const variable = variable_of(block, origin)) {
+    if (variable->space == Space::Local) return placed(block, *variable, local + static_cast<std::uint32_t>(origin));
+    if (variable->space != Space::Shared) return placed(block, *variable, block.module_data);
+    return placed(block, *variable, shared ? shared : block.shared);
+  }
+  const Object own_local{.range = range_at(local, 0, kernel.local_bytes), .kind = Kind::Local};
+  const Object parameters{
+      .range = range_at(block.parameters, 0, kernel.parameter_bytes), .kind = Kind::Param, .is_read_only = true};
+  if (shared || site.space == Space::Shared || site.space == Space::SharedCluster)
+    return shared_object(block, shared ? shared : block.shared, address);
+  if (site.space == Space::Const)
+    return {.range = range_at(block.module_data, 0, kernel.module_data_bytes), .kind = Kind::Const};
+  if (site.space == Space::Param || (is_generic && parameters.holds(address, 1))) return parameters;
+  if (site.space == Space::Local || (is_generic && contains(range_at(block.local, 0, block.local_bytes()), address)))
+    return own_local;
+
+  if (const Object* const object = of_origin(block, origin)) {
+    // A pointer to the start of one object may as well be one past the end of another.
+    if (object->holds(address, site.size) || origin != object->range.begin || address >= origin) return *object;
+    if (argument_at(block.owner->launch, origin, true).kind != Kind::None) return *object;
+    const Object before = global_at(block, origin - 1, 1);
+    return before.holds(address, site.size) ? before : *object;
+  }
+  const bool may_answer = latest_.object.holds(address, site.size) && !(site.writes() && latest_.object.is_read_only);
+  if (!may_answer) latest_.object = {};
+  if (global_at(block, address, site.size).kind == Kind::None && !block.owner->launch.guarded)
+    latest_.object = reachable_page(address, site.writes());
+  return latest_.object;
+}
+
+Location Bounds::describe(const Block& block, Object object, std::uint64_t origin, std::uintptr_t address) {
+  if (object.kind == Kind::None && origin >= kPageBytes && origin < kVariableTag)
+    object = global_object(block, origin - 1, false);
+  if (object.kind != Kind::Global || object.variable >= 0) return {object, address};
+  for (std::uint32_t offset = 0; offset + 8 <= block.owner->kernel.parameter_bytes; offset += 8) {
+    std::uint64_t word;
+    std::memcpy(&word, block.parameters + offset, sizeof word);
+    if (word == object.range.begin && (object.parameter < 0 || word == origin)) {
+      object.parameter = static_cast<std::int32_t>(offset);
+      if (word == origin) break;
+    }
+  }
+  return {object, address};
+}
+
+}  // namespace cuore::check

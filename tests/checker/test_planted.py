@@ -1,0 +1,91 @@
+"""Planted faults, each with a fixed twin.
+
+The comment before a kernel in planted/ gives the kind of its fault, its launch and the variable that the
+finding must name. `// here` marks the finding's lines, or `// here:KERNEL` outside the kernel. `a` counts up
+from 0, `b` is zero and `fresh` is a new buffer; each has `n` elements, and `b` lies just after `a`.
+"""
+
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import cuore
+
+N = 256
+
+
+class Case(NamedTuple):
+    path: Path
+    kind: str
+    settings: dict
+    lines: set
+
+
+def read_cases():
+    cases = {}
+    for path in sorted((Path(__file__).parent / "planted").glob("*.cu")):
+        lines, marks, name = path.read_text().splitlines(), [], None
+        for number, line in enumerate(lines, 1):
+            if kernel := re.match(r"KERNEL\((\w+)\)", line):
+                name, (kind, *settings) = kernel[1], lines[number - 2].split()[1:]
+                cases[name] = Case(path, kind, dict(each.split("=") for each in settings), set())
+            if mark := re.search(r"// here(?::(\w+))?$", line):
+                marks.append((mark[1] or name, number))
+        for name, number in marks:
+            cases[name].lines.add(number)
+    return cases
+
+
+CASES = read_cases()
+
+
+@functools.cache
+def compiled(path, fault, debug):
+    options = {"name": path.name, "define_macro": ("FAULT", str(fault)), "std": "c++17", "debug": debug}
+    return cuore.compile(path.read_text(), **options)
+
+
+def findings_of(name, *, fault, debug):
+    case = CASES[name]
+    number = {key: int(value) for key, value in case.settings.items() if value.isdigit()}
+    config = cuore.LaunchConfig(
+        grid=number.get("grid", 1),
+        block=number.get("block", 32),
+        cluster=number.get("cluster"),
+        shmem_size=number.get("shared", 0),
+        is_cooperative="cooperative" in number,
+    )
+    a, b = np.arange(2 * N, dtype="i4").reshape(2, N) * np.array([[1], [0]], "i4")
+    try:
+        with cuore.check(patience=0.1 if fault and case.kind == "deadlock" else 30) as device:
+            kernel = compiled(case.path, fault, debug)[name]
+            cuore.launch(device.default_stream, config, kernel, a, b, device.allocate(4 * N), N)
+    except cuore.KernelCheckError as error:
+        return error.findings
+    return []
+
+
+def test_there_are_enough_of_each_kind():
+    kinds = {"out-of-bounds", "use-after-free", "misaligned", "uninitialized", "race", "barrier", "deadlock"}
+    assert {case.kind for case in CASES.values()} == kinds
+    assert len(CASES) >= 40
+
+
+@pytest.mark.parametrize("debug", [False, True], ids=["optimised", "debug"])
+@pytest.mark.parametrize("name", CASES)
+def test_a_fault_is_found_and_its_twin_is_clean(cpu, name, debug):
+    case = CASES[name]
+
+    assert [str(finding) for finding in findings_of(name, fault=0, debug=debug)] == []
+
+    findings = findings_of(name, fault=1, debug=debug)
+    reports = "\n".join(map(str, findings))
+    assert [finding.kind for finding in findings] == [case.kind], reports
+    (finding,) = findings
+    assert (finding.kernel, finding.file) == (name, case.path.name)
+    assert {each.line for each in finding.participants} == case.lines, reports
+    assert finding.variable == case.settings.get("variable"), reports
