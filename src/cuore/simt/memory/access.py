@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -161,16 +161,18 @@ def in_window(warp: Warp, space: Space, shape: Shape, parts: Sequence[Value]) ->
     offsets = tuple(offset + lane * spacing for lane, offset in enumerate(narrow.offsets))
     within = base
     if warp.analysis.graph.cluster_addresses and space in (Space.SHARED, Space.SHARED_CLUSTER):
-        start, within = warp.machine.context("cluster_shared"), _within_blocks(warp, space, base)
+        start = warp.machine.context("cluster_shared")
+        within = within_blocks(warp.machine.context, space, base)
         narrow = replace(narrow, facts=Facts.anything(32, min(narrow.facts.known, 10), narrow.facts.residue))
     if narrow.is_varying:
         return Addresses(Pattern(offsets=offsets, scale=1), (start, base[0]), narrow, within)
     return Addresses(Pattern(narrow.leaders, offsets), tuple(map(start.offset, base)), narrow, within)
 
 
-def _within_blocks(warp: Warp, space: Space, addresses: Sequence[Value]) -> tuple[Value, ...]:
-    """For the bounds check: cluster addresses as offsets in their block, or far out if it is the wrong one."""
-    context = warp.machine.context
+def within_blocks(
+    context: Callable[[str], Value], space: Space, addresses: Sequence[Value]
+) -> tuple[Value, ...]:
+    """For the bounds check: cluster addresses as offsets in their block, or far out if it is a wrong one."""
     if space is Space.SHARED:
         own, first = (context(name).convert("ptrtoint", "i32") for name in ("shared", "cluster_shared"))
         return tuple(address - (own - first).splat(address.lanes) for address in addresses)

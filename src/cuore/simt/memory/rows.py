@@ -15,6 +15,7 @@ from cuore.simt.abi import AccessKind, Space
 from cuore.simt.builder import WARP, Value
 from cuore.simt.emit.warp import Warp, fit
 from cuore.simt.machine import context_field
+from cuore.simt.memory.access import within_blocks
 from cuore.simt.memory.scattered import lanes_of
 from cuore.simt.table import Form
 
@@ -87,7 +88,9 @@ class Port:
         """Errs on the safe side, as `checks` does."""
         doubt = (addresses & self.rows.size - 1).compare("ne", 0)
         if self.rows.space in _SHARED:
-            begin, size = self.in_own_block(length.like(0)), self._field("shared_bytes")
+            begin, size = length.like(0), self._field("shared_bytes")
+            if self.cluster_addresses:
+                (addresses,) = within_blocks(self._field, self.rows.space, [addresses])
         elif self.rows.kind is AccessKind.LOAD:
             return doubt
         else:
