@@ -1,6 +1,6 @@
 """`Array`: typed device memory to hand to kernels. Arithmetic is left to the array libraries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from operator import index
 from typing import Any, Self, SupportsIndex
@@ -74,7 +74,7 @@ class Array(_native.View):
         if not self._is_contiguous:
             raise InvalidValueError("only a contiguous array can be reshaped; copy() it first")
         stand_in = np.broadcast_to(np.int8(0), self.shape)
-        return self._arranged(self.ptr, stand_in.reshape(*shape).shape, None)  # type: ignore[call-overload]
+        return self._arranged(self.ptr, stand_in.reshape(*shape).shape, None)  # type: ignore[arg-type]
 
     def to_numpy(self, *, stream: IsStreamType | None = None) -> NDArray[Any]:
         """A copy on the host, made after the work that writes this array."""
@@ -202,7 +202,7 @@ def empty(
     shape: _Shape, dtype: Any = float, *, device: _AnyDevice = None, stream: IsStreamType | None = None
 ) -> Array:
     """An Array whose elements are undefined, on `device`, or else on `stream`'s or the current one."""
-    lengths = tuple(map(index, shape)) if np.ndim(shape) else (index(shape),)  # type: ignore[arg-type]
+    lengths = tuple(map(index, shape)) if isinstance(shape, Iterable) else (index(shape),)
     if min(lengths, default=0) < 0:
         raise InvalidValueError(f"a shape has no negative lengths: {lengths}")
     dtype, queue = plain_dtype(dtype), _stream_for(device, stream)

@@ -8,7 +8,7 @@ from cuore.utils import CopyOptions, copy_batch, discard_batch, discard_prefetch
 
 MIB = 1 << 20
 RESOURCES = {
-    "shared device": lambda device: cuore.DeviceMemoryResource(device),
+    "shared device": cuore.DeviceMemoryResource,
     "own device": lambda device: cuore.DeviceMemoryResource(device, {"max_size": 64 * MIB}),
     "legacy pinned": lambda device: cuore.LegacyPinnedMemoryResource(),
     "shared pinned": lambda device: cuore.PinnedMemoryResource(),
@@ -300,3 +300,20 @@ def test_peers_need_access_for_kernels_and_none_for_copies(run_python, name):
         assert (far.device, cuore.Device(), list(far.to_numpy())) == (two, one, [1, 3, 5])
     """
     run_python(program, CUORE_BACKEND=name, CUORE_CPU_DEVICES="2")
+
+
+def test_pinned_memory_closed_on_a_stream_outlasts_its_work(cpu):
+    stream, source = cpu.create_stream(), cuore.LegacyPinnedMemoryResource().allocate(64 * MIB)
+    cuore.Buffer.from_handle(source.handle, source.size, owner=source).fill(1, stream=stream)
+    filled = stream.record()
+    source.close(stream)
+    assert filled.is_done
+
+
+def test_whatever_closes_works_in_a_with_statement():
+    public = [
+        getattr(module, name) for module in (cuore, cuore.graph, cuore.utils) for name in module.__all__
+    ]
+    closable = [kind for kind in public if isinstance(kind, type) and hasattr(kind, "close")]
+    assert cuore.Array in closable
+    assert [kind for kind in closable if not hasattr(kind, "__exit__")] == []

@@ -104,7 +104,7 @@ class Buffer(_native.Buffer):
     def is_managed(self) -> bool:
         if getattr(self.memory_resource, "is_managed", False):
             return True
-        return self._context is None and self._home().backend.locate(self._address).is_managed
+        return self._context is None and self._home().locate(self._address).is_managed
 
     @overload
     def copy_to(
@@ -201,7 +201,7 @@ class Buffer(_native.Buffer):
     def _placement(self) -> Placement:
         resource = self.memory_resource
         if resource is None:
-            return self._home().backend.locate(self._address)
+            return self._home().locate(self._address)
         on_host, on_device = resource.is_host_accessible, resource.is_device_accessible
         is_managed = on_host and on_device and self.is_managed
         return Placement(

@@ -1,6 +1,6 @@
 """`Context`."""
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from cuore import _native
 
@@ -52,6 +52,12 @@ class Context:
 
     def close(self) -> None:
         """Does nothing: others use a primary context too. `cuore.deinit()` releases cuore's share."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Context cannot be pickled; pickle its device")

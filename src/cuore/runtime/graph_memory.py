@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 from functools import partial
-from typing import SupportsIndex
+from typing import Self, SupportsIndex, SupportsInt
 
 from cuore import _native
 from cuore.errors import CaptureError, InvalidValueError
@@ -80,10 +80,10 @@ class GraphMemoryResource(MemoryResource):
         address = definition.allocate(stream, size)
         return _native.borrow_memory(address, size, self, None, None, partial(_free, definition, address))
 
-    def deallocate(self, ptr: int, size: int, stream: IsStreamType | None = None) -> None:
+    def deallocate(self, ptr: SupportsInt | None, size: int, stream: IsStreamType | None = None) -> None:
         """Add the freeing of memory to the graph that allocated it. Closing its Buffer does the same."""
         stream = self._device.default_stream if stream is None else stream
-        self._definition(stream).free(int(ptr), stream)
+        self._definition(stream).free(int(ptr or 0), stream)
 
     def trim(self) -> None:
         """Give the system back the memory that no graph is using."""
@@ -107,6 +107,12 @@ class GraphMemoryResource(MemoryResource):
     @property
     def device_id(self) -> int:
         return self._device.device_id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def __eq__(self, other: object) -> bool:
         return self._device is other._device if isinstance(other, GraphMemoryResource) else NotImplemented

@@ -1,5 +1,6 @@
 """`Host`, the host as a place for managed memory."""
 
+from pathlib import Path
 from typing import ClassVar, NoReturn, Self
 
 from cuore.errors import InvalidValueError
@@ -37,3 +38,10 @@ class Host:
         if self.is_numa_current:
             return "Host.numa_current()"
         return "Host()" if self.numa_id is None else f"Host(numa_id={self.numa_id})"
+
+
+def existing_numa_node(numa_id: int) -> int:
+    """`numa_id`, checked to be a node of this machine. Every machine has node 0."""
+    if numa_id != 0 and not Path(f"/sys/devices/system/node/node{numa_id}").exists():
+        raise InvalidValueError(f"numa_id must be >= 0 and name a NUMA node of this machine, not {numa_id}")
+    return numa_id

@@ -9,7 +9,7 @@ from cuore.backends.memory import Advice, Location, Memory
 from cuore.errors import InvalidValueError, UnsupportedError
 from cuore.runtime.buffer import Buffer
 from cuore.runtime.device import Device
-from cuore.runtime.host import Host
+from cuore.runtime.host import Host, existing_numa_node
 from cuore.runtime.live_set import LiveSet
 from cuore.runtime.memory_resources import PoolResource
 from cuore.runtime.options import read_options
@@ -195,7 +195,7 @@ def _location(place: _Place | None, home: DeviceState) -> Location:
         return Location("device", home.sibling(place).ordinal)
     if isinstance(place, Host):
         if place.numa_id is not None:
-            return Location("host_numa", place.numa_id)
+            return Location("host_numa", existing_numa_node(place.numa_id))
         return Location("host_numa_current" if place.is_numa_current else "host")
     error = InvalidValueError if place is None else TypeError
     raise error(f"a location is required: a Device or a Host, not {type(place).__name__}")
@@ -218,10 +218,10 @@ def _preferred_location(options: ManagedMemoryResourceOptions, state: DeviceStat
         return Location("host")
     if kind in (None, "device") and number is not None and number >= 0:
         return Location("device", state.sibling(number).ordinal)
-    if kind == "host_numa" and (number is None or number >= 0):
-        return Location(
-            "host_numa", max(state.hardware.attribute("host_numa_id"), 0) if number is None else number
-        )
+    if kind == "host_numa" and number is None:
+        return Location("host_numa", max(state.hardware.attribute("host_numa_id"), 0))
+    if kind == "host_numa" and number is not None:
+        return Location("host_numa", existing_numa_node(number))
     raise InvalidValueError(
         f"preferred_location {number} does not go with preferred_location_type {kind!r}: 'device' takes an "
         "ordinal, 'host_numa' a node or None, and 'host' only None"

@@ -9,6 +9,7 @@ from cuore import _native
 from cuore.backends.memory import Location, MemoryKind, Pool
 from cuore.errors import InvalidValueError, UnsupportedError
 from cuore.runtime.buffer import Buffer, MemoryResource
+from cuore.runtime.host import existing_numa_node
 from cuore.runtime.live_set import LiveSet
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
@@ -273,9 +274,7 @@ class PinnedMemoryResource(PoolResource):
     def __init__(self, options: PinnedMemoryResourceOptions | Mapping[str, Any] | None = None) -> None:
         chosen = read_options(PinnedMemoryResourceOptions, options)
         max_size = _max_size(chosen)
-        if chosen.numa_id is not None and index(chosen.numa_id) < 0:
-            raise InvalidValueError(f"numa_id must be >= 0, not {chosen.numa_id}")
-        self._numa_id = -1 if chosen.numa_id is None else index(chosen.numa_id)
+        self._numa_id = -1 if chosen.numa_id is None else existing_numa_node(index(chosen.numa_id))
         location = Location("host") if chosen.numa_id is None else Location("host_numa", self._numa_id)
         self._open(session().find(None), location, None if options is None else max_size)
 

@@ -9,7 +9,7 @@ from operator import index
 from typing import TYPE_CHECKING, ClassVar, SupportsIndex
 
 from cuore import _native
-from cuore.backends.base import Backend, BackendName
+from cuore.backends.base import Backend, BackendName, Placement
 from cuore.backends.cpu.backend import CpuBackend
 from cuore.backends.cpu.checking.switch import is_asked_by_environment
 from cuore.backends.gpu.probe import start_driver
@@ -61,6 +61,13 @@ class DeviceState:
             with LOADER.lock:
                 self._memory = self._memory or self.hardware.open_memory(context._native)
         return self._memory
+
+    def locate(self, address: int) -> Placement:
+        """Where memory lives, by cuore's own books or else by what this device's backend says."""
+        if (found := _native.find_allocation(address)) is None:
+            return self.backend.locate(address)
+        _, ordinal, kind, _ = found
+        return Placement(-1 if kind == "pinned" else ordinal, True, kind != "device", kind == "managed")
 
     def sibling(self, device: "Device | SupportsIndex") -> "DeviceState":
         """A device of the same backend, given as itself or by its ordinal there."""

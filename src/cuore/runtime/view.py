@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from math import prod
 from operator import index
+from types import BuiltinMethodType, ClassMethodDescriptorType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from cuore import _native
@@ -30,6 +31,10 @@ class StridedMemoryView(_native.ImportedView):
 
     __slots__ = ("__weakref__",)
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _bind_factories(cls)
+
     def __new__(cls, obj: object = None, stream_ptr: _StreamPointer = None) -> Self:
         return super().__new__(cls) if obj is None else cls.from_any_interface(obj, stream_ptr)
 
@@ -39,7 +44,7 @@ class StridedMemoryView(_native.ImportedView):
         consumer = _handle_of(stream_ptr)
         interface = _interface(obj, "__cuda_array_interface__")
         home = Buffer.from_handle(interface.address, 0)._home()
-        place = home.backend.locate(interface.address) if interface.address else None
+        place = home.locate(interface.address) if interface.address else None
         place = place or Placement(home.ordinal, is_device_accessible=True, is_host_accessible=False)
         if interface.stream is not None and consumer not in (dlpack.NO_ORDERING, interface.stream):
             context = (home.sibling(place.device_id) if place.device_id >= 0 else home).context
@@ -196,6 +201,17 @@ class StridedMemoryView(_native.ImportedView):
             )
         last, *outer = (n // item_size for n in in_bytes)
         return (*shape[:-1], last), (*outer, 1)
+
+
+def _bind_factories(kind: type[StridedMemoryView]) -> None:
+    """Bind the native class methods once: doing so at each call would take a third of its time."""
+    for name in ("from_dlpack", "from_any_interface"):
+        inherited = next(vars(base)[name] for base in kind.__mro__ if name in vars(base))
+        if isinstance(inherited, BuiltinMethodType | ClassMethodDescriptorType):
+            setattr(kind, name, vars(_native.ImportedView)[name].__get__(None, kind))
+
+
+_bind_factories(StridedMemoryView)
 
 
 class ViewProxy:

@@ -10,7 +10,7 @@ from typing import Literal, NoReturn
 from cuore import _native
 from cuore.backends.base import BackendName, LoadedCode, Placement
 from cuore.backends.cpu.attributes import ATTRIBUTES
-from cuore.backends.cpu.memory import POOL, CpuMemory, locate
+from cuore.backends.cpu.memory import POOL, CpuMemory
 from cuore.backends.cpu.checking import switch
 from cuore.backends.status import raise_status
 from cuore.errors import InvalidValueError, KernelCheckError
@@ -108,7 +108,7 @@ class CpuBackend:
         return None
 
     def locate(self, address: int) -> Placement:
-        return locate(address)
+        return Placement(-1, is_device_accessible=False, is_host_accessible=True)
 
     def reset(self, context: _native.Context) -> None:
         context.reset()

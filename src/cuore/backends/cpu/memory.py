@@ -3,7 +3,6 @@
 from typing import Any
 
 from cuore import _native
-from cuore.backends.base import Placement
 from cuore.backends.memory import KEEP_ALL, Advice, Location, MemoryKind, Pool
 from cuore.errors import InvalidValueError
 
@@ -54,13 +53,6 @@ class CpuMemory:
 
     def discard(self, address: int, size: int, stream: int) -> None:
         _notes(address)
-
-
-def locate(address: int) -> Placement:
-    """Where a GPU would say that the memory is. Kernels also reach the host's own, as arguments."""
-    _, ordinal, kind, _ = _native.find_allocation(address) or ("cpu", -1, "pageable", {})
-    on_host = kind in ("pinned", "pageable")
-    return Placement(-1 if on_host else ordinal, kind != "pageable", kind != "device", kind == "managed")
 
 
 def _notes(address: int) -> dict[str, Any]:
