@@ -80,6 +80,9 @@ def _exchange(name, lane, values):
     match name:
         case "ballot":
             return sum(value << other for other, value in firsts.items())
+        case "transpose":
+            halves = (firsts[4 * (lane % 4 * 2 + half) + lane // 8] >> 4 * (lane & 4) for half in (0, 1))
+            return sum((value & 0xFFFF) << 16 * half for half, value in enumerate(halves))
         case "all" | "any":
             return {"all": all, "any": any}[name](firsts.values())
         case "match":

@@ -6,6 +6,7 @@ from generator.language import BITS, PARAMETERS
 # Each has its PTX mnemonic and its CUDA function.
 COLLECTIVES = {
     "syncwarp": ("bar.warp.sync", "__syncwarp"),
+    "transpose": ("movmatrix.sync.aligned.m8n8.trans.b16", "transpose"),
     "ballot": ("vote.sync.ballot.b32", "__ballot_sync"),
     "all": ("vote.sync.all.pred", "__all_sync"),
     "any": ("vote.sync.any.pred", "__any_sync"),
@@ -102,7 +103,9 @@ def _ptx(statement, number):
         case lang.Collective(result, name, team, sources):
             if name.startswith("shfl"):
                 sources = *sources[:2], (32 - sources[2]) << 8 | (0 if name == "shfl.up" else 31)
-            return f"{COLLECTIVES[name][0]} {_listed(result, *sources, team)};"
+            return (
+                f"{COLLECTIVES[name][0]} {_listed(result, *sources, None if name == 'transpose' else team)};"
+            )
         case lang.Barrier(result, predicate):
             return f"barrier.red.popc.u32 {result}, 0, {predicate};" if result else "barrier.sync 0;"
         case lang.Label(name):
@@ -143,6 +146,8 @@ def as_cuda(program):
         f"__constant__ __align__(16) unsigned char const_data[] = {{{_constants(program)}}};",
         f"__shared__ __align__(16) unsigned char shared_data[{lang.SHARED_BYTES}];",
         '__device__ u32 lane_id() { u32 lane; asm("mov.u32 %0, %%laneid;" : "=r"(lane)); return lane; }',
+        "__device__ u32 transpose(u32, u32 x) {",
+        f'asm volatile("{COLLECTIVES["transpose"][0]} %0, %0;" : "+r"(x)); return x; }}',
     ]
     parameters = ", ".join(f"{'char*' if name[0] == 'd' else 'u32'} {name}" for name in PARAMETERS)
     kernel, *functions = program.functions

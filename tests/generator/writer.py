@@ -31,6 +31,7 @@ _SIZES = {
     "shared": lang.SHARED_BYTES,
     "local": lang.LOCAL_BYTES,
 }
+_MASKED = [name for name in COLLECTIVES if name != "transpose"]
 _FULL = 0xFFFFFFFF
 
 
@@ -99,6 +100,8 @@ class _FunctionWriter(ValueWriter):
             "lock": nests and not c.locked and not c.loops and self.is_kernel,
             "collective": 5 * bool(c.team), "meet_apart": 2 * bool(c.team) * nests,
             "call": 4 * bool(c.team and calls and c.loops < 1 + self.is_kernel),
+            "transpose": 2 * (c.whole_block and self.threads % 32 == 0),
+            "stride": 2 * loops, "ticket": 0.7 * (c.whole_block and not c.loops),
             "barrier": 2 * c.whole_block, "share": 4 * (c.whole_block and not c.reads_shared),
         }  # fmt: skip
 
@@ -217,6 +220,40 @@ class _FunctionWriter(ValueWriter):
         self.do("add.s32", counter, stride, into=counter)
         self.emit(lang.Jump(head, None if at_top else test()))
         self._place(end)
+
+    def _stride(self, context):
+        """A loop over an array, as in `for (i = start; i < end; i += step)`, near any wraparound."""
+        rng, head, end = self.rng, self._label(), self._label()
+        bits, sign, step = rng.choice((32, 32, 64)), rng.choice("su"), rng.choice((32, 64, 100, self.threads))
+        origin = rng.choice((0, 0, 0, "ru0", self.uniform(), edge_number(rng)))
+        start = self.do("add.s32", rng.choice(self.indices), origin)
+        bound = self.do(
+            "add.s32", self.do("and.b32", self.rng.choice((self.uniform, self.value))(), 255), origin
+        )
+        stride = self.do("add.s32", self.do("and.b32", self.uniform(), rng.choice((0, 1, 32))), step)
+        if bits == 64:
+            start, bound, stride = (self.do(f"cvt.{sign}64.{sign}32", x) for x in (start, bound, stride))
+        downward, budget = self.chance(0.2), self.do("mov.b32", 5)
+        if downward:
+            start, bound = bound, start
+        counter, relation = (
+            self.do(f"mov.b{bits}", start),
+            f"setp.{'g' if downward else 'l'}{rng.choice('tte')}",
+        )
+        self.emit(lang.Jump(end, self.do(f"{relation}.{sign}{bits}", counter, bound), when=False))
+        self._place(head)
+        with self.scope():
+            self.known.append(counter)
+            index, element = self.do("cvt.u32.u64", counter) if bits == 64 else counter, rng.choice(_ELEMENTS)
+            place, inside = self._within("table", index, element, 1024)
+            self._read(place, element[1], inside)
+            self._statements(context.inner(team=None, loops=context.loops + 1), rng.randrange(2))
+        self.do(f"{'sub' if downward else 'add'}.s{bits}", counter, stride, into=counter)
+        self.emit(lang.Jump(end, self.do("setp.eq.u32", self.do("sub.s32", budget, 1, into=budget), 0)))
+        self.emit(lang.Jump(head, self.do(f"{relation}.{sign}{bits}", counter, bound)))
+        self._place(end)
+        if self.chance(0.5):
+            self.keep(counter)
 
     def _tangle(self, context):
         """Sections that jump to one another, so that loops have several ways in."""
@@ -399,6 +436,17 @@ class _FunctionWriter(ValueWriter):
         self.emit(lang.Store(total, (self.do("add.s32", old, self.value()),)))
         self.emit(lang.Lock(lock, acquire=False))
 
+    def _ticket(self, context):
+        """Each thread reads another number at one address. Their order is free, so only their sum counts."""
+        lock, ticket = lang.Place("out", self.do("mov.b64", 0), self._allocate(12), "u32"), self.register("r")
+        count = lock._replace(displacement=lock.displacement + 4, volatile=True)
+        self.emit(lang.Lock(lock, acquire=True))
+        self.emit(lang.Load((ticket,), count))
+        self.emit(lang.Store(count, (self.do("add.s32", ticket, 1),)))
+        self.emit(lang.Lock(lock, acquire=False))
+        self._statements(context)
+        self.emit(lang.Atomic(None, "add", lock._replace(displacement=lock.displacement + 8), ticket))
+
     def _barrier(self, _):
         if self.chance(0.5):
             self.emit(lang.Barrier())
@@ -431,7 +479,7 @@ class _FunctionWriter(ValueWriter):
     # Warp operations
 
     def _collective(self, context):
-        rng, team, name = self.rng, context.team, self.rng.choice(list(COLLECTIVES))
+        rng, team, name = self.rng, context.team, self.rng.choice(_MASKED)
         if self.chance(0.2):  # the two halves of the team make the same call, each with its own mask
             condition = self.condition()
             taken = self._ballot(team, condition)
@@ -451,6 +499,13 @@ class _FunctionWriter(ValueWriter):
         width = rng.choice((32, 32, 32, 16, 4))
         self.emit(lang.Collective(result, name, team, (self.value(), distance, width)))
         self.keep(self._if_defined(result, context, team, name, distance, width))
+
+    def _transpose(self, context):
+        """Stands for the tensor-core instructions, which need the whole warp at one place."""
+        result, value = self.register("r"), self.value()
+        self.emit(lang.Collective(None, "syncwarp", context.team))
+        self.emit(lang.Collective(result, "transpose", context.team, (value,)))
+        self.keep(result)
 
     def _if_defined(self, shuffled, context, team, name, distance, width):
         """Gives zero where the lane that was read is not there."""
