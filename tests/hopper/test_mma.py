@@ -225,3 +225,29 @@ def test_wmma(device, form, accumulator_layout):
         {transfers[3]}"""
     kernel(body, "in")[1, 32](aligned := page_aligned(memory))
     assert_same(kinds[0], aligned[4:], memory[3:4])
+
+
+@pytest.mark.parametrize(
+    ("form", "tiles"),
+    [
+        ("c.row.m16n16k16.f32", lambda matrix: np.hsplit(matrix, 2)),
+        ("c.col.m32n8k16.f16", lambda matrix: np.vsplit(matrix, 2)),
+        ("c.row.m8n32k16.s32", lambda matrix: np.vsplit(matrix.T, 2)),
+        ("a.col.m16n16k16.f16", lambda matrix: [matrix] * 2),
+        ("b.row.m16n16k8.tf32", lambda matrix: np.vsplit(matrix.T, 2)),
+        ("b.row.m8n32k16.bf16", lambda matrix: np.vsplit(matrix.T, 2)),
+    ],
+)
+def test_wmma_fragments_are_the_registers_of_mma_tiles(device, form, tiles):
+    (m, n, k, (kind,), _), (name, layout, shape, _) = parse(form), form.split(".")
+    extent = {"a": (m, k), "b": (k, n), "c": (m, n)}[name]
+    matrix = random_matrices(np.random.default_rng(0), kind, *extent)[0]
+    parts = np.stack(tiles(matrix))
+    places = accumulator_places(16, 8) if name == "c" else factor_places(kind, *parts.shape[1:])
+    expected = to_registers(kind, parts, *places).reshape(-1, 32, 4)
+    count, actual = len(expected), np.zeros_like(expected)
+    body = f""".reg .b32 f<8>;
+        wmma.load.{name}.sync.aligned.{layout}.{shape}.{kind} {group("f", count)}, [in];
+        {store("f", count, "out")}"""
+    kernel(body)[1, 32](page_aligned(matrix if layout == "row" else matrix.T), actual)
+    np.testing.assert_array_equal(actual, expected)
