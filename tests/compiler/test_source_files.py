@@ -30,6 +30,7 @@ def test_the_c_librarys_headers_work(device, monkeypatch):
     using namespace std;
     struct S { char c; int64_t n; };
     static_assert(offsetof(S, n) == 8 && INT32_MAX == INT_MAX && sizeof(std::uint16_t) == 2, "");
+    typedef decltype(&cudaGraphSetConditional) Setter;
     __constant__ float lowest = -INFINITY;
     __global__ void k(double* out) {
         assert(FLT_MAX > 1e38f && DBL_EPSILON < 1e-15);

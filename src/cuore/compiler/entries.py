@@ -35,6 +35,9 @@ def _decode(fields: Any, code: bytes) -> Compiled | None:
             for symbol, name, types in kernels
         ),
         tuple((expression, symbol) for expression, symbol in lowered_names),
-        variables=tuple(VariableSymbol(*head, tuple(shape)) for *head, shape in variables),
+        variables=tuple(
+            VariableSymbol(symbol, name, is_constant, dtype, tuple(shape))
+            for symbol, name, is_constant, dtype, shape in variables
+        ),
         is_listed=is_listed,
     )

@@ -32,9 +32,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
 def decode(content: bytes) -> str:
     """Read UTF-8, UTF-16 or UTF-32. Bytes of any other encoding reach the compiler as they are."""
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and len(content) >= 4:
-        zeros = [byte == 0 for byte in content[:4]]
-        encoding = {(0, 1, 0, 1): "utf-16-le", (1, 0, 1, 0): "utf-16-be"}.get(tuple(zeros))
+    if encoding is None and re.match(rb"([^\0]\0){2}|(\0[^\0]){2}", content):
+        encoding = "utf-16-le" if content[0] else "utf-16-be"
     if encoding is None:
         return tidy(content.decode(errors="surrogateescape"))
     return tidy(content.decode(encoding, errors="replace").rstrip("\ufffd"))

@@ -1,0 +1,35 @@
+"""Cache entries: as files, where any change must be a miss, and as values, past the checksum."""
+
+import tempfile
+from pathlib import Path
+
+from harness import fuzz
+
+import cuore
+from cuore import cache
+from cuore.compiler import entries, libraries
+from cuore.simt.descriptions import KernelInfo, ModuleInfo
+from cuore.simt.translation import Translation
+
+SOURCE = '__device__ int v[2] = {1, 2}, *p = v; extern "C" __global__ void k(float* x) {}'
+COMPILED = cuore.Program(SOURCE, "c++", {"arch": "compute_90"}).compile("ptx")._library.compiled
+TRANSLATION = Translation(COMPILED.code.decode())
+VALUES = [
+    entries.encode(COMPILED, [libraries.Stamp.of(__file__)]),
+    TRANSLATION.describe_module().encode(),
+    TRANSLATION.describe_kernel("k").encode(),
+]
+STORE = cache.Store(Path(tempfile.mkdtemp(prefix="cuore-store-")), 1 << 20)
+STORE.put(b"key", VALUES[0])
+[(ENTRY, _)] = STORE.files()
+
+
+def read(data):
+    ENTRY.write_bytes(data)
+    assert STORE.get(b"key") in (None, VALUES[0])
+    entries.decode(data)
+    cache.unpack(data, ModuleInfo.decode)
+    cache.unpack(data, KernelInfo.decode)
+
+
+fuzz(read, [*VALUES, ENTRY.read_bytes()])
