@@ -164,3 +164,37 @@ assert (seen == 512).all()
 def test_a_full_cpu_device_is_resident_at_once(threads):
     environment = {**os.environ, "CUORE_BACKEND": "cpu", "CUORE_CPU_THREADS": str(threads)}
     subprocess.run([sys.executable, "-c", RENDEZVOUS], env=environment, check=True, timeout=60)
+
+
+@pytest.mark.parametrize("pause", ["__threadfence()", "__threadfence_block()", "__syncwarp()"])
+def test_a_flag_is_awaited_with_plain_loads_and_a_fence(cpu, pause):
+    kernel = cuore.compile(f"""
+        __global__ void k(int* out) {{
+            __shared__ int flag;
+            if (threadIdx.x == 0) flag = 0;
+            __syncthreads();
+            if (threadIdx.x < 32) while (!flag) {pause};
+            else if (threadIdx.x == 63) flag = out[0];
+            if (threadIdx.x == 0) out[1] = flag;
+        }}""").k
+    out = np.array([7, 0], "i4")
+    kernel[1, 64](out)
+    assert out[1] == 7
+
+
+def test_lanes_that_read_different_values_under_a_lock_join_again_for_a_matrix_instruction(device):
+    kernel = cuore.compile("""
+        __global__ void k(int* lock, volatile int* count, int* tickets) {
+            while (atomicCAS(lock, 0, 1) != 0) {}
+            __threadfence();
+            int ticket = *count, moved = 0;
+            *count = ticket + 1;
+            __threadfence();
+            atomicExch(lock, 0);
+            __syncwarp();
+            asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(moved));
+            tickets[threadIdx.x] = ticket + moved;
+        }""").k
+    tickets = np.zeros(64, "i4")
+    kernel[1, 64](np.zeros(1, "i4"), np.zeros(1, "i4"), tickets)
+    assert sorted(tickets) == list(range(64))

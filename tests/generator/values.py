@@ -42,6 +42,7 @@ class ValueWriter:
         for name, register in specials.items():
             self.emit(lang.ReadSpecial(register, name))
         self.lane, self.axes = specials["laneid"], [specials[f"tid.{axis}"] for axis in "xyz"]
+        self.grid_width = specials["nctaid.x"]
         self.thread = self._linear(specials, "tid", "ntid")
         self.block = self._linear(specials, "ctaid", "nctaid")
         self.unchanging = ["ru0", "ru1", "ru2", self.block, specials["ctaid.x"], specials["ntid.x"]]
@@ -90,6 +91,10 @@ class ValueWriter:
         value = self.rng.choice(self.unchanging)
         return self.do("shl.b32", value, self.rng.randrange(1, 7)) if self.chance(0.4) else value
 
+    def extent(self):
+        """Uniform and positive, as the length of a row is."""
+        return self.do("add.s32", self.do("and.b32", self.uniform(), self.rng.choice((7, 63, 1023))), 1)
+
     def index(self):
         """A value that is likely to have structure across the lanes."""
         rng = self.rng
@@ -108,6 +113,9 @@ class ValueWriter:
         if self.chance(0.7):
             other = self.uniform() if self.chance(0.7) else edge_number(rng)
             value = self.do(rng.choice(("add.s32", "add.s32", "sub.s32", "xor.b32")), value, other)
+        if self.chance(0.15):  # these keep a pattern in most warps, which tempts a compiler to guess
+            name = rng.choice(("min.s32", "max.s32", "min.u32", "rem.u32", "rem.s32", "div.u32", "div.s32"))
+            value = self.do(name, value, self.extent())
         return value
 
     def condition(self):
@@ -137,7 +145,10 @@ class ValueWriter:
         first, *others = operation.sources
         sources = [into if into and into[0] == first and self.chance(0.6) else self.value(first)]
         for letter in others:
-            if operation.ptx.startswith(("div", "rem")):
+            if operation.ptx.startswith(("div", "rem")) and self.chance(0.4):
+                divisor = self.extent()
+                sources.append(divisor if letter == "r" else self.do("cvt.u64.u32", divisor))
+            elif operation.ptx.startswith(("div", "rem")):
                 sources.append(rng.choice((1, 2, 3, 4, 7, 8, 16, 24, 32, 1 << 30)))
             elif operation.ptx.startswith(("sh", "bfe")) and (operation.ptx[0] == "b" or self.chance(0.9)):
                 sources.append(rng.choice((0, 1, 2, 3, 4, 5, 6, 16, 27, 31)))

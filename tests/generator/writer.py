@@ -81,9 +81,11 @@ class _FunctionWriter(ValueWriter):
                 place = lang.Place("local", self.do("mov.b64", 0), offset, "u32")
                 self.emit(lang.Store(place, tuple(self.value() for _ in range(4))))
         team = rng.choice((_FULL, _FULL, "rteam")) if self.is_kernel else "rteam"
+        if self.is_kernel and self.chance(0.2):  # most real kernels never wait, and are compiled differently
+            team, self.appetite["lock"], self.appetite["stride"] = None, 0, 3
         if self.is_kernel:
             self.results = self._allocate(self.blocks * self.threads * 4)
-            self._statements(Context(team, whole_block=True), rng.randrange(1, 6))
+            self._statements(Context(team, whole_block=bool(team)), rng.randrange(1, 6))
         while self.budget > 0:
             self._statements(Context(team, may_leave=self.is_kernel), 1)
         self._leave()
@@ -224,13 +226,19 @@ class _FunctionWriter(ValueWriter):
     def _stride(self, context):
         """A loop over an array, as in `for (i = start; i < end; i += step)`, near any wraparound."""
         rng, head, end = self.rng, self._label(), self._label()
-        bits, sign, step = rng.choice((32, 32, 64)), rng.choice("su"), rng.choice((32, 64, 100, self.threads))
+        bits, sign, step = (
+            rng.choice((32, 32, 64)),
+            rng.choice("su"),
+            rng.choice((32, 64, 100, max(self.threads, 16))),
+        )
         origin = rng.choice((0, 0, 0, "ru0", self.uniform(), edge_number(rng)))
         start = self.do("add.s32", rng.choice(self.indices), origin)
         bound = self.do(
             "add.s32", self.do("and.b32", self.rng.choice((self.uniform, self.value))(), 255), origin
         )
         stride = self.do("add.s32", self.do("and.b32", self.uniform(), rng.choice((0, 1, 32))), step)
+        if self.chance(0.5):
+            stride = self.do("mul.lo.s32", self.grid_width, rng.choice((16, 32, max(self.threads, 16))))
         if bits == 64:
             start, bound, stride = (self.do(f"cvt.{sign}64.{sign}32", x) for x in (start, bound, stride))
         downward, budget = self.chance(0.2), self.do("mov.b32", 5)
@@ -245,11 +253,18 @@ class _FunctionWriter(ValueWriter):
         with self.scope():
             self.known.append(counter)
             index, element = self.do("cvt.u32.u64", counter) if bits == 64 else counter, rng.choice(_ELEMENTS)
-            place, inside = self._within("table", index, element, 1024)
+            if origin != 0 or downward:
+                place, inside = self._within("table", index, element, 1024)
+            else:
+                offset = self._offset(
+                    "table", index, int(element[0][1:]) // 8 * element[1], signed=sign == "s"
+                )
+                place, inside = lang.Place("table", offset, 0, element[0]), None
             self._read(place, element[1], inside)
             self._statements(context.inner(team=None, loops=context.loops + 1), rng.randrange(2))
         self.do(f"{'sub' if downward else 'add'}.s{bits}", counter, stride, into=counter)
-        self.emit(lang.Jump(end, self.do("setp.eq.u32", self.do("sub.s32", budget, 1, into=budget), 0)))
+        if origin != 0 or downward:  # the counter may wrap around, and never reach the bound
+            self.emit(lang.Jump(end, self.do("setp.eq.u32", self.do("sub.s32", budget, 1, into=budget), 0)))
         self.emit(lang.Jump(head, self.do(f"{relation}.{sign}{bits}", counter, bound)))
         self._place(end)
         if self.chance(0.5):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cuore.ptx import ir
 from cuore.simt.graph import Block, Graph, Writer, reads, writes
 from cuore.simt.table import Form, Trait
 
@@ -20,34 +21,51 @@ def insert_yields(graph: Graph) -> None:
     for loop in graph.loops:
         blocks = graph.blocks[loop.head : loop.latch + 1]
         forms = [form for block in blocks for form in block.forms]
-        polls = [form for form in forms if _polls(form)]
+        fenced = any(form.opcode in ("membar", "fence", "nanosleep") or "warp" in form for form in forms)
+        polls = [form for form in forms if _polls(form, fenced=fenced)]
         if polls and _steers(polls, forms, blocks):
             waits = any(form.has(Trait.WAITS) for form in forms)
             writer.origin = polls[0].instruction
             blocks[-1].forms = [writer.form("cuore_yield", ALLOWANCE // 4 if waits else 1)]
 
 
-def _polls(form: Form) -> bool:
+def waits_on_memory(graph: Graph) -> bool:
+    """Whether the kernel may have a lock or a flag, other than an mbarrier."""
+    spins = any(form.opcode == "cuore_yield" for form in graph.forms())
+    return spins and any(form.opcode in ("atom", "ld") and _polls(form) for form in graph.forms())
+
+
+def _polls(form: Form, *, fenced: bool = False) -> bool:
+    """In a loop that is `fenced`, a plain load is made anew on each turn, and so can serve too."""
     if form.opcode == "ld":
+        if fenced and not form.which("local|const|param|nc"):
+            return True
         return not _SYNCHRONISING.isdisjoint(form.instruction.modifiers)
     return form.has(Trait.POLLS)
 
 
 def _steers(polls: list[Form], forms: list[Form], blocks: Sequence[Block]) -> bool:
     """Whether what was polled can reach a branch of the loop, through registers or a thread's own memory."""
+    reached = reached_from(polls, forms)
+    stored = (
+        source for form in forms if form.opcode == "st" and "global" not in form for source in form.sources
+    )
+    if any(isinstance(source, ir.Register) and source.name in reached for source in stored):
+        return True
+    return any(block.condition in reached for block in blocks)
+
+
+def reached_from(origins: Sequence[Form], forms: Sequence[Form]) -> set[str]:
+    """The registers whose values, through `forms`, depend on the results of `origins`."""
     users: defaultdict[str, list[Form]] = defaultdict(list)
     for form in forms:
         for name in reads(form):
             users[name].append(form)
     reached: set[str] = set()
-    work = [name for form in polls for name in writes(form)]
+    work = [name for form in origins for name in writes(form)]
     while work:
         name = work.pop()
-        if name in reached:
-            continue
-        reached.add(name)
-        for form in users[name]:
-            if form.opcode == "st" and "global" not in form and name in reads(form)[-len(form.sources) + 1 :]:
-                return True
-            work += writes(form)
-    return any(block.condition in reached for block in blocks)
+        if name not in reached:
+            reached.add(name)
+            work += (result for form in users[name] for result in writes(form))
+    return reached

@@ -21,6 +21,7 @@ from cuore.simt.shapes.facts import Facts
 from cuore.simt.shapes.rules import result_shapes
 from cuore.simt.shapes.shape import Shape, constant, join, varying
 from cuore.simt.shapes.sweep import Sweep
+from cuore.simt.spin_loops import waits_on_memory
 from cuore.simt.table import Form, Trait
 
 # A register that keeps changing, as a loop counter does, loses its range, and later its known bits.
@@ -41,6 +42,7 @@ class Analysis:
                 self._live_at[name] |= 1 << block.index
         self._definitions = Counter(name for form in graph.forms() for name in writes(form))
         self._updates: Counter[str] = Counter()
+        self._rejoins = any(form.has(Trait.CONVERGED) for form in graph.forms()) and waits_on_memory(graph)
         self._solve()
 
     def diverges(self, block: Block) -> bool:
@@ -137,13 +139,20 @@ class Analysis:
         for result, written in zip(form.results, self.written_shapes(form), strict=True):
             if isinstance(result, ir.Register):
                 old = self.shapes.get(result.name)
-                new = varying(written) if self.is_held(result.name, block) else written
+                differs = self.is_held(result.name, block) or self._differs_between_strands(form, block)
+                new = varying(written) if differs else written
                 if old and self._definitions[result.name] > 1:
                     new = self._widened(result.name, old, join(old, new))
                 if new != old:
                     self.shapes[result.name] = new
                     changed.append(result.name)
         return changed
+
+    def _differs_between_strands(self, form: Form, block: Block) -> bool:
+        """Strands that take turns at a lock read different values at one address. They can only be joined
+        again, as a matrix instruction needs, if those are kept in a vector."""
+        parted = self._rejoins and self.sweep.during[block.index] & self.sweep.elsewhere
+        return bool(parted) and form.opcode in ("ld", "activemask") and not form.which("const|param|nc")
 
     def _widened(self, name: str, old: Shape, new: Shape) -> Shape:
         if new.facts == old.facts:
