@@ -2,6 +2,8 @@
 
 #include <structmember.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "check/check.h"
 #include "keywords.h"
@@ -29,11 +31,25 @@ struct Plan {
   std::uint64_t most_blocks;
   Signature signature;
   bool checked = check::is_on();
+  unsigned users = 0;  // launches under way, which may be without the GIL
 
   bool serves(const std::shared_ptr<Context>& other, const LaunchShape& wanted) const {
     return checked == check::is_on() && !context.owner_before(other) && !other.owner_before(context) && shape.block == wanted.block &&
            shape.shared_bytes == wanted.shared_bytes && shape.cluster == wanted.cluster && shape.cooperative == wanted.cooperative;
   }
+};
+
+// Keeps a plan from being evicted. The GIL guards the count, which makes this cheaper than a shared_ptr.
+class PlanInUse {
+ public:
+  explicit PlanInUse(Plan& plan) : plan_(plan) { ++plan_.users; }
+  PlanInUse(const PlanInUse&) = delete;
+  ~PlanInUse() { --plan_.users; }
+  const Plan& operator*() const { return plan_; }
+  const Plan* operator->() const { return &plan_; }
+
+ private:
+  Plan& plan_;
 };
 
 // The block that `over` last chose for a count, or 0 threads if the kernel's code sets its own shape.
@@ -43,7 +59,7 @@ struct Cover {
 };
 
 struct Kernel {
-  std::vector<std::shared_ptr<const Plan>> plans;
+  std::vector<std::unique_ptr<Plan>> plans;
   Cover cover;
 };
 
@@ -53,25 +69,26 @@ struct Launcher {
   LaunchShape shape;
 };
 
-std::shared_ptr<const Plan> make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
+PlanInUse make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
   const Ref answer = Ref::take(PyObject_CallMethod(kernel, "_plan", "OOIOO", context->owner.get(), to_tuple(shape.block).get(),
                                                    shape.shared_bytes, to_tuple(shape.cluster).get(), shape.cooperative ? Py_True : Py_False));
   const Args fields = unpack(answer.get(), 7);
   const auto cluster = is_given(fields[3]) ? std::optional(parse_dimensions(fields[3], "cluster", false)) : std::nullopt;
-  auto plan = std::make_shared<const Plan>(Plan{context, shape, to_unsigned(fields[0]), to_unsigned(fields[1]), Ref::borrow(fields[2]), cluster,
+  auto plan = std::make_unique<Plan>(Plan{context, shape, to_unsigned(fields[0]), to_unsigned(fields[1]), Ref::borrow(fields[2]), cluster,
                                                 is_given(fields[4]) ? to_unsigned(fields[4]) : UINT64_MAX, Signature(fields[5], fields[6])});
   auto& plans = Box<Kernel>::of(kernel).plans;
-  std::shared_ptr<const Plan> evicted;
-  if (plans.size() >= kMostPlans) {
-    evicted = std::move(plans.front());
-    plans.erase(plans.begin());
+  std::unique_ptr<Plan> evicted;
+  const auto idle = std::ranges::find(plans, 0u, &Plan::users);
+  if (plans.size() >= kMostPlans && idle != plans.end()) {
+    evicted = std::move(*idle);
+    plans.erase(idle);
   }
-  return plans.emplace_back(std::move(plan));
+  return PlanInUse(*plans.emplace_back(std::move(plan)));
 }
 
-std::shared_ptr<const Plan> find_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
+PlanInUse find_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
   for (const auto& plan : Box<Kernel>::checked(kernel, "a Kernel").plans)
-    if (plan->serves(context, shape)) return plan;
+    if (plan->serves(context, shape)) return PlanInUse(*plan);
   return make_plan(kernel, context, shape);
 }
 

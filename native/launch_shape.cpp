@@ -66,6 +66,8 @@ int initialize(PyObject* self, PyObject* positional, PyObject* keywords) {
 }  // namespace
 
 Dim3 parse_dimensions(PyObject* value, const char* name, bool lenient) {
+  if (PyLong_CheckExact(value)) [[likely]]
+    if (const auto size = parse_size(value, 1, false)) return {*size, 1, 1};
   const Ref items = lenient && PyList_Check(value) ? Ref::take(PyList_AsTuple(value)) : Ref::borrow(value);
   const Args sizes = PyTuple_Check(items.get()) ? unpack(items.get(), static_cast<std::size_t>(PyTuple_GET_SIZE(items.get()))) : Args(&value, 1);
   Dim3 dimensions{1, 1, 1};

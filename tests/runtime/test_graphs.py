@@ -3,6 +3,7 @@ import functools
 import gc
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -225,6 +226,50 @@ def test_what_a_gpu_forbids_is_refused_everywhere(device, builder):
 def test_a_wrong_condition_is_a_fault(cpu):
     with pytest.raises(cuore.KernelFaultError, match="no graph's condition"):
         compiled("cpu").choose[1, 1](2**40, np.ones(1, "int32"))
+
+
+def test_a_fault_stops_the_graph_and_is_sticky(cpu):
+    append, digits = compiled("cpu").append[1, 1], pinned(0)
+    graph = cuore.capture(lambda: (append(digits, 1), append(None, 2), append(digits, 3)))
+    graph.launch()
+    for use in (cpu.sync, graph.launch):
+        with pytest.raises(cuore.KernelFaultError, match="append"):
+            use()
+    assert digits[0] == 1
+
+
+def test_a_graph_belongs_to_its_builders_device(run_python):
+    program = """
+        import cuore
+        first, second = cuore.Device(0), cuore.Device(1)
+        first.set_current()
+        builder = second.create_graph_builder().begin_building()
+        builder.callback(lambda: print("ran"))
+        graph = builder.end_building().complete()
+        graph.launch()
+        second.sync()
+        print(builder.stream.device is second, cuore.Device() is first)
+        try:
+            graph.launch(first.default_stream)
+        except cuore.InvalidValueError:
+            print("refused")
+    """
+    assert run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_DEVICES="2") == "ran\nTrue True\nrefused\n"
+
+
+def test_threads_capture_at_once(device, module):
+    append = module.append[1, 1]
+
+    def work(digit):
+        device.set_current()
+        digits = pinned(0)
+        for _ in range(5):
+            cuore.capture(append, digits, digit).launch()
+        device.default_stream.sync()
+        return digits
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [digits[0] for digits in list(pool.map(work, (1, 2, 3, 4)))] == [11111, 22222, 33333, 44444]
 
 
 def test_reset_ends_an_endless_loop(cpu):

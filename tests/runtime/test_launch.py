@@ -117,3 +117,11 @@ def test_threads_launch_at_once(device, kernels):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(8))) == [{value} for value in range(8)]
+
+
+def test_a_kernel_takes_more_shapes_than_it_keeps_plans_for(kernels):
+    out = np.zeros(1, "int32")
+    for count in (*range(1, 80), 1):
+        out[0] = 0
+        kernels.last_shared[1, 1, None, 4 * count](out, count)
+        assert out[0] == 42

@@ -2,12 +2,16 @@
 
 import ctypes
 import logging
+import threading
+from contextlib import suppress
+from importlib import import_module
 
 from cuore.backends.status import raise_status
 from cuore.errors import CUDARuntimeError, DriverError, NoCudaDeviceError
 from cuore.loader import LOADER
 
 _OLDEST_DRIVER = 12040  # The first that tells a kernel's parameter sizes.
+_QUICK_FAILURE_SECONDS = 0.005
 
 
 def driver_version() -> int:
@@ -44,7 +48,7 @@ def start_driver() -> ctypes.CDLL:
             code=100,
             name="CUDA_ERROR_NO_DEVICE",
         )
-    if code := library.cuInit(0):
+    if code := _initialize(library):
         raise_status(code, "starting the NVIDIA driver", recovery="start a new process")
 
     from cuda.bindings import __version__ as bindings_version
@@ -59,6 +63,21 @@ def start_driver() -> ctypes.CDLL:
             name="CUDA_ERROR_INSUFFICIENT_DRIVER",
         )
     return library
+
+
+def _initialize(library: ctypes.CDLL) -> int:
+    """cuInit's status. With a GPU it takes long, and so do the bindings to import, so the two overlap."""
+    statuses: list[int] = []
+    thread = threading.Thread(target=lambda: statuses.append(library.cuInit(0)), name="cuore-start")
+    with suppress(RuntimeError):  # No thread can start while Python exits.
+        thread.start()
+        thread.join(_QUICK_FAILURE_SECONDS)
+    if thread.is_alive():
+        try:
+            import_module("cuda.bindings.driver")
+        finally:
+            thread.join()
+    return statuses[0] if statuses else int(library.cuInit(0))
 
 
 def _dotted(version: int) -> str:
