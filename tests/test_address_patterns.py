@@ -75,11 +75,11 @@ def test_a_warp_divides_by_one_divisor(device, module, first, divisor):
 
 
 @pytest.mark.parametrize(("blocks", "threads"), [(3, 64), (1, 40), (1, 3)])
-@pytest.mark.parametrize("n", [0, 17, 192, 1000, 1555])
+@pytest.mark.parametrize("n", [0, 17, 192, 1000, 9555])
 def test_an_unrolled_strided_loop(device, module, blocks, threads, n):
-    values = np.zeros(1600, "i4")
+    values = np.zeros(9600, "i4")
     module.strided[blocks, threads](values, n)
-    i = np.arange(1600)
+    i = np.arange(9600)
     np.testing.assert_array_equal(values, np.where(i < n, i + 1000 * (i // (blocks * threads)), 0))
 
 

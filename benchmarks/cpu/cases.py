@@ -1,13 +1,12 @@
 """The benchmark kernels' launches, inputs and expected results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     """The last argument is the output, which holds ones before a run that is verified."""
 
     name: str
@@ -94,8 +93,9 @@ def mandel(n=500, limit=256):
 def nbody(n=2001):
     bodies = _random(4 * n)
     exact, expected = bodies.reshape(n, 4).astype("f8"), np.zeros((n, 4))
-    apart = exact[None, :, :3] - exact[:, None, :3]
-    expected[:, :3] = (apart * (exact[:, 3] * ((apart**2).sum(2) + 0.01) ** -1.5)[..., None]).sum(1)
+    for body, total in zip(exact, expected, strict=True):
+        apart = exact[:, :3] - body[:3]
+        total[:3] = exact[:, 3] * ((apart**2).sum(1) + 0.01) ** -1.5 @ apart
     return Case(
         "nbody", (_blocks(n, 256), 1), (256, 1), [n, bodies, _output(4 * n)], _near(expected, 1e-4, 1e-2)
     )

@@ -20,6 +20,7 @@ from cuore.simt.emit.entry import write_kernel
 from cuore.simt.emit.warp import Warp
 from cuore.simt.flatten import FlatKernel, flatten_kernel
 from cuore.simt.forward_values import forward_values
+from cuore.simt.grid_stride import insert_pauses
 from cuore.simt.layout import ModuleLayout
 from cuore.simt.machine import Machine
 from cuore.simt.order import order_blocks
@@ -48,6 +49,8 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
         sink_loads(graph)
     order_blocks(graph)
     insert_yields(graph)
+    if not checked:
+        insert_pauses(graph)
     _dump("graph", function, lambda: str(graph))
     return kernel
 

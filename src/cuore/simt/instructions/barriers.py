@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from cuore.simt import abi
+from cuore.simt.builder import Value
 from cuore.simt.emit.warp import Warp
 from cuore.simt.graph import Writer
+from cuore.simt.spin_loops import ALLOWANCE
 from cuore.simt.table import Form, Trait, declare
 
 _MANUAL = "parallel-synchronization-and-communication-instructions-bar"
@@ -53,10 +55,23 @@ def _cluster_barrier(warp: Warp, form: Form) -> None:
 @declare("cuore_yield", "", "= u32", manual="", traits=Trait.YIELDS)
 def _yield(warp: Warp, form: Form) -> None:
     """One turn of a spin loop, at the cost given."""
+    with warp.builder.when(_is_spent(warp, form), likely=False):
+        warp.flow.suspend(abi.Wait.POLL, form.instruction)
+
+
+@declare("cuore_pause", "", "= u32", manual="", traits=Trait.YIELDS)
+def _pause(warp: Warp, form: Form) -> None:
+    """One turn of a grid-stride loop. A warp whose lanes are apart runs on, rather than be split."""
+    with warp.builder.when(_is_spent(warp, form) & warp.flow.waiting_lanes().compare("eq", 0)):
+        warp.machine.set_strand(id=0, count=0)
+        warp.flow.suspend(abi.Wait.BARRIER, form.instruction, plain_barrier=True)
+        warp.turns_left.set(ALLOWANCE)
+
+
+def _is_spent(warp: Warp, form: Form) -> Value:
     left = warp.turns_left.get() - warp.read(form, 0, 0)
     warp.turns_left.set(left)
-    with warp.builder.when(left.compare("sle", 0), likely=False):
-        warp.flow.suspend(abi.Wait.POLL, form.instruction)
+    return left.compare("sle", 0)
 
 
 @declare(
