@@ -21,6 +21,7 @@ template <class Allocate>
 void allocate_or_raise(Context& context, std::size_t size, const char* source, Allocate allocate) {
   Status status = allocate();
   if (status == kOutOfMemory && context.captures.empty()) {
+    PyGC_Collect();         // Python does not know that its garbage holds device memory
     context.synchronize();  // this lets go of what finished work held
     context.cache.release_all();
     context.synchronize();
@@ -157,6 +158,8 @@ void Allocation::give_back() {
     return may_be_cached_ ? context->cache.put(*source, *home, range) : device.free(range, pool, home->handle);
   }
   await_uses(nullptr);
+  std::optional<ReleasedGil> released;  // the driver waits for the whole device, and so for host functions
+  if (!pool && !device.is_host) released.emplace();
   device.free(range, pool, kLegacyStream);
 }
 

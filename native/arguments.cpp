@@ -18,7 +18,7 @@ using Kind = Parameter::Kind;
 
 std::string counted(std::size_t count, const char* noun) { return std::to_string(count) + " " + noun + (count == 1 ? "" : "s"); }
 
-std::string with_article(const std::string& noun) { return (noun.starts_with('i') ? "an " : "a ") + noun; }
+std::string with_article(const std::string& noun) { return (noun.find_first_of("aeioAEIO") == 0 ? "an " : "a ") + noun; }
 
 Kind kind_named(const std::string& name) {
   if (name == "number") return Kind::Number;
@@ -227,6 +227,7 @@ class Packer {
     if (parameter_.dtype.is_known() && array.dtype != parameter_.dtype) {
       std::string got = name_of(array.dtype);
       if (got.empty() && PyObject_HasAttrString(value_, "dtype")) got = to_text(Ref::take(PyObject_GetAttrString(value_, "dtype")).get());
+      if (got == "None") got.clear();  // a view that has only an item size
       const std::string wanted = name_of(parameter_.dtype);
       const bool is_torch = PyObject_HasAttrString(value_, "requires_grad");
       const std::string remedy = array.buffer ? "pass an array of " + wanted

@@ -71,7 +71,8 @@ Ref deallocate(PyObject*, Args arguments) {
   const std::size_t size = to_unsigned(arguments[1]);
   const Allocation* found = Allocation::find(address);
   if (!found && !Context::current().cache.holds(address)) return Ref::of_bool(false);
-  if (!found || !found->buffer) raise_invalid_value("the memory at that address has already been given back");
+  // A weak reference's callback can get here while the Buffer is being destroyed.
+  if (!found || !found->buffer || Py_REFCNT(found->buffer) == 0) raise_invalid_value("the memory at that address has already been given back");
   if (found->range.begin != address || found->size() != size)
     raise_invalid_value("memory is given back whole; this allocation has " + std::to_string(found->size()) + " bytes and begins " +
                         std::to_string(address - found->range.begin) + " bytes before that address");

@@ -257,6 +257,8 @@ def _source_view(source: Any, dtype: Any, stream: Stream) -> _native.View:
     ):
         return _host_view(source, dtype)
     else:
+        if hasattr(source, "resolve_neg"):  # PyTorch may not yet have conjugated or negated the memory.
+            source = source.resolve_conj().resolve_neg()
         view = StridedMemoryView.from_any_interface(source, stream if stream.device.backend == "gpu" else 1)
     if not view._is_device_accessible:
         if dtype is None or dtype == view.dtype:

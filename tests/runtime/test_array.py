@@ -111,6 +111,32 @@ def test_work_that_cannot_race_overlaps(device, kernels, stream, gate):
     assert y.to_numpy().tolist() == [1, 1, 2, 2]
 
 
+def test_work_on_many_streams_keeps_the_program_s_order(device, kernels):
+    rng, streams = np.random.default_rng(0), [device.create_stream() for _ in range(3)] + [None]
+    size = 1 << 16
+    expected = rng.random((4, size), "f4")
+    array = cuore.to_device(expected)
+    for _ in range(300):
+        stream, (to, source) = streams[rng.integers(4)], rng.choice(4, 2, replace=False)
+        start, stop = sorted(rng.choice(size, 2, replace=False))
+        x, y = np.s_[source, start:stop], np.s_[to, start:stop]
+        if rng.random() < 0.7:
+            kernels.saxpy[size // 256, 256, stream](
+                -1.0, array[x].copy(stream=stream), array[y], stop - start
+            )
+            expected[y] -= expected[x]
+        else:
+            array[y].copy_from(array[x][::-1], stream=stream)
+            expected[y] = expected[x][::-1]
+    np.testing.assert_array_equal(array, expected)
+
+
+def test_a_host_row_is_repeated_over_a_large_array(device):
+    array = cuore.empty((1 << 18, 3), "int32")
+    array[:] = [1, 2, 3]
+    assert (array.to_numpy() == [1, 2, 3]).all()
+
+
 def test_both_protocols_export_a_slice(device, stream):
     array = cuore.to_device(VALUES, stream=stream)[::-1, 1]
     np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), VALUES[::-1, 1])

@@ -78,9 +78,10 @@ def test_views_of_tensors(torch, places):
             assert torch.from_dlpack(view).data_ptr() == tensor.data_ptr()
 
 
-def test_a_lazily_conjugated_tensor_is_refused(torch):
+def test_a_lazily_conjugated_tensor_is_refused_as_a_view_and_resolved_in_a_copy(cpu, torch):
     with pytest.raises((BufferError, RuntimeError), match="conjugate"):
         StridedMemoryView.from_dlpack(torch.ones(2, dtype=torch.complex64).conj(), -1)
+    assert cuore.to_device(torch.tensor([1 + 2j]).conj().imag).item() == -2
 
 
 def test_torch_shares_an_array_s_memory(device, torch, places):

@@ -122,6 +122,13 @@ def test_a_full_pool_takes_back_what_is_cached(pool, stream):
     assert pool.allocate(60 * MIB, stream=stream).size == 60 * MIB
 
 
+def test_a_full_pool_takes_back_what_garbage_holds(pool, stream):
+    cycle = [pool.allocate(40 * MIB, stream=stream)]
+    cycle.append(cycle)
+    del cycle
+    assert pool.allocate(40 * MIB, stream=stream).size == 40 * MIB
+
+
 def test_a_closed_pool_s_buffers_live_on(device, pool, stream, read):
     buffer = pool.allocate(4, stream=stream)
     pool.close()

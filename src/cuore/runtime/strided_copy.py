@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _View = _native.View
 _BLOCK, _MOST_BLOCKS = 256, 1 << 16
+_MOST_REPEATED_BYTES = 1 << 20  # Beyond this, host values are sent once and repeated by the device.
 _kernels: "dict[tuple[int, int], Kernel]" = {}
 
 
@@ -30,12 +31,16 @@ def copy_strided(
 ) -> None:
     """Copy the elements of `source`, broadcast to the shape of `to`. The two may overlap."""
     _check(to, source)
-    source = _broadcast(source, to.shape)
+    repeated = _broadcast(source, to.shape)
     if stream is None:
         stream = home_of(to if to._is_device_accessible else source).device.default_stream
     queue = stream if isinstance(stream, Stream) else as_stream(stream)
     if to.size:
-        _Copier(queue, allocator or queue.device.memory_resource).copy(to, source)
+        copier = _Copier(queue, allocator or queue.device.memory_resource)
+        spares_the_bus = (to.size - source.size) * to._item_size > _MOST_REPEATED_BYTES
+        if spares_the_bus and to._is_device_accessible and not source._is_device_accessible:
+            repeated = _broadcast(copier.upload(source), to.shape)
+        copier.copy(to, repeated)
     if blocking:
         queue.sync()
 
@@ -62,11 +67,20 @@ class _Copier:
             _native.copy(to, source, self._stream)
         elif any(not view._is_device_accessible and not view._is_contiguous for view in (to, source)):
             self._relay(to, _on_host(to), source)
-        elif self._reaches(to) and self._reaches(source):
-            self._launch(to, source)
+        elif not self._reaches(source):
+            self._launch(to, self.upload(source))
+        elif not self._reaches(to):
+            packed = self._on_device(to)
+            self._launch(packed, source)
+            self.copy(to, packed)
         else:
-            # A kernel packs or unpacks the strided side, and the copy engine does the rest.
-            self._relay(to, self._on_device(to), source)
+            self._launch(to, source)
+
+    def upload(self, source: _View) -> _View:
+        """A contiguous copy on the stream's device."""
+        uploaded = self._on_device(source)
+        self.copy(uploaded, source)
+        return uploaded
 
     def _relay(self, to: _View, between: _View, source: _View) -> None:
         self.copy(between, source)
