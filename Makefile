@@ -10,7 +10,7 @@ BUILD := build/native$(if $(SANITIZE),-$(SANITIZE))
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
     --config-settings=editable.mode=inplace --editable
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test bench lint format clean
 
 # A rename replaces the extension, so a process that has the old one mapped keeps running.
 build: $(BUILD)/build.ninja
@@ -25,6 +25,15 @@ demo: build
 
 test: build lint
 	$(BIN)/pytest
+
+# Peers that are not installed are left out. A missed target does not stop the rest.
+bench: build
+	$(BIN)/python -m pip install --quiet pyopencl
+	$(BIN)/python benchmarks/cpu/kernels.py
+	$(BIN)/python benchmarks/cpu/limits.py
+	$(BIN)/python benchmarks/cpu/compile_time.py
+	-$(BIN)/python benchmarks/launch_overhead.py
+	-$(BIN)/python benchmarks/start_up.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
