@@ -8,7 +8,6 @@ from pathlib import Path
 os.environ.update(
     CUORE_BACKEND="cpu", CUORE_CPU_THREADS="1", POCL_CPU_MAX_CU_COUNT="1", OPENBLAS_NUM_THREADS="1"
 )
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 from cases import CASES
 from peers import with_cuore, with_gcc, with_pocl
@@ -33,6 +32,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--json", type=Path, help="also write the seconds here")
     options = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = {}
     print(f"{'kernel':12}{'cuore ms':>10}{'PoCL ms':>10}{'gcc ms':>10}{'x PoCL':>9}{'x gcc':>8}{'guard':>8}")
     for name in options.kernels:

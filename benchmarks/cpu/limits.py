@@ -53,7 +53,8 @@ def against_bandwidth():
     times = best_times(runs, 3)
     for name, seconds in times.items():
         print(
-            f"{name}: {12 * STREAM_ELEMENTS / seconds / 1e9:.1f} GB/s, {times['C loop'] / seconds:.0%} of the C loop, "
+            f"{name}: {12 * STREAM_ELEMENTS / seconds / 1e9:.1f} GB/s, "
+            f"{times['C loop'] / seconds:.0%} of the C loop, "
             f"{seconds / times['a thread an element']:.2f} times a thread an element's time"
         )
 
@@ -68,9 +69,8 @@ def scaling():
             for name, seconds in best_times({case.name: checked(case) for case in heavy}, 2).items():
                 best[name, threads] = min(seconds, best.get((name, threads), seconds))
     for case in heavy:
-        print(
-            f"{case.name}: {best[case.name, 1] / best[case.name, cores] / cores:.0%} efficiency on {cores} cores"
-        )
+        efficiency = best[case.name, 1] / best[case.name, cores] / cores
+        print(f"{case.name}: {efficiency:.0%} efficiency on {cores} cores")
 
 
 def doing_nothing():

@@ -5,7 +5,7 @@ import time
 
 
 def best_times(runs, rounds=10):
-    """The least seconds that each of a dict of functions took. Each runs twice in a row, to warm the cache."""
+    """The least seconds that each function of a dict took. Each runs twice in a row, to warm the cache."""
     best = dict.fromkeys(runs, float("inf"))
     for _ in range(rounds):
         for name, run in runs.items():

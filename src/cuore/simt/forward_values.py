@@ -29,8 +29,8 @@ def forward_values(graph: Graph) -> None:
     while work:
         block, current = work.pop()
         _forward_in(graph, block, shared, current)
-        for target in filter(continues, block.successors):
-            work.append((target, current.new_child() if len(current.maps) < _MAX_BLOCKS else ChainMap()))
+        inherited = current if len(current.maps) < _MAX_BLOCKS else ChainMap()
+        work += ((target, inherited.new_child()) for target in filter(continues, block.successors))
 
 
 def _forward_in(graph: Graph, block: Block, shared: set[str], current: ChainMap[str, str]) -> None:

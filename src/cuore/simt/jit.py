@@ -62,7 +62,7 @@ def choose_target() -> Target:
 
 
 def compile_ir(text: str, target: Target, *, assembly: bool = False) -> bytes:
-    """The standard pipelines would take up to three times as long, and gain little on code that NVRTC optimised."""
+    """The standard pipelines take up to three times as long, and gain little after NVRTC's own."""
     with _lock, _tuned():
         machine = _machine(target)
         context = llvm.create_context()

@@ -27,12 +27,12 @@ _MAX_DEPTH = 12
 
 
 class _Region(NamedTuple):
-    """From the instruction at `position` of block `first`, which takes the remainder of `count`, to block `last`."""
+    """From `position` in block `first`, where the remainder of `turns` is taken, to block `last`."""
 
     first: int
     position: int
     last: int
-    count: str
+    turns: str
 
 
 def regroup_unrolled_loops(analysis: Analysis) -> Graph | None:
@@ -46,8 +46,7 @@ def regroup_unrolled_loops(analysis: Analysis) -> Graph | None:
         block.successors = [blocks[target.index] for target in block.successors]
     loops = [(blocks[loop.head], blocks[loop.latch]) for loop in old.loops]
     graph = Graph(blocks, dict(old.registers))
-    for region in reversed(regions):
-        loops.append(_wrap(graph, region, _private_to(analysis, region)))
+    loops += (_wrap(graph, region, _private_to(analysis, region)) for region in reversed(regions))
     for index, block in enumerate(graph.blocks):
         block.index = index
     graph.loops = [Loop(head.index, latch.index) for head, latch in loops]
@@ -79,7 +78,7 @@ def _find_regions(analysis: Analysis) -> list[_Region]:
 
 
 def _end_of_loops_after(graph: Graph, block: Block) -> int:
-    """The latch of the second of two loops that closely follow `block`, at its depth; else the block itself."""
+    """The latch of the second of two loops that closely follow `block` at its depth; else its index."""
     limit = min((loop.latch for loop in graph.loops if loop.head <= block.index <= loop.latch), default=inf)
     end = block.index
     for _ in range(2):
@@ -133,10 +132,10 @@ def _wrap(graph: Graph, region: _Region, private: list[str]) -> tuple[Block, Blo
     before, writer = graph.blocks[region.first], Writer(Graph())
     writer.origin = before.forms[region.position].instruction
     copies = {name: graph.temporary(graph.registers[name]).name for name in private}
-    count, agreed = ir.Register(region.count), graph.temporary(graph.registers[region.count])
-    agrees, count_type = graph.temporary("pred"), bits_type(graph.registers[region.count])
+    count, agreed = ir.Register(region.turns), graph.temporary(graph.registers[region.turns])
+    agrees, count_type = graph.temporary("pred"), bits_type(graph.registers[region.turns])
     head, body, latch = Block(), replace(before, forms=before.forms[region.position :]), Block()
-    body.forms[0] = renamed(body.forms[0], {region.count: agreed.name}, {})
+    body.forms[0] = renamed(body.forms[0], {region.turns: agreed.name}, {})
     for block in (body, *graph.blocks[region.first + 1 : region.last + 1]):
         block.forms = [renamed(form, copies, copies) for form in block.forms]
         block.condition = copies.get(block.condition or "", block.condition)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from cuore.ptx import ir
 from cuore.simt import abi
 from cuore.simt.builder import WARP, Value
-from cuore.simt.shapes.facts import Facts
-from cuore.simt.shapes.shape import ZEROS, Shape, constant, join, known_vector, uniform
 from cuore.simt.graph import Graph
 from cuore.simt.machine import Machine
+from cuore.simt.shapes.facts import Facts
+from cuore.simt.shapes.shape import ZEROS, Shape, constant, join, known_vector, uniform
 from cuore.simt.table import unsupported
 
 Dimensions = tuple[int, int, int]
@@ -26,7 +26,7 @@ _MAX_CLUSTER = 16
 
 
 class SpecialRegister(NamedTuple):
-    """`read(machine, lane)` is its value in one lane, or in a vector of them. A known one needs no reading."""
+    """`read(machine, lane)` is its value in one lane, or in a vector of them. A known one has none."""
 
     shape: Shape
     read: Callable[[Machine, Value], Value] | None = None

@@ -52,7 +52,7 @@ class Trait(Flag):
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
-    """`manual` is the section's anchor in the PTX manual. `differs` says how results may differ from a GPU's."""
+    """`manual` is the section's anchor in the PTX manual. `differs` says how a GPU's results may differ."""
 
     opcode: str
     modifiers: str

@@ -83,7 +83,7 @@ class Frame:
         return Slot(self._machine, offset, element, lanes)
 
     def preserved_at(self, block: Block) -> list[str]:
-        """The registers that a suspension at the start of `block` must keep, for its own lanes or for others."""
+        """The registers that a suspension at the start of `block` must keep, for any of the lanes."""
         analysis, sweep = self._analysis, self._analysis.sweep
         waiting = (
             analysis.graph.blocks[index] for index in members(sweep.pending(sweep.during[block.index]))

@@ -120,7 +120,7 @@ def _indexed(warp: Warp, form: Form) -> Indexed | None:
         case "mov", _ if len(shapes) == 1:
             return known[0]
         case "shl", _ if known[0] and 0 < factor < 24 and known[0].scale << factor < _MAX_SCALE:
-            return Indexed(known[0].base << factor, known[0].index, known[0].scale << factor)
+            return Indexed(known[0].base << factor, known[0].indices, known[0].scale << factor)
         case "add", _:
             for side in (0, 1):
                 if (indexed := known[side]) and shapes[1 - side].is_uniform:

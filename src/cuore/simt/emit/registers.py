@@ -15,10 +15,10 @@ from cuore.simt.table import element_of
 
 
 class Indexed(NamedTuple):
-    """A varying 64-bit value that is `base + scale * index`, for a vector of signed 32-bit indices."""
+    """A varying 64-bit value that is `base + scale * indices`, for a vector of signed 32-bit indices."""
 
     base: Value
-    index: Value
+    indices: Value
     scale: int
 
 

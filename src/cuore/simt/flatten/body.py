@@ -344,7 +344,7 @@ class Body:
         )
 
     def _is_own_parameter(self, instruction: ir.Instruction) -> bool:
-        """Whether a `.param` access is to a call's parameters, which lie in local memory, not the kernel's."""
+        """Whether a `.param` access is to a call's parameters, in local memory, not to the kernel's."""
         access = accessed_parameter(instruction)
         return (
             access[0] in self.places

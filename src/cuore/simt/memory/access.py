@@ -24,8 +24,11 @@ _SPACES = {
 }  # fmt: skip
 _KINDS = {"ld": AccessKind.LOAD, "ldu": AccessKind.LOAD, "st": AccessKind.STORE}
 _WINDOW_STARTS = {
-    Space.SHARED: "shared", Space.SHARED_CLUSTER: "shared", Space.CONST: "module_data", Space.PARAM: "parameters",
-}  # fmt: skip
+    Space.SHARED: "shared",
+    Space.SHARED_CLUSTER: "shared",
+    Space.CONST: "module_data",
+    Space.PARAM: "parameters",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +188,6 @@ def within_blocks(
 
 def _scattered(indexed: Indexed | None, shape: Shape, vector: Value) -> Addresses:
     if indexed:
-        operands = indexed.base.convert("inttoptr", "ptr"), indexed.index
+        operands = indexed.base.convert("inttoptr", "ptr"), indexed.indices
         return Addresses(Pattern(scale=indexed.scale), operands, shape, (vector,))
     return Addresses(Pattern(), (vector.convert("inttoptr", "ptr"),), shape, (vector,))

@@ -67,7 +67,7 @@ def update(
     native: str | None = None,
     returns: bool = True,
 ) -> Sequence[Value]:
-    """Atomically replaces each element by `combine(old, *operands)`, lane after lane, and returns the old ones.
+    """Atomically replaces each element by `combine(old, *operands)`, lane by lane. Returns the old ones.
 
     `operands` holds the vectors for the first element, then those for the second, and so on. `native` is the
     `atomicrmw` operation that does the same, if there is one. `combine` must depend only on the mnemonic.

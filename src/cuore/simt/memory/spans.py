@@ -14,7 +14,7 @@ _MAX_SPARSENESS = 4
 
 
 class Span(NamedTuple):
-    """A run of `lanes` of one `group`. Each starts at its element of `positions`, counted from `start` bytes."""
+    """A run of `lanes` of one `group`. Their `positions` count elements from `start`, which is in bytes."""
 
     lanes: range
     group: int

@@ -23,7 +23,7 @@ def guess_shapes(analysis: Analysis) -> Mapping[str, Shape]:
 
 
 class _Guesses(Analysis):
-    def diverges(self, block: Block) -> bool:  # noqa: ARG002
+    def diverges(self, block: Block) -> bool:
         return False
 
     def result_shapes(self, form: Form) -> Sequence[Shape]:
