@@ -41,7 +41,7 @@ class Loop:
 class Graph:
     """`blocks[0]` is the entry, and has no predecessors. `registers` maps names to PTX types.
 
-    With `cluster_addresses`, shared addresses count from the cluster's first block, not from each block's own.
+    With `cluster_addresses`, shared addresses count from the cluster's first block, not each block's own.
     """
 
     blocks: list[Block] = field(default_factory=list)

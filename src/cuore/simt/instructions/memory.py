@@ -102,7 +102,8 @@ def _fence(warp: Warp, form: Form) -> None:
 @declare("fence", "mbarrier_init release cluster", "=", manual=_SYNCHRONIZATION.format("membar"))
 @declare(
     "fence",
-    "[proxy] [async::generic] acquire|release sync_restrict::shared::cta|sync_restrict::shared::cluster cluster",
+    "[proxy] [async::generic] acquire|release cluster "
+    "sync_restrict::shared::cta|sync_restrict::shared::cluster",
     "=",
     manual=_SYNCHRONIZATION.format("membar"),
 )
