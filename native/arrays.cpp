@@ -201,8 +201,9 @@ std::shared_ptr<Timeline> implied_timeline(Args values) {
       Context& context = Context::current();
       if (!context.device().is_host && context.device().ordinal == tensor.device.id) {
         if (stream == kLegacyStream) return default_timeline_of(context);
-        if (!context.recent_timeline || context.recent_timeline->handle != stream) context.recent_timeline = context.timeline(stream);
-        return context.recent_timeline;
+        if (context.recent_timeline && context.recent_timeline->handle == stream) return context.recent_timeline;
+        // A library that can name its stream's owner is asked to, since the handle may outlast that owner here.
+        if (!traits.has_current_stream || context.has_timeline(stream)) return context.recent_timeline = context.timeline(stream);
       }
     }
     if (traits.has_current_stream)

@@ -187,12 +187,16 @@ Ref close(PyObject* self, Args) {
 
 Ref graph_handle(Graph& graph) { return Ref::of_unsigned(graph.executable ? graph.executable->handle : 0); }
 
+// The collector rests meanwhile: freeing what it finds may wait for the device, which is waiting for this call.
 void call_python(void* callable) {
+  static int running = 0, was_collecting = 0;  // guarded by the GIL
   const PyGILState_STATE state = PyGILState_Ensure();
+  if (running++ == 0) was_collecting = PyGC_Disable();
   Context::is_in_host_call = true;
   if (PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(callable))) Py_DECREF(result);
   else PyErr_WriteUnraisable(static_cast<PyObject*>(callable));
   Context::is_in_host_call = false;
+  if (--running == 0 && was_collecting) PyGC_Enable();
   PyGILState_Release(state);
 }
 

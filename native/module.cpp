@@ -68,7 +68,8 @@ void borrow_stream(const ContextShare& self, nb::handle stream, Handle handle, n
   }
   unsigned flags = 0;
   int priority = 0;
-  self->check(self->device().describe_stream(handle, flags, priority), "taking over a stream");
+  // This only tests the handle, and the driver does not promise to answer during a capture.
+  if (!self->device().is_capturing(handle)) self->check(self->device().describe_stream(handle, flags, priority), "taking over a stream");
   target.timeline = self->timeline(handle);
   target.timeline->lender = Ref::borrow(lender.ptr());
 }

@@ -41,13 +41,15 @@ struct GraphUpdateResult {
   Handle node, dependency;
 };
 
-inline constexpr int kDevicePointerAttribute = 3;
+inline constexpr int kMemoryTypeAttribute = 2, kDevicePointerAttribute = 3;
+inline constexpr int kRelaxedCapture = 2;
 inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1;
 
 // Each function's exported name, then its parameters.
 #define CUORE_DRIVER_FUNCTIONS(F)                                                                              \
   F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                    \
   F(cuDevicePrimaryCtxRelease_v2, int)                                                                         \
+  F(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                          \
   F(cuCtxGetCurrent, Handle*)                                                                                  \
   F(cuCtxSetCurrent, Handle)                                                                                   \
   F(cuCtxSynchronize, void)                                                                                    \
@@ -66,6 +68,7 @@ inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1
   F(cuStreamEndCapture, Handle, Handle*)                                                                       \
   F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*)     \
   F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)                 \
+  F(cuThreadExchangeStreamCaptureMode, int*)                                                                   \
   F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                          \
   F(cuGraphDestroy, Handle)                                                                                    \
   F(cuGraphGetNodes, Handle, Handle*, std::size_t*)                                                            \
@@ -121,6 +124,17 @@ struct Driver {
     if (Status status = cuCtxSetCurrent(context)) return status;
     const Status status = function(arguments...);
     cuCtxSetCurrent(previous);
+    return status;
+  }
+
+  // The same for a call that waits, allocates or frees. Left as it is, such a call would invalidate any capture
+  // in "global" mode, as PyTorch's are, even one of another stream or thread.
+  template <class Function, class... Arguments>
+  Status call_beside_captures(Handle context, Function function, Arguments... arguments) const {
+    int mode = kRelaxedCapture;
+    cuThreadExchangeStreamCaptureMode(&mode);
+    const Status status = call_in(context, function, arguments...);
+    cuThreadExchangeStreamCaptureMode(&mode);
     return status;
   }
 };

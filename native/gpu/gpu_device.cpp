@@ -9,9 +9,13 @@ class GpuDevice final : public Device {
  public:
   GpuDevice(int ordinal_, const Driver& driver, Handle context) : Device(ordinal_, false), cu_(driver), context_(context) {}
 
+  // While others use the context it stays current, since they count on that.
   ~GpuDevice() override {
-    if (is_current()) cu_.cuCtxSetCurrent(0);
     cu_.cuDevicePrimaryCtxRelease_v2(ordinal);
+    unsigned flags = 0;
+    int is_active = 0;
+    cu_.cuDevicePrimaryCtxGetState(ordinal, &flags, &is_active);
+    if (!is_active && is_current()) cu_.cuCtxSetCurrent(0);
   }
 
   Handle handle() const override { return context_; }
@@ -38,8 +42,8 @@ class GpuDevice final : public Device {
   }
 
   Status synchronize() override { return call(cu_.cuCtxSynchronize); }
-  Status synchronize_stream(Handle stream) override { return call(cu_.cuStreamSynchronize, stream); }
-  Status synchronize_event(Handle event) override { return call(cu_.cuEventSynchronize, event); }
+  Status synchronize_stream(Handle stream) override { return call_relaxed(cu_.cuStreamSynchronize, stream); }
+  Status synchronize_event(Handle event) override { return call_relaxed(cu_.cuEventSynchronize, event); }
 
   Status create_stream(Handle& stream, unsigned flags, int priority) override {
     return call(cu_.cuStreamCreateWithPriority, &stream, flags, priority);
@@ -59,23 +63,23 @@ class GpuDevice final : public Device {
   Status create_event(Handle& event, unsigned flags) override { return call(cu_.cuEventCreate, &event, flags); }
   void destroy_event(Handle event) override { call(cu_.cuEventDestroy_v2, event); }
   Status record_event(Handle event, Handle stream) override { return call(cu_.cuEventRecord, event, stream); }
-  Status query_event(Handle event) override { return call(cu_.cuEventQuery, event); }
+  Status query_event(Handle event) override { return call_relaxed(cu_.cuEventQuery, event); }
   Status await_event(Handle stream, Handle event) override { return call(cu_.cuStreamWaitEvent, stream, event, 0u); }
   Status elapsed_ms(float& ms, Handle start, Handle end) override { return call(cu_.cuEventElapsedTime, &ms, start, end); }
 
   Status allocate(Address& address, std::size_t size, Handle pool, Handle stream) override {
-    return pool ? call(cu_.cuMemAllocFromPoolAsync, &address, size, pool, stream) : call(cu_.cuMemAlloc_v2, &address, size);
+    return pool ? call_relaxed(cu_.cuMemAllocFromPoolAsync, &address, size, pool, stream) : call_relaxed(cu_.cuMemAlloc_v2, &address, size);
   }
   void free(Range memory, Handle pool, Handle stream) override {
-    pool ? call(cu_.cuMemFreeAsync, memory.begin, stream) : call(cu_.cuMemFree_v2, memory.begin);
+    pool ? call_relaxed(cu_.cuMemFreeAsync, memory.begin, stream) : call_relaxed(cu_.cuMemFree_v2, memory.begin);
   }
   Status allocate_pinned(Address& address, std::size_t size) override {
-    return call(cu_.cuMemHostAlloc, &address, size, kPortableMappedHostMemory);
+    return call_relaxed(cu_.cuMemHostAlloc, &address, size, kPortableMappedHostMemory);
   }
   Status allocate_managed(Address& address, std::size_t size) override {
-    return call(cu_.cuMemAllocManaged, &address, size, kAttachToAllStreams);
+    return call_relaxed(cu_.cuMemAllocManaged, &address, size, kAttachToAllStreams);
   }
-  void free_pinned(Range memory) override { call(cu_.cuMemFreeHost, memory.begin); }
+  void free_pinned(Range memory) override { call_relaxed(cu_.cuMemFreeHost, memory.begin); }
 
   Address map_host_memory(Range memory) override {
     const Address first = device_address(memory.begin), extent = memory.end - 1 - memory.begin;
@@ -100,10 +104,18 @@ class GpuDevice final : public Device {
     return cu_.call_in(context_, function, arguments...);
   }
 
+  template <class Function, class... Arguments>
+  Status call_relaxed(Function function, Arguments... arguments) {
+    return cu_.call_beside_captures(context_, function, arguments...);
+  }
+
+  // Where a GPU can page in any host memory, pageable memory may have a device address too, but it has no type.
   Address device_address(Address host) {
+    static constexpr int kWanted[] = {kMemoryTypeAttribute, kDevicePointerAttribute};
+    unsigned type = 0;
     Address mapped = 0;
-    void* result = &mapped;
-    return call(cu_.cuPointerGetAttributes, 1u, &kDevicePointerAttribute, &result, host) ? 0 : mapped;
+    void* results[] = {&type, &mapped};
+    return call(cu_.cuPointerGetAttributes, 2u, kWanted, results, host) == kSuccess && type ? mapped : 0;
   }
 
   const Driver cu_;

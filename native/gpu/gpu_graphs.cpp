@@ -56,7 +56,7 @@ class GpuGraphs final : public GraphDevice {
     return call(cu_.cuGraphConditionalHandleCreate, &condition, graph, context_, initial.value_or(0), initial ? kAssignDefault : 0);
   }
 
-  void free_leftover(Range memory, Handle stream) override { call(cu_.cuMemFreeAsync, memory.begin, stream); }
+  void free_leftover(Range memory, Handle stream) override { cu_.call_beside_captures(context_, cu_.cuMemFreeAsync, memory.begin, stream); }
   Status read_memory(std::uint64_t& bytes, GraphMemory which) override {
     return call(cu_.cuDeviceGetGraphMemAttribute, ordinal_, static_cast<int>(which), &bytes);
   }
@@ -78,7 +78,7 @@ class GpuGraphs final : public GraphDevice {
   }
 
   Status upload(Handle executable, Handle stream) override { return call(cu_.cuGraphUpload, executable, stream); }
-  void destroy_executable(Handle executable) override { call(cu_.cuGraphExecDestroy, executable); }
+  void destroy_executable(Handle executable) override { cu_.call_beside_captures(context_, cu_.cuGraphExecDestroy, executable); }
   Status launch(Handle executable, Handle stream) override { return call(cu_.cuGraphLaunch, executable, stream); }
   Status launch_host(HostCall host, Handle stream) override { return call(cu_.cuLaunchHostFunc, stream, host.function, host.data); }
 

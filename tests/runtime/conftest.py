@@ -31,7 +31,7 @@ __global__ void last_shared(int* out, int count) {
 __global__ void __launch_bounds__(64) bounded() {}
 // Waits for the host, but for no more than some seconds, so that a failing test cannot hang a device.
 __global__ void gate(const volatile int* open) {
-    for (long long turn = 0; !*open && turn < 20000000000LL / (1 + 999 * (open[1] != 0)); ++turn) {}
+    for (long long turn = 0; !*open && turn < 20000000000LL / (1 + 4999 * (open[1] != 0)); ++turn) {}
 }
 }
 """

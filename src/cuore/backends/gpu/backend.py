@@ -68,7 +68,8 @@ class GpuDevice:
 
     def adopt_kernel(self, context: _native.Context, handle: int) -> tuple[str, GpuFunction]:
         kernel = driver.CUkernel(handle)
-        name = check(driver.cuKernelGetName(kernel), "taking over a kernel").decode()
+        with entered(context):
+            name = check(driver.cuKernelGetName(kernel), "taking over a kernel").decode()
         return name, GpuFunction(context, None, name, kernel)
 
     def _find_symbol(self, name: str) -> int:

@@ -11,6 +11,7 @@ from cuore.backends import status
 from cuore.errors import CUDAError
 
 _RECOVERY = "the driver now refuses all work in this process, so start a new one"
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def raise_status(code: int, action: str, detail: str = "", family: type[CUDAError] | None = None) -> NoReturn:
@@ -30,11 +31,23 @@ def check(result: tuple[Any, ...], action: str, family: type[CUDAError] | None =
 
 
 @contextmanager
+def beside_captures() -> Iterator[None]:
+    """Keep calls that wait, load or free from invalidating a capture in "global" mode, as PyTorch's are."""
+    status, mode = driver.cuThreadExchangeStreamCaptureMode(_RELAXED)
+    try:
+        yield
+    finally:
+        if not status:
+            driver.cuThreadExchangeStreamCaptureMode(mode)
+
+
+@contextmanager
 def entered(context: _native.Context) -> Iterator[None]:
-    """Make `context` the driver's current one for a while."""
+    """Make `context` the driver's current one for a while, `beside_captures`."""
     context.require_open()
     check(driver.cuCtxPushCurrent(context.handle), "entering a context")
     try:
-        yield
+        with beside_captures():
+            yield
     finally:
         driver.cuCtxPopCurrent()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver
 
 from cuore import _native
-from cuore.backends.gpu.calls import check, entered, raise_status
+from cuore.backends.gpu.calls import beside_captures, check, entered, raise_status
 from cuore.backends.gpu.function import GpuFunction
 from cuore.backends.gpu.probe import driver_version
 from cuore.compiler import nvjitlink
@@ -48,23 +48,32 @@ class GpuVariable(NamedTuple):
                 driver.cuStreamDestroy(stream)
 
 
+def _error_log(image: bytes) -> str:
+    """Why code does not load. A module is asked, since a library compiles after its options are gone."""
+    log, option = bytearray(_LOG_BYTES), driver.CUjit_option
+    options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    status, module = driver.cuModuleLoadDataEx(image + b"\0", len(options), options, [log, _LOG_BYTES])
+    if not status:
+        driver.cuModuleUnload(module)
+    return log.partition(b"\0")[0].decode(errors="replace")
+
+
 class GpuCode:
     def __init__(self, context: _native.Context, code: bytes) -> None:
         self.context = context
         self._library: driver.CUlibrary | None = None
         self.module_handle = 0
         self._code = code
-        self._log = bytearray(_LOG_BYTES)  # The driver may write to it for as long as the library lives.
         with entered(context):
-            status = self._load(for_assembler(code))
+            status = self._load(image := for_assembler(code))
             # A cubin for another GPU may carry PTX, which the driver can compile for this one.
             if status == _Result.CUDA_ERROR_NO_BINARY_FOR_GPU and self.ptx:
-                status = self._load(for_assembler(encode(self.ptx)))
+                status = self._load(image := for_assembler(encode(self.ptx)))
             # The driver refuses PTX that is newer than itself, but runs a cubin of the same major version.
             if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION and (cubin := self._assemble()):
                 status = _Result.CUDA_SUCCESS if self._load(cubin) == _Result.CUDA_SUCCESS else status
+            detail = _error_log(image) if status else ""
         if status:
-            detail = self._log.partition(b"\0")[0].decode(errors="replace")
             if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
                 detail += f"\nThe driver's CUDA version is {driver_version()}."
             elif status in (_Result.CUDA_ERROR_INVALID_IMAGE, _Result.CUDA_ERROR_NO_BINARY_FOR_GPU):
@@ -93,13 +102,7 @@ class GpuCode:
             return None
 
     def _load(self, image: bytes) -> driver.CUresult:
-        options = [
-            driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-            driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ]
-        status, library = driver.cuLibraryLoadData(
-            image + b"\0", options, [self._log, _LOG_BYTES], 2, [], [], 0
-        )
+        status, library = driver.cuLibraryLoadData(image + b"\0", [], [], 0, [], [], 0)
         if status:
             return status
         status, module = driver.cuLibraryGetModule(library)  # Loading is lazy until this is asked for.
@@ -111,7 +114,8 @@ class GpuCode:
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self._library is not None and not is_finalizing() and self.context.is_own:
-            driver.cuLibraryUnload(self._library)
+            with beside_captures():
+                driver.cuLibraryUnload(self._library)
 
     @cached_property
     def ptx(self) -> str | None:
@@ -124,9 +128,10 @@ class GpuCode:
     @cached_property
     def kernel_names(self) -> list[str]:
         action = "listing kernels"
-        total = check(driver.cuLibraryGetKernelCount(self._library), action)
-        kernels = check(driver.cuLibraryEnumerateKernels(total, self._library), action) if total else []
-        return [check(driver.cuKernelGetName(kernel), action).decode() for kernel in kernels]
+        with entered(self.context):
+            total = check(driver.cuLibraryGetKernelCount(self._library), action)
+            kernels = check(driver.cuLibraryEnumerateKernels(total, self._library), action) if total else []
+            return [check(driver.cuKernelGetName(kernel), action).decode() for kernel in kernels]
 
     def variable(self, name: str) -> GpuVariable | None:
         with entered(self.context):
@@ -138,7 +143,8 @@ class GpuCode:
         return None
 
     def function(self, name: str) -> GpuFunction | None:
-        result = driver.cuLibraryGetKernel(self._library, name.encode())
+        with entered(self.context):
+            result = driver.cuLibraryGetKernel(self._library, name.encode())
         if result[0] == _Result.CUDA_ERROR_NOT_FOUND:
             return None
         return GpuFunction(self.context, self, name, check(result, f"finding {name}"))

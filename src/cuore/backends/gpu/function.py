@@ -52,7 +52,8 @@ class GpuFunction:
         floats = [bool(re.search(r"\.f(16|32|64)\b", text)) and "[" not in text for text in declarations]
         slots = []
         for index in count():
-            result = driver.cuKernelGetParamInfo(self._kernel, index)
+            with entered(self._context):
+                result = driver.cuKernelGetParamInfo(self._kernel, index)
             if result[0] == _INVALID_VALUE:
                 break
             offset, size = check(result, f"reading the parameters of {self._name}")
