@@ -47,7 +47,7 @@ _STATUSES: dict[int, tuple[str, type[errors.CUDAError], str]] = {
     912: ("INVALID_CLUSTER_SIZE", errors.InvalidValueError, "use a smaller cluster"),
     999: ("UNKNOWN", errors.UnknownError, "check nvidia-smi and the system log"),
 }
-_POOL_ALLOCATION = "from a pool"  # How native/buffer.cpp ends that action's name.
+_POOL_ALLOCATION = "from a pool"  # How native/allocation.cpp ends that action's name.
 
 
 def raise_status(
