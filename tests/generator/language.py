@@ -1,7 +1,7 @@
 """The three-address language that kernels are generated in.
 
-An operand is a number or a register. A register's first letter is its type: `r` has 32 bits, `d` has 64, and
-`p` is a predicate. All values are unsigned; signedness belongs to operations.
+An operand is a number or a register. A register's first letter is its type: `h` has 16 bits, `r` 32 and `d`
+64, and `p` is a predicate. All values are unsigned; signedness belongs to operations.
 """
 
 import operator
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-BITS = {"p": 1, "r": 32, "d": 64}
+BITS = {"p": 1, "h": 16, "r": 32, "d": 64}
 TABLE_BYTES, CONST_BYTES, SHARED_BYTES, LOCAL_BYTES = 16384, 256, 8192, 64
 # Of the kernel and of every function. The kernel's `rteam`, `rdepth`, `ra` and `rb` come from the host too.
 PARAMETERS = ("dtable", "dout", "ru0", "ru1", "ru2", "ra", "rb", "rteam", "rdepth")
@@ -46,7 +46,7 @@ def _truncated_quotient(a, b):
 
 
 def _of_width(t):
-    n, s = BITS[t], {"r": "(int)", "d": "(long long)"}[t]
+    n, s = BITS[t], {"h": "(short)", "r": "(int)", "d": "(long long)"}[t]
     rows = [
         (t, "mov.b", "{0}", lambda a: a),
         (t, "neg.s", "-{0}", operator.neg),
@@ -89,6 +89,13 @@ def _float_bits(value):
 
 
 _MIXED = [
+    ("h", "r", "cvt.u16.u32", "{0}", int),
+    ("r", "h", "cvt.u32.u16", "{0}", int),
+    ("r", "h", "cvt.s32.s16", "(short){0}", lambda a: signed(a, 16)),
+    ("d", "h", "cvt.s64.s16", "(short){0}", lambda a: signed(a, 16)),
+    ("r", "hh", "mul.wide.u16", "{0} * {1}", operator.mul),
+    ("r", "hh", "mul.wide.s16", "(short){0} * (short){1}", lambda a, b: signed(a, 16) * signed(b, 16)),
+    ("p", "p", "mov.pred", "{0}", int),
     ("d", "r", "cvt.u64.u32", "{0}", int),
     ("d", "r", "cvt.s64.s32", "(int){0}", lambda a: signed(a, 32)),
     ("d", "d", "cvt.s64.s32", "(int){0}", lambda a: signed(a, 32)),
@@ -116,7 +123,7 @@ _MIXED = [
     ("p", "pp", "xor.pred", "{0} != {1}", operator.xor),
     ("p", "p", "not.pred", "!{0}", operator.not_),
 ]
-OPERATIONS = [*_of_width("r"), *_of_width("d"), *(Operation(*row) for row in _MIXED)]
+OPERATIONS = [*_of_width("h"), *_of_width("r"), *_of_width("d"), *(Operation(*row) for row in _MIXED)]
 BY_MNEMONIC = {operation.ptx: operation for operation in reversed(OPERATIONS)}
 
 

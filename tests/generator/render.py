@@ -19,8 +19,8 @@ COLLECTIVES = {
     "shfl.down": ("shfl.sync.down.b32", "__shfl_down_sync"),
     "shfl.bfly": ("shfl.sync.bfly.b32", "__shfl_xor_sync"),
 }
-_PTX_TYPES = {"p": "pred", "r": "b32", "d": "b64"}
-_CUDA_TYPES = {"p": "bool", "r": "u32", "d": "u64"}
+_PTX_TYPES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
+_CUDA_TYPES = {"p": "bool", "h": "u16", "r": "u32", "d": "u64"}
 _ELEMENTS = {"u8": "uchar", "s8": "char", "u16": "ushort", "s16": "short", "u32": "uint", "u64": "ulonglong"}
 
 
@@ -142,7 +142,7 @@ def _ptx_call(call, number):
 
 def as_cuda(program):
     lines = [
-        "typedef unsigned u32; typedef unsigned long long u64;",
+        "typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;",
         f"__constant__ __align__(16) unsigned char const_data[] = {{{_constants(program)}}};",
         f"__shared__ __align__(16) unsigned char shared_data[{lang.SHARED_BYTES}];",
         '__device__ u32 lane_id() { u32 lane; asm("mov.u32 %0, %%laneid;" : "=r"(lane)); return lane; }',
@@ -174,6 +174,7 @@ def _cuda(statement):
         case lang.Compute(result, operation, sources, _):
             pairs = zip(operation.sources, sources, strict=True)
             typed = [f"{_CUDA_TYPES[t]}({s}ull)" if isinstance(s, int) else s for t, s in pairs]
+            typed = [f"u32({s})" if t == "h" else s for t, s in zip(operation.sources, typed, strict=True)]
             return f"{condition}{result} = {operation.cuda.format(*typed)};"
         case lang.ReadSpecial(result, name):
             return f"{result} = {lang.SPECIALS[name]};"

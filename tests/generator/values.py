@@ -20,7 +20,9 @@ _COMMON = (
     "cvt.s64",
 )
 _ARITHMETIC = [operation for operation in OPERATIONS if operation.result != "p"]
-_WEIGHTS = [(3 if o.ptx.startswith(_COMMON) else 1) * (1 if "d" in o.sources else 2) for o in _ARITHMETIC]
+_WEIGHTS = [
+    (3 if o.ptx.startswith(_COMMON) else 1) * {"h": 1, "d": 2, "r": 4}[o.sources[0]] for o in _ARITHMETIC
+]
 _COMPARISONS = [operation for operation in OPERATIONS if operation.ptx.startswith("setp")]
 
 
@@ -48,7 +50,7 @@ class ValueWriter:
         self.unchanging = ["ru0", "ru1", "ru2", self.block, specials["ctaid.x"], specials["ntid.x"]]
         self.indices = [*self.axes, self.axes[0], self.thread, self.lane]
         self.known = ["ra", "rb", self.do("mad.lo.s32", self.unchanging[4], self.unchanging[5], self.axes[0])]
-        self.variables = []
+        self.variables, self.flag = [], None
         self.digest = self.do("mov.b32", 0)
 
     def _linear(self, specials, index, extent):
@@ -83,6 +85,8 @@ class ValueWriter:
         variables = [name for name in self.variables if name[0] == letter]
         if letter == "d" and (not recent or self.chance(0.3)):
             return self.do(self.rng.choice(("cvt.u64.u32", "cvt.s64.s32")), self.index())
+        if letter == "h" and (not recent or self.chance(0.3)):
+            return self.do("cvt.u16.u32", self.index())
         pools = [recent, recent, variables or recent, *([self.indices, self.unchanging] * (letter == "r"))]
         return self.rng.choice(self.rng.choice(pools))
 
@@ -125,6 +129,8 @@ class ValueWriter:
             return self.do(
                 rng.choice(("and.pred", "or.pred", "xor.pred")), self.condition(), self.condition()
             )
+        if kind == 1 and self.flag and self.chance(0.5):
+            return self.do("mov.pred", self.flag)
         if kind == 1:
             return self.do(comparison, *map(self.value, comparison.sources))
         if kind < 4:
@@ -135,7 +141,7 @@ class ValueWriter:
         if kind == 4:
             sides = [rng.choice(self.indices), rng.randrange(40)]
         rng.shuffle(sides)
-        return self.do(comparison.ptx.replace("64", "32"), *sides)
+        return self.do(comparison.ptx[:-2] + "32", *sides)
 
     def arithmetic(self, into=None, guard=None):
         rng = self.rng
@@ -147,9 +153,9 @@ class ValueWriter:
         for letter in others:
             if operation.ptx.startswith(("div", "rem")) and self.chance(0.4):
                 divisor = self.extent()
-                sources.append(divisor if letter == "r" else self.do("cvt.u64.u32", divisor))
+                sources.append(divisor if letter == "r" else self.do(f"cvt.u{BITS[letter]}.u32", divisor))
             elif operation.ptx.startswith(("div", "rem")):
-                sources.append(rng.choice((1, 2, 3, 4, 7, 8, 16, 24, 32, 1 << 30)))
+                sources.append(rng.choice((1, 2, 3, 4, 7, 8, 16, 24, 32, 1 << BITS[letter] - 2)))
             elif operation.ptx.startswith(("sh", "bfe")) and (operation.ptx[0] == "b" or self.chance(0.9)):
                 sources.append(rng.choice((0, 1, 2, 3, 4, 5, 6, 16, 27, 31)))
             elif letter != "p" and self.chance(0.5):
@@ -162,6 +168,8 @@ class ValueWriter:
         """Makes the output depend on a value."""
         if value[0] == "p":
             value = self.do("selp.b32", 3, 1, value)
+        if value[0] == "h":
+            value = self.do("cvt.u32.u16", value)
         if value[0] == "d":
             high = self.do("cvt.u32.u64", self.do("shr.u64", value, 32))
             value = self.do("mad.lo.s32", high, 0x3D4D51CB, self.do("cvt.u32.u64", value))

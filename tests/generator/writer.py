@@ -18,7 +18,7 @@ _BLOCKS = [
     (32, 1, 1), (64, 1, 1), (96, 1, 1), (128, 1, 1), (1, 1, 1), (19, 1, 1), (33, 1, 1), (48, 1, 1),
     (100, 1, 1), (16, 4, 1), (16, 3, 1), (8, 8, 1), (32, 2, 1), (64, 2, 1), (24, 4, 1), (12, 8, 1),
     (4, 16, 1), (1, 40, 1), (8, 2, 4), (16, 1, 4), (4, 4, 4), (7, 5, 3), (8, 3, 3), (2, 1, 33), (20, 3, 1),
-    (48, 2, 1),
+    (48, 2, 1), (256, 1, 1), (16, 16, 1),
 ]  # fmt: skip
 _GRIDS = [(1, 1, 1), (2, 1, 1), (2, 1, 1), (3, 1, 1), (1, 2, 1), (2, 1, 2)]
 _ELEMENTS = [
@@ -76,6 +76,7 @@ class _FunctionWriter(ValueWriter):
         }
         self.variables = [self.do("mov.b32", rng.choice((0, self.uniform(), self.index()))) for _ in range(3)]
         self.variables.append(self.do("mov.b64", self.value("d")))
+        self.flag = self.do("mov.pred", rng.choice((self.condition, self._block_condition))())
         if self.appetite["local"]:
             for offset in range(0, lang.LOCAL_BYTES, 16):
                 place = lang.Place("local", self.do("mov.b64", 0), offset, "u32")
@@ -125,7 +126,7 @@ class _FunctionWriter(ValueWriter):
         self.emit(lang.Label(label))
 
     def _leave(self):
-        for variable in self.variables:
+        for variable in (*self.variables, self.flag):
             self.observe(variable)
         if self.is_kernel:
             offset = self.do("mul.wide.u32", self.do("mad.lo.s32", self.block, self.threads, self.thread), 4)
@@ -139,6 +140,8 @@ class _FunctionWriter(ValueWriter):
         self.keep(self.condition() if self.chance(0.2) else self.arithmetic())
 
     def _assign(self, _):
+        if self.chance(0.2):
+            self.do("mov.pred", self.rng.choice((self.condition, self._block_condition))(), into=self.flag)
         variable = self.rng.choice(self.variables)
         if self.chance(0.4):
             value = self.value("d") if variable[0] == "d" else self.rng.choice((self.index, self.uniform))()
@@ -376,9 +379,16 @@ class _FunctionWriter(ValueWriter):
         space, element = space or self.rng.choice(("table", "table", "const")), self.rng.choice(_ELEMENTS)
         if self.chance(0.4):
             self._read(self._anywhere(space, element, self.index()), element[1], None)
-        else:
-            place, inside = self._within(space, self.index(), element, _SIZES[space] // 16)
-            self._read(place, element[1], inside)
+            return
+        place, inside = self._within(space, self.index(), element, _SIZES[space] // 32)
+        self._read(place, element[1], inside)
+        if self.chance(0.4):  # neighbours, as an unrolled loop reads them
+            skip = self._label()
+            self.emit(lang.Jump(skip, inside, when=False))
+            with self.scope():
+                for distance in self.rng.sample(range(0, 128, 16), 2):
+                    self._read(place._replace(displacement=place.displacement + distance), element[1], None)
+            self._place(skip)
 
     def _load_shared(self, context):
         self._load(context, "shared")
