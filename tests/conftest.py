@@ -29,12 +29,24 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", backends())
 
 
+def stop_if_poisoned(gpu):
+    """After a fault the driver refuses all work, so later tests in this process would fail for no reason."""
+    try:
+        gpu.default_stream.sync()
+    except cuore.KernelFaultError as error:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)  # This test is reported as a crash, and a new worker takes the rest.
+        pytest.exit(f"{os.environ['PYTEST_CURRENT_TEST']} left a fault on the GPU: {error}", returncode=1)
+
+
 def made_current(name):
     chosen = cuore.Device(name)
     chosen.set_current()
     yield chosen
     if chosen.backend == "cpu":
         cuore.Device(name).reset()
+    else:
+        stop_if_poisoned(chosen)
     cuore.Device(0).set_current()
 
 
