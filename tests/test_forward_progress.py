@@ -198,3 +198,29 @@ def test_lanes_that_read_different_values_under_a_lock_join_again_for_a_matrix_i
     tickets = np.zeros(64, "i4")
     kernel[1, 64](np.zeros(1, "i4"), np.zeros(1, "i4"), tickets)
     assert sorted(tickets) == list(range(64))
+
+
+def test_barriers_count_threads_wherever_they_wait_and_not_those_that_left(cpu):
+    kernel = cuore.compile("""
+        __global__ void k(int* out) {
+            __shared__ int box[80];
+            int t = threadIdx.x, total = 0;
+            for (int round = 0; round < 4; ++round) {
+                if (t % 5 == round) return;
+                if ((t + round) % 3) {
+                    box[t] = t + round;
+                    asm volatile("barrier.sync 0; // one arm" ::: "memory");
+                } else {
+                    box[t] = -t;
+                    asm volatile("barrier.sync 0; // the other" ::: "memory");
+                }
+                total += box[79 - t / 5 * 5];
+                total += 1000 * __syncthreads_count(1);
+                out[t] = total;
+            }
+        }""").k
+    out, t = np.zeros(80, "i4"), np.arange(80)
+    kernel[1, 80](out)
+    read = 79 - t // 5 * 5
+    gains = [np.where((read + turn) % 3, read + turn, -read) + 16000 * (4 - turn) for turn in range(4)]
+    assert out.tolist() == sum(gain * (t % 5 > turn) for turn, gain in enumerate(gains)).tolist()
