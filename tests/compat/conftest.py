@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--cuda-core", choices=("cuore", "real"), default="cuore", help="what cuda.core means")
 
 
+def pytest_ignore_collect(collection_path, config):
+    is_about_cuore = collection_path.name == "test_surface.py"
+    return (is_about_cuore and config.getoption("--cuda-core", "cuore") == "real") or None
+
+
 @pytest.fixture
 def is_real(request):
     return request.config.getoption("--cuda-core", "cuore") == "real"
