@@ -59,8 +59,10 @@ def load(name: Name) -> Path | None:
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     if path := locate(name):
-        with suppress(OSError):
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        # NVRTC opens its builtins by name, and the wheel of 13.0 has no search path that leads to them.
+        for file in (path, *path.parent.glob(f"lib{name}-builtins.so.*")):
+            with suppress(OSError):
+                ctypes.CDLL(str(file), ctypes.RTLD_GLOBAL if file is path else ctypes.RTLD_LOCAL)
     try:
         found = load_nvidia_dynamic_lib(name).abs_path
     except DynamicLibNotFoundError as error:
