@@ -22,14 +22,15 @@ VALUES = [
 STORE = cache.Store(Path(tempfile.mkdtemp(prefix="cuore-store-")), 1 << 20)
 STORE.put(b"key", VALUES[0])
 [(ENTRY, _)] = STORE.files()
+CHECKSUM = ENTRY.read_bytes().removesuffix(VALUES[0])
 
 
 def read(data):
-    ENTRY.write_bytes(data)
-    assert STORE.get(b"key") in (None, VALUES[0])
+    ENTRY.write_bytes(CHECKSUM + data)
+    assert STORE.get(b"key") == (data if data == VALUES[0] else None)
     entries.decode(data)
     cache.unpack(data, ModuleInfo.decode)
     cache.unpack(data, KernelInfo.decode)
 
 
-fuzz(read, [*VALUES, ENTRY.read_bytes()])
+fuzz(read, VALUES)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import cuore
+from cuore.compiler.borrowing import borrow
+from cuore.compiler.images import for_assembler
 
 SOURCE = """
 namespace blas { template <class T> __global__ void scale(T* x, T by) { x[threadIdx.x] *= by; } }
@@ -173,3 +175,15 @@ def test_compiled_files_load(device, tmp_path, target):
     assert out[0] == 42
     with pytest.raises(FileNotFoundError, match=r"absent\.cu"):
         cuore.compile("absent.cu")
+
+
+def test_code_that_borrows_variables_assembles():
+    code = cuore.Program(VARIABLES, "c++", {"arch": "sm_90"}).compile("cubin", ["weigh<float>"]).code
+    assert b"point$address" in for_assembler(borrow(code, None, ["total", "point"], "sm_90", "cubin"))
+    assert borrow(code, None, ["small"], "sm_90", "cubin") is None
+
+
+def test_a_pointer_variable_takes_an_array(variables):
+    variables.globals["table"] = cuore.to_device(np.int32([0, 0, 70]))[1:]
+    variables.add[1, 1](0)
+    assert variables.globals["total"] == 75

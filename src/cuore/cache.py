@@ -211,15 +211,16 @@ def _compiler_fingerprint() -> bytes:
     """A version number alone would let a development tree reuse what its older self compiled."""
     from cuore import __version__
 
-    package = Path(__file__).parent
-    digest = hashlib.sha256(__version__.encode())
-    for name in _COMPILER_PACKAGES:
-        for parent, folders, files in os.walk(package / name):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for file in sorted(files):
-                with suppress(OSError):
-                    digest.update(Path(parent, file).read_bytes())
-    return digest.digest()
+    package, files = Path(__file__).parent, []
+    folders = [str(package / name) for name in _COMPILER_PACKAGES]
+    for each in folders:  # It grows as more are found.
+        with suppress(OSError), os.scandir(each) as entries:
+            for entry in entries:
+                if not entry.is_dir():
+                    files.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
+                elif entry.name != "__pycache__":
+                    folders.append(entry.path)
+    return hashlib.sha256(ascii((__version__, sorted(files))).encode()).digest()
 
 
 def pack(description: object, content: bytes = b"") -> bytes:

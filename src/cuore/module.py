@@ -21,9 +21,7 @@ from cuore.runtime.program import build, make_source, with_expressions
 from cuore.runtime.program_options import ProgramOptions
 
 _FILE_NAME = re.compile(r"[^\n;{}]*\.(cuh?|ptx|cubin|fatbin|c|cc|cpp|cxx|h|hpp|txt)", re.IGNORECASE)
-_KERNEL_TEMPLATE = re.compile(
-    r"\btemplate\s*<[^;{]{0,999}?\b__global__\b[^;{]{0,999}?\b(?!__)(\w+)\s*\(", re.ASCII
-)
+_FUNCTION_NAME = re.compile(r"\b(?!__)(\w++)\s*+\(")
 _BINARIES = {".cubin": ObjectCode.from_cubin, ".fatbin": ObjectCode.from_fatbin}
 
 
@@ -109,7 +107,10 @@ class Module:
         """A guess from the text, for error messages."""
         source = self._code._library.source
         texts = (source.text, *(text for _, text in source.headers)) if source else ()
-        return {name for text in texts if "__global__" in text for name in _KERNEL_TEMPLATE.findall(text)}
+        heads = (head for text in texts if "__global__" in text for head in re.split("[;{}]", text))
+        parts = (head.partition("__global__") for head in heads)
+        names = (_FUNCTION_NAME.search(after) for before, _, after in parts if "template" in before)
+        return {name[1] for name in names if name}
 
     def __getattr__(self, name: str) -> Kernel:
         # Notebooks and `copy` look for hooks by such names, which must not start a device.

@@ -1,4 +1,5 @@
 import os
+import platform
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -195,3 +196,18 @@ def test_a_program_takes_a_cache_of_the_callers(device, tmp_path, work, kind):
     small.update((str(number), bytes(100)) for number in range(5))
     assert len(small) <= 2
     assert small["4"] == bytes(100)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors always load through LLVM")
+@pytest.mark.parametrize("loader", ["own", "llvm"])
+def test_either_loader_finds_the_c_library(cpu, monkeypatch, loader):
+    monkeypatch.setenv("CUORE_CPU_ISA", "baseline")  # which calls out for fused and rounding operations
+    if loader == "own":
+        monkeypatch.delattr(simt_module, "_load_with_llvm")
+    else:
+        monkeypatch.setattr(simt_module.object_file, "load", lambda *_: None)
+    x = np.float32([2.5, 3.5])
+    cuore.compile("__global__ void k(float* x) { x += threadIdx.x; *x = floorf(fmaf(*x, *x, 1)); }").k[1, 2](
+        x
+    )
+    assert x.tolist() == [7, 13]

@@ -55,6 +55,13 @@ def test_the_cxx_librarys_headers_work(device, monkeypatch):
     assert results(module) == [134]
 
 
+def test_all_of_cub_can_be_included(device, monkeypatch):
+    monkeypatch.setattr(nvcc, "find", lambda: None)
+    source = """#include <cub/cub.cuh>
+    __global__ void k(double* out) { *out = cub::BlockReduce<int, 1>().Sum(5); }"""
+    assert results(cuore.compile(source)) == [5]
+
+
 def write_tree(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

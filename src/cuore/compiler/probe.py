@@ -16,6 +16,7 @@ from cuore.compiler.demangle import split_call
 from cuore.compiler.images import list_declarations, list_entries
 from cuore.compiler.signature import KernelSymbol, parse_parameter, parse_symbol
 from cuore.compiler.source import Source
+from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.compiler.variables import VariableSymbol, name_variable, with_type
 
 _logger = logging.getLogger("cuore")
@@ -32,10 +33,7 @@ _LEFT_OUT = (
     "--time",
 )
 _FILE = "cuore_probe"
-_SCOPE_TOKEN = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\bnamespace\s+([\w:]+)\s*(\{)|([{}])""",
-    re.DOTALL,
-)
+_SCOPE_TOKEN = re.compile(rf"{COMMENT_OR_LITERAL}|\bnamespace\s++([\w:]++)\s*+(\{{)|([{{}}])")
 
 
 class Compilation(Protocol):

@@ -1,6 +1,7 @@
 """The names and C++ parameter types of kernels, and finding a kernel by what its author would call it."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -159,6 +160,7 @@ def not_found(program: str, name: str, names: Iterable[str], kind: str = "kernel
     return NameNotFoundError(f'{program} has no {kind} "{name}"; {advice}')
 
 
+@functools.lru_cache(maxsize=4096)
 def _spellings(kernel: KernelSymbol) -> set[str]:
     full_names = (kernel.signature, parse_symbol(kernel.symbol).signature)
     return {_normalize(name) for name in (*full_names, kernel.name, kernel.name.partition("<")[0])}

@@ -42,7 +42,7 @@ def decode(content: bytes) -> str:
 def tidy(text: str) -> str:
     """Drop byte order marks and what ends a C string or a DOS file, and end each line with a line feed."""
     text = text.lstrip("\ufeff").rstrip("\0\x1a")
-    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def encode(text: str) -> bytes:

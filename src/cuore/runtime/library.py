@@ -97,11 +97,10 @@ class Library:
             if variable.is_constant:
                 self._written_constants.setdefault(context, {})[variable.name] = content
                 for borrower in self._borrowers:
-                    copy = context in borrower._loaded and borrower.find_variable(
-                        variable.name, context.device
-                    )
-                    if copy:
-                        borrower.variable(context, copy.symbol).write(content)
+                    loaded = borrower._loaded.get(context)
+                    symbol = loaded and borrower.find_variable(variable.name, context.device)
+                    if loaded and symbol and (copy := loaded.variable(symbol.symbol)):
+                        copy.write(content)
 
     def _load(self, context: Context) -> LoadedCode:
         device, values = context.device, {}
