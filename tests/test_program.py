@@ -79,7 +79,15 @@ def test_floating_point_options_reach_the_code():
 
 @pytest.mark.parametrize(
     ("macros", "total"),
-    [([], 0), ("A", 1), ("A=3", 3), (("A", "4"), 4), (["A", "B"], 2), ([("A", "5"), ("B", 2)], 7)],
+    [
+        ([], 0),
+        ({"A": 4, "B": "2"}, 6),
+        ("A", 1),
+        ("A=3", 3),
+        (("A", "4"), 4),
+        (["A", "B"], 2),
+        ([("A", "5"), ("B", 2)], 7),
+    ],
 )
 def test_macros_come_singly_or_in_lists(macros, total):
     assert build(f"#if A + B != {total}\n#error wrong\n#endif\n{HALVE}", define_macro=macros).code

@@ -20,7 +20,8 @@ from cuore.runtime.object_code import PICKLE_FORMAT, ObjectCode, require_format
 from cuore.runtime.program import build, make_source, with_expressions
 from cuore.runtime.program_options import ProgramOptions
 
-_FILE_NAME = re.compile(r"[^\n;{}]*\.(cuh?|ptx|cubin|fatbin|c|cc|cpp|cxx|h|hpp|txt)", re.IGNORECASE)
+# No program is one word, or one line without a semicolon or a brace that ends as a file's name does.
+_FILE_NAME = re.compile(r"(?!//)([\w./~-]+|(?!#)[^\n;{}]*\.[A-Za-z]\w{0,5})")
 _FUNCTION_NAME = re.compile(r"\b(?!__)(\w++)\s*+\(")
 _BINARIES = {".cubin": ObjectCode.from_cubin, ".fatbin": ObjectCode.from_fatbin}
 

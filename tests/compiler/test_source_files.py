@@ -153,3 +153,10 @@ def test_source_beyond_the_limits_is_refused(device, tmp_path):
         cuore.compile(tmp_path / "huge.cu")
     with pytest.raises(cuore.InvalidValueError, match="nests"):
         cuore.compile("__device__ int a = " + "(" * 10**6 + "1" + ")" * 10**6 + ";")
+
+
+@pytest.mark.parametrize(
+    "name", ['a"b\\c.cu', "é %s {x}.cu", "--option", "two\nlines", "latin\udce9.cu"], ids=ascii
+)
+def test_a_programs_name_stays_text(device, name):
+    assert results(cuore.compile(CLEAN["cu"], name=name, lineinfo=True)) == [2]

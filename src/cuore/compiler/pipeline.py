@@ -18,7 +18,15 @@ _BUNDLED_HEADERS = "--use-bundled-headers"
 _ASSEMBLER_FLAGS = ("--ptxas-options", "--maxrregcount")
 _PCH_FLAGS = ("--pch", "--create-pch")
 # Options that refuse a cache, or that read or write files, and macros that differ from run to run.
-_NEVER_CACHED = (*_PCH_FLAGS, "--use-pch", "--time", "--fdevice-time-trace", "--no-cache", "-no-cache")
+_NEVER_CACHED = (
+    *_PCH_FLAGS,
+    "--use-pch",
+    "--time",
+    "-time",
+    "--fdevice-time-trace",
+    "--no-cache",
+    "-no-cache",
+)
 _CLOCK_MACROS = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _STANDARD_HEADERS = Path(__file__).with_name("include")
 _LIBRARIES: dict[str, tuple[libraries.Name, ...]] = {

@@ -111,9 +111,9 @@ class ProgramOptions:
     """How to compile a `Program`. Each field is the NVRTC option of that name; None leaves its default.
 
     `arch` defaults to the current device's. A field that takes a sequence also takes one item. A macro is
-    "NAME", "NAME=value" or a (name, value) tuple. `headers` maps names to the texts of headers that are not
-    on disk, and `extra_sources` pairs names with further modules of NVVM IR. An option that the compiler at
-    hand cannot honour raises `InvalidValueError`.
+    "NAME", "NAME=value" or a (name, value) tuple, and a dict gives several. `headers` maps names to the texts
+    of headers that are not on disk, and `extra_sources` pairs names with further modules of NVVM IR. An
+    option that the compiler at hand cannot honour raises `InvalidValueError`.
     """
 
     name: str | None = "default_program"
@@ -133,7 +133,7 @@ class ProgramOptions:
     extra_device_vectorization: bool | None = None
     link_time_optimization: bool | None = None
     gen_opt_lto: bool | None = None
-    define_macro: _Macro | Sequence[_Macro] | None = None
+    define_macro: _Macro | Sequence[_Macro] | Mapping[str, str | float] | None = None
     undefine_macro: str | Sequence[str] | None = None
     include_path: _Path | Sequence[_Path] | None = None
     use_bundled_headers: bool | None = None
@@ -152,7 +152,7 @@ class ProgramOptions:
     diag_suppress: int | Sequence[int] | None = None
     diag_warn: int | Sequence[int] | None = None
     brief_diagnostics: bool | None = None
-    time: _Path | None = None
+    time: _Path | bool | None = None
     split_compile: int | None = None
     fdevice_syntax_only: bool | None = None
     minimal: bool | None = None
@@ -201,6 +201,8 @@ def spell_flags(options: ProgramOptions, compiler: str) -> tuple[str, ...]:
             continue
         if name == "device_code_optimize" and compiler != "nvrtc":
             flags.append(f"{'-opt=' if compiler == 'nvvm' else '-O'}{3 if value else 0}")
+        elif (name, compiler) == ("time", "nvjitlink") and isinstance(value, bool):
+            flags += ["-time"] * value  # It writes to the log, and takes no file.
         elif name in spellings:
             flags += _spell(name, spellings[name], value)
         elif value:
@@ -219,6 +221,8 @@ def _spell(name: str, flag: str, value: Any) -> Iterator[str]:
         elif value:
             yield flag
         return
+    if name == "define_macro" and isinstance(value, Mapping):
+        value = list(value.items())
     is_many = name in _LISTS and isinstance(value, Sequence) and not isinstance(value, str | bytes)
     is_one_macro = name == "define_macro" and _is_macro_pair(value)
     for item in value if is_many and not is_one_macro else [value]:

@@ -56,7 +56,7 @@ class Fixup(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ModuleInfo:
-    """`variables` has the offset and size of each. `contents` has offsets and what lies there, if not zero."""
+    """`variables` has the offset and size of each. `contents` has the initialisers, by offset."""
 
     kernel_names: tuple[str, ...]
     data_bytes: int

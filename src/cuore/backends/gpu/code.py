@@ -135,12 +135,13 @@ class GpuCode:
 
     def variable(self, name: str) -> GpuVariable | None:
         with entered(self.context):
-            for find in (driver.cuLibraryGetGlobal, driver.cuLibraryGetManaged):
-                result = find(self._library, name.encode())
-                if result[0] != _Result.CUDA_ERROR_NOT_FOUND:
-                    address, size = check(result, f"finding {name}")
-                    return GpuVariable(self.context, int(address), size)
-        return None
+            result = driver.cuLibraryGetGlobal(self._library, name.encode())
+            if result[0] == _Result.CUDA_ERROR_NOT_FOUND:
+                result = driver.cuLibraryGetManaged(self._library, name.encode())
+                if result[0]:
+                    return None
+        address, size = check(result, f"finding {name}")
+        return GpuVariable(self.context, int(address), size)
 
     def function(self, name: str) -> GpuFunction | None:
         with entered(self.context):
