@@ -67,11 +67,20 @@ class CompiledModule:
             if (name, block, checked) not in self._native:
                 self._require_kernel(name)
                 image = self._recall(
-                    ["code", name, block, checked, _code_generator(), os.environ.get("CUORE_CPU_ISA", "native")],
+                    [
+                        "code",
+                        name,
+                        block,
+                        checked,
+                        _code_generator(),
+                        os.environ.get("CUORE_CPU_ISA", "native"),
+                    ],
                     lambda: cache.pack(None, self._generate(name, block, checked)),
                     lambda _, content: content,
                 )
-                self._native[name, block, checked] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
+                self._native[name, block, checked] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(
+                    image
+                )
             return self._native[name, block, checked]
 
     def label(self, name: str) -> str:
