@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from cuore.simt.builder import WARP, Value
 from cuore.simt.memory.access import Access, Addresses
 
+_WORD = 4
+
 
 def has_gathers(access: Access, features: frozenset[str]) -> bool:
     """Elsewhere LLVM would expand each masked gather into 32 branches."""
@@ -37,10 +39,29 @@ def gather(access: Access, addresses: Addresses, mask: Value, *, inline: bool) -
         arms = lambda: gathered(operands, everyone), lambda: lane_by_lane(lanes, *operands)
         return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
+    if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features:
+        return [_gather_from_words(access, addresses, mask)]
     if inline:
         return gathered(addresses.operands, mask.bitcast("i1"))
     key = "gather", pattern, element, access.count, access.indivisible
     return split(builder.outline(key, outlined, mask, *addresses.operands))
+
+
+def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Value:
+    """There is no narrow gather, but the aligned word around an element lies in the same page."""
+    builder, pattern = mask.builder, addresses.pattern
+    if pattern.scale == 1 and access.is_windowed:  # keeps to 32-bit indices, and so to half the gathers
+        start, indices = addresses.operands
+        skew = start.convert("ptrtoint", "i32") & _WORD - 1
+        places = indices + builder.vector("i32", pattern.offsets) + skew.splat()
+        aligned = start.offset(-skew).offset(places & -_WORD)
+    else:
+        places = pattern.pointers(addresses.operands).convert("ptrtoint", "i64")
+        aligned = (places & -_WORD).convert("inttoptr", "ptr")
+    words = builder.call(
+        "llvm.masked.gather", "i32", WARP, aligned, mask.bitcast("i1"), builder.constant("i32", 0, WARP)
+    )
+    return (words >> ((places.resize(32) & _WORD - 1) << 3)).resize(8 * access.size)
 
 
 def scatter(
@@ -49,10 +70,8 @@ def scatter(
     builder, pattern = mask.builder, addresses.pattern
 
     def outlined(lanes: Value, *operands: Value) -> None:
-        with lanes_of(lanes, [pattern.pointers(operands[access.count :]), *operands[: access.count]]) as (
-            _,
-            scalars,
-        ):
+        vectors = [pattern.pointers(operands[access.count :]), *operands[: access.count]]
+        with lanes_of(lanes, vectors) as (_, scalars):
             scalars[0].store(lanes.builder.concatenate(scalars[1:]), align=access.size, volatile=True)
 
     if not inline:
