@@ -30,6 +30,11 @@ __global__ void wrapping(const int* in, int* out, unsigned before) {
     unsigned j = threadIdx.x - before;
     out[threadIdx.x] = j < 40 ? in[j] : -1;
 }
+__global__ void deep(int* out, int n) {
+    int own[16000];
+    for (int j = 0; j < n; j++) own[j] = j * (threadIdx.x + 1);
+    out[threadIdx.x] = own[out[threadIdx.x]];
+}
 template <class T> __device__ void reverse(const T* in, T* out, int n) {
     T own[24];
     for (int j = 0; j < n; j++) own[j] = in[threadIdx.x * n + j];
@@ -100,3 +105,10 @@ def test_local_arrays_of_every_width(device, module, size):
     )
     order = (np.arange(threads)[:, None] - np.arange(n)) % n
     np.testing.assert_array_equal(out, np.take_along_axis(data, order[..., None], 1))
+
+
+@pytest.mark.parametrize("threads", [1, 33])
+def test_a_partial_warp_has_room_for_its_local_arrays(cpu, module, threads):
+    out = np.full(threads, 15999, "i4")
+    module.deep[1, threads](out, 16000)
+    assert list(out) == [15999 * (thread + 1) for thread in range(threads)]
