@@ -1,6 +1,7 @@
 // `Allocation`: taking memory, following the work that uses it, and giving it back.
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "buffer.h"
 #include "stream.h"
@@ -37,7 +38,7 @@ void require_same_backend(const Context& context, const Timeline& stream) {
 
 Status allocate_on_device(Address& address, std::size_t size, Handle pool, Context& context, const Timeline& stream) {
   Device& allocator = pool && !context.device().is_host ? stream.context->device() : context.device();
-  return allocator.allocate(address, size, pool, stream.handle);
+  return Context::enqueue([&] { return allocator.allocate(address, size, pool, stream.handle); });
 }
 
 Status allocate_from(Address& address, std::size_t size, const Pool& source, const Timeline& stream) {
@@ -49,13 +50,26 @@ Status allocate_from(Address& address, std::size_t size, const Pool& source, con
 }
 
 std::shared_ptr<Timeline> home_for(std::shared_ptr<Timeline> stream) {
-  return stream->handle == kPerThreadStream ? stream->context->default_timeline() : std::move(stream);
+  return stream->handle == kPerThreadStream ? stream->books().shared_from_this() : std::move(stream);
 }
 
 bool overlap(Range one, Range other) { return std::max(one.begin, other.begin) < std::min(one.end, other.end); }
 
 Range bounds(Range one, Range other) {
   return one.begin == one.end ? other : Range{std::min(one.begin, other.begin), std::max(one.end, other.end)};
+}
+
+// Destroys `allocation` on the main thread, when that next runs Python.
+void destroy_later(std::unique_ptr<Allocation> allocation) {
+  static auto& waiting = *new std::vector<std::unique_ptr<Allocation>>();
+  static bool is_scheduled = false;
+  const auto destroy_all = [](void*) {
+    is_scheduled = false;
+    std::exchange(waiting, {});
+    return 0;
+  };
+  waiting.push_back(std::move(allocation));
+  is_scheduled = is_scheduled || Py_AddPendingCall(destroy_all, nullptr) == 0;
 }
 
 }  // namespace
@@ -128,6 +142,16 @@ Allocation* Allocation::find(Address address) {
 
 Allocation::~Allocation() {
   unlist();
+  // A host function may neither wait for its stream nor call the driver, so an heir gives the memory back.
+  if (Context::is_in_host_call) [[unlikely]] {
+    auto heir = std::make_unique<Allocation>(kind);
+    const auto estate = [](Allocation& of) {
+      return std::tie(of.range, of.context, of.pool, of.source, of.home, of.home_object, of.deallocate, of.owner, of.uses_, of.may_be_cached_);
+    };
+    estate(*heir) = estate(*this);
+    destroy_later(std::move(heir));
+    return;
+  }
   if (source) source->used -= size();
   SavedError saved;
   try {
@@ -146,7 +170,8 @@ void Allocation::give_back() {
     if (deallocate) call(deallocate.get(), home_object ? home_object.get() : Py_None);
     return;
   }
-  if (size() == 0) return;
+  // The process's end frees it as well, without waiting for a host function that can no longer run.
+  if (size() == 0 || is_finalizing()) return;
   Device& device = context->device();
   if (kind == Kind::Pinned) {
     await_uses(nullptr);
@@ -155,11 +180,12 @@ void Allocation::give_back() {
   }
   if (home->context == context && context->is_open() && pool) {
     await_uses(home.get());
-    return may_be_cached_ ? context->cache.put(*source, *home, range) : device.free(range, pool, home->handle);
+    if (may_be_cached_) return context->cache.put(*source, *home, range);
+    return Context::enqueue([&] { device.free(range, pool, home->handle); });
   }
   await_uses(nullptr);
-  std::optional<ReleasedGil> released;  // the driver waits for the whole device, and so for host functions
-  if (!pool && !device.is_host) released.emplace();
+  std::optional<ReleasedGil> released;  // the driver may wait for the whole device, and so for host functions
+  if (!device.is_host) released.emplace();
   device.free(range, pool, kLegacyStream);
 }
 
@@ -196,7 +222,7 @@ void Allocation::await_uses(Timeline* consumer) {
   for (std::size_t i = 0; i < uses_.size(); ++i)
     if (uses_[i].stream.get() != consumer && uses_[i].stream->may_be_pending(uses_[i].work)) await(*std::shared_ptr(uses_[i].stream));
   // Work on its own stream may reach the memory by address, which leaves no trace in `uses_`.
-  if (kind != Kind::Borrowed && home && home.get() != consumer && home->context->is_open()) await(*std::shared_ptr(home));
+  if (kind != Kind::Borrowed && home && home.get() != consumer && home->context->may_be_working()) await(*std::shared_ptr(home));
 }
 
 void Allocation::await_conflicts(Timeline& consumer, Access access) {

@@ -31,7 +31,7 @@ void BlockCache::put(Pool& pool, Timeline& stream, Range memory) {
   Device& device = stream.context->device();
   // A capturing stream cannot free memory from outside its graph, so that waits here whatever its size.
   if (!(is_enabled && pool.keeps_blocks && size <= kLargestBlock) && !device.is_capturing(stream.handle))
-    return device.free(memory, pool.handle, stream.handle);
+    return Context::enqueue([&] { device.free(memory, pool.handle, stream.handle); });
   blocks_.push_back({&pool, &stream, memory});
   bytes_ += size;
   pool.cached += size;
@@ -40,6 +40,14 @@ void BlockCache::put(Pool& pool, Timeline& stream, Range memory) {
 
 template <class Predicate>
 void BlockCache::release_if(Predicate is_chosen, bool even_if_capturing) {
+  // Freeing may let other threads run, so the books are settled first.
+  struct Released {
+    Device& device;
+    Range memory;
+    Handle pool, stream;
+    std::shared_ptr<const Timeline> keeps_stream;
+  };
+  std::vector<Released> released;
   for (std::size_t i = 0; i < blocks_.size();) {
     const Block block = blocks_[i];
     Device& device = block.stream->context->device();
@@ -53,8 +61,9 @@ void BlockCache::release_if(Predicate is_chosen, bool even_if_capturing) {
     bytes_ -= size;
     block.pool->cached -= size;
     // Failing that, the block is lost until the context ends: no stream is sure to come after its last use.
-    if (!capturing) device.free(block.memory, block.pool->handle, block.stream->handle);
+    if (!capturing) released.push_back({device, block.memory, block.pool->handle, block.stream->handle, block.stream->weak_from_this().lock()});
   }
+  for (const Released& each : released) Context::enqueue([&] { each.device.free(each.memory, each.pool, each.stream); });
 }
 
 void BlockCache::release(const Timeline& stream) {

@@ -63,7 +63,12 @@ void Context::raise_status(Status status, const char* action) const {
   raise(PyExc_SystemError, "a backend did not raise for a failing status");
 }
 
+void Context::await_late_work() {
+  block_on([&] { return device_->synchronize(); });
+}
+
 void Context::check_signals() {
+  if (host_calls && is_finalizing()) raise(PyExc_RuntimeError, "the device awaits a host function that Python stopped at exit");
   if (PyErr_CheckSignals() == 0) return;
   {
     ReleasedGil released;
@@ -116,6 +121,7 @@ void Context::synchronize() {
 
 void Context::reset() {
   require_open();
+  require_outside_host_call();
   abandon_captures();
   {
     ReleasedGil released;
@@ -133,6 +139,7 @@ void Context::close() {
   closed_ = true;
   forget_choices();
   const auto let_go = [&] {
+    stopped_ = true;
     for (Fence& fence : std::exchange(fences_, {})) recycle_event(fence.event);
     std::exchange(unfenced_, {});
     std::exchange(recent_timeline, {});
@@ -192,8 +199,10 @@ Status Context::order(Handle stream, Context& waiting, Handle waiter) {
 Status Context::order_by_event(Handle stream, Context& waiting, Handle waiter) {
   Handle event = 0;
   if (Status status = take_event(event)) return status;
-  Status status = device_->record_event(event, stream);
-  if (status == kSuccess) status = waiting.device_->await_event(waiter, event);
+  const Status status = enqueue([&] {
+    const Status recorded = device_->record_event(event, stream);
+    return recorded == kSuccess ? waiting.device_->await_event(waiter, event) : recorded;
+  });
   recycle_event(event);
   return status;
 }
@@ -259,7 +268,7 @@ void Timeline::fence(std::vector<Held> objects) {
   Device& device = context->device();
   // An event recorded during a capture would become part of the graph, and never pass.
   if (!device.is_capturing(handle) && context->take_event(added.event) == kSuccess) {
-    if (device.record_event(added.event, handle) == kSuccess) {
+    if (Context::enqueue([&] { return device.record_event(added.event, handle); }) == kSuccess) {
       context->fences_.push_back(std::move(added));
       return context->release_passed_fences();
     }

@@ -36,6 +36,8 @@ class Context : public std::enable_shared_from_this<Context> {
   // False in a child process, which must leave its parent's device alone.
   bool is_own() const;
   bool is_open() const { return !closed_ && is_own(); }
+  // As `is_open`, but true until `close` has awaited the pending work, while other threads may be freeing memory.
+  bool may_be_working() const { return !stopped_ && is_own(); }
   void require_open() const {
     if (!is_open()) [[unlikely]] raise_unusable();
   }
@@ -48,12 +50,14 @@ class Context : public std::enable_shared_from_this<Context> {
   // work is cancelled before that error propagates.
   template <class Call>
   Status block_on(Call call) {
+    const bool was_closed = closed_;
     for (;;) {
       Status status;
       {
         ReleasedGil released;
         status = call();
       }
+      if (closed_ != was_closed) [[unlikely]] await_late_work();
       if (status != kNotReady) [[likely]] return status;
       check_signals();
     }
@@ -66,6 +70,18 @@ class Context : public std::enable_shared_from_this<Context> {
   // Whether this thread is running a stream's host function, which must not wait for the device.
   static inline thread_local bool is_in_host_call = false;
   static void require_outside_host_call();
+  // How many Python host functions are under way.
+  static inline int host_calls = 0;
+
+  // Runs a call that is brief unless a GPU's stream is full. What fills it may be waiting for a host function, and
+  // that for the GIL, so the call goes without the GIL once any GPU has been given one.
+  static inline bool gpus_have_host_calls = false;
+  template <class Call>
+  static auto enqueue(Call call) {
+    if (!gpus_have_host_calls) [[likely]] return call();
+    ReleasedGil released;
+    return call();
+  }
 
   void synchronize();
   void reset();
@@ -110,6 +126,8 @@ class Context : public std::enable_shared_from_this<Context> {
   [[noreturn]] void raise_unusable() const;
   [[noreturn]] void raise_status(Status status, const char* action) const;
   void check_signals();
+  // Another thread has closed the context, perhaps before this one's work was enqueued.
+  void await_late_work();
   bool is_captured(Handle stream) const;
   Status drain();
   void release_passed_fences();
@@ -118,7 +136,7 @@ class Context : public std::enable_shared_from_this<Context> {
   std::unique_ptr<Device> device_;
   Ref raise_status_;
   const unsigned fork_count_;
-  bool closed_ = false;
+  bool closed_ = false, stopped_ = false;
   std::unordered_map<Handle, std::weak_ptr<Timeline>> timelines_;
   std::shared_ptr<Timeline> default_timeline_;
   std::deque<Fence> fences_;
@@ -146,7 +164,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   // Numbers work that has just been enqueued.
   std::uint64_t advance() { return ++enqueued_; }
-  bool may_be_pending(std::uint64_t work) const { return work > finished_ && context->is_open(); }
+  bool may_be_pending(std::uint64_t work) const { return work > finished_ && context->may_be_working(); }
 
   // Keeps `object`, which owns about `bytes` of memory, alive for the work enqueued so far.
   void hold(PyObject* object, std::size_t bytes) {

@@ -189,14 +189,15 @@ Ref graph_handle(Graph& graph) { return Ref::of_unsigned(graph.executable ? grap
 
 // The collector rests meanwhile: freeing what it finds may wait for the device, which is waiting for this call.
 void call_python(void* callable) {
-  static int running = 0, was_collecting = 0;  // guarded by the GIL
+  static int was_collecting = 0;  // guarded by the GIL
+  if (is_finalizing()) return;
   const PyGILState_STATE state = PyGILState_Ensure();
-  if (running++ == 0) was_collecting = PyGC_Disable();
+  if (Context::host_calls++ == 0) was_collecting = PyGC_Disable();
   Context::is_in_host_call = true;
   if (PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(callable))) Py_DECREF(result);
   else PyErr_WriteUnraisable(static_cast<PyObject*>(callable));
   Context::is_in_host_call = false;
-  if (--running == 0 && was_collecting) PyGC_Enable();
+  if (--Context::host_calls == 0 && was_collecting) PyGC_Enable();
   PyGILState_Release(state);
 }
 
@@ -220,7 +221,13 @@ Ref launch_host(PyObject*, Args arguments) {
     if (capture->is_body) raise_capture_error("a conditional's body cannot hold host callbacks");
     capture->definition.features |= GraphDefinition::kHostCalls;
   }
+  if (call.function == call_python && !stream->capture() && is_finalizing()) {  // only this thread can still run Python
+    stream->synchronize();
+    cuore::call(keeper);
+    return Ref::none();
+  }
   Context& context = *stream->context;
+  Context::gpus_have_host_calls |= !context.device().is_host;
   const Traced traced(*stream, [] { return Py_BuildValue("ss{}", "host", "host function"); });
   context.check(context.block_on([&] { return context.device().graphs().launch_host(call, stream->handle); }), "launching a host function");
   stream->books().advance();

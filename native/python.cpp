@@ -1,10 +1,28 @@
 #include "python.h"
 
+#include <chrono>
 #include <climits>
+#include <thread>
 
 namespace cuore {
 
 Hooks hooks;
+
+void Ref::drop_last(PyObject* object) {
+  without_unwinding([object] { return Py_DecRef(object), true; });
+}
+
+bool is_finalizing() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing();
+#else
+  return _Py_IsFinalizing();
+#endif
+}
+
+void sleep_forever() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
 
 void raise(PyObject* type, const std::string& message) {
   PyErr_SetString(type, message.c_str());

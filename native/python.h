@@ -26,7 +26,10 @@ class Ref {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Ref() { Py_XDECREF(object_); }
+  ~Ref() {
+    if (object_ && Py_REFCNT(object_) == 1) [[unlikely]] drop_last(object_);
+    else Py_XDECREF(object_);
+  }
 
   static Ref borrow(PyObject* object) { return Ref(Py_XNewRef(object)); }
   // Takes what a C API call returned, and throws if it failed.
@@ -41,6 +44,7 @@ class Ref {
 
  private:
   explicit Ref(PyObject* object) : object_(object) {}
+  static void drop_last(PyObject* object);  // which can run any Python code
   PyObject* object_ = nullptr;
 };
 
@@ -58,10 +62,29 @@ std::string to_text(PyObject* object);  // str(object)
 std::string repr(PyObject* object);     // cut short if long
 inline bool is_given(PyObject* argument) { return argument && argument != Py_None; }
 
+// Whether the interpreter has passed its exit handlers, so that no other thread gets the GIL again. It needs no GIL.
+bool is_finalizing();
+[[noreturn]] void sleep_forever();
+
+// Runs a call of the C API that may take the GIL. At exit Python ends a daemon thread there by unwinding it, which
+// would run destructors without the GIL, and abort if one was under way. The thread sleeps instead.
+template <class Call>
+auto without_unwinding(Call call) {
+  struct Guard {
+    bool returned = false;
+    ~Guard() {
+      if (!returned) sleep_forever();
+    }
+  } guard;
+  const auto result = call();
+  guard.returned = true;
+  return result;
+}
+
 template <class... Objects>
 Ref call(PyObject* callable, Objects... arguments) {
   PyObject* const stack[] = {arguments..., nullptr};
-  return Ref::take(PyObject_Vectorcall(callable, stack, sizeof...(arguments), nullptr));
+  return Ref::take(without_unwinding([&] { return PyObject_Vectorcall(callable, stack, sizeof...(arguments), nullptr); }));
 }
 
 // The items of a tuple that must hold exactly `count`.
@@ -78,8 +101,9 @@ class ReleasedGil {
  public:
   ReleasedGil() : state_(PyEval_SaveThread()) {}
   ReleasedGil(const ReleasedGil&) = delete;
-  // Python ends a daemon thread here at exit, by unwinding it.
-  ~ReleasedGil() noexcept(false) { PyEval_RestoreThread(state_); }
+  ~ReleasedGil() {
+    without_unwinding([this] { return PyEval_RestoreThread(state_), true; });
+  }
 
  private:
   PyThreadState* state_;

@@ -18,6 +18,20 @@ struct Event {
 
   ~Event() { close(); }
 
+  struct Waiting {
+    explicit Waiting(Event& event_) : event(event_) { ++event.waiters; }
+    ~Waiting() {
+      if (--event.waiters == 0 && event.closing) event.close();
+    }
+    Event& event;
+  };
+
+  template <class Call>
+  Status enqueue(Call call) {
+    const Waiting waiting(*this);
+    return Context::enqueue([&, event = handle] { return call(event); });
+  }
+
   void close() {
     if (handle) closing = std::exchange(handle, 0);
     if (!closing || waiters || !context->is_own()) return;
@@ -48,13 +62,7 @@ struct Event {
     if (!recorded) return;
     require_real();
     Context::require_outside_host_call();
-    struct Waiting {
-      Event& event;
-      ~Waiting() {
-        if (--event.waiters == 0 && event.closing) event.close();
-      }
-    } waiting{*this};
-    ++waiters;
+    const Waiting waiting(*this);
     context->check(context->block_on([&, event = handle] { return owner.synchronize_event(event); }), "synchronising an event");
   }
 };
@@ -85,7 +93,7 @@ Ref record(PyObject* self, PyObject* given, PyObject* options) {
   Event& event = Box<Event>::checked(object.get(), "an Event");
   Device& device = event.device();
   if (event.context != timeline->context) raise_invalid_value("an event can only be recorded on a stream of its own device");
-  event.context->check(device.record_event(event.handle, timeline->handle), "recording an event");
+  event.context->check(event.enqueue([&](Handle handle) { return device.record_event(handle, timeline->handle); }), "recording an event");
   event.recorded = true;
   event.capture = timeline->capture() ? timeline->capture()->id : 0;
   return object;
@@ -140,7 +148,8 @@ Ref wait(PyObject* self, Args arguments) {
   if (event.recorded && (event.capture || timeline->capture()))
     wait_in_capture(timeline, event.capture ? &capture_of(event) : nullptr, [&] { return device.await_event(timeline->handle, event.handle); });
   else if (device.is_host != context.device().is_host) event.synchronize();
-  else if (event.recorded) context.check(context.device().await_event(timeline->handle, event.handle), "waiting for an event");
+  else if (event.recorded)
+    context.check(event.enqueue([&](Handle handle) { return context.device().await_event(timeline->handle, handle); }), "waiting for an event");
   return Ref::none();
 }
 

@@ -421,6 +421,21 @@ def test_host_launch_is_ordered_and_copies_its_data(stream, gate):
     assert (seen, copied) == (["first", b"ab"], b"cd")
 
 
+def test_host_functions_may_fill_their_stream(backend, run_python):
+    program = """
+        import time, cuore
+        device, seen = cuore.Device(), []
+        stream = device.create_stream()
+        cuore.host_launch(stream, lambda: time.sleep(0.3))
+        for turn in range(5000):
+            cuore.host_launch(stream, lambda turn=turn: seen.append(turn))
+            stream.record()
+        stream.sync()
+        assert seen == list(range(5000))
+    """
+    run_python(program, CUORE_BACKEND=backend)
+
+
 def test_a_host_function_cannot_wait_for_itself(stream, monkeypatch):
     raised = []
     monkeypatch.setattr(sys, "unraisablehook", lambda report: raised.append(str(report.exc_value)))

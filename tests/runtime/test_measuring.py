@@ -53,6 +53,8 @@ def test_a_failed_capture_leaves_nothing_behind(device, kernels):
 
 def test_capture_takes_cuda_tensors(gpu):
     torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch for CUDA")
     kernel = cuore.compile("__global__ void twice(float* x) { x[threadIdx.x] *= 2; }").twice
     x = torch.ones(4, device="cuda")
     graph = cuore.capture(kernel[1, 4], x)

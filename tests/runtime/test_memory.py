@@ -109,4 +109,6 @@ def test_an_export_comes_after_pending_work(device, stream):
     buffer = device.allocate(1 << 26, stream=stream)
     buffer.fill(3, stream=stream)
     library = np if device.backend == "cpu" else pytest.importorskip("torch")
+    if library is not np and not library.cuda.is_available():
+        pytest.skip("needs PyTorch for CUDA")
     assert library.from_dlpack(buffer)[-1] == 3
