@@ -20,7 +20,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Set before the targets exist, so that nanobind's own library is instrumented too.
 if(CUORE_SANITIZE)
-  add_compile_options(-fsanitize=${CUORE_SANITIZE} -fno-omit-frame-pointer -g)
+  add_compile_options(-fsanitize=${CUORE_SANITIZE} -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${CUORE_SANITIZE})
   set(keep_symbols NOSTRIP)
 endif()

@@ -1,16 +1,16 @@
 # Every target sets up what it needs in .venv. It takes only Python, make and a C++ compiler.
 PYTHON ?= python3
-# For example `make build SANITIZE=address,undefined`.
-SANITIZE ?=
+# The tests that exercise the extension most.
+TESTS ?= tests/runtime tests/checker tests/test_cpu_*.py tests/test_forward_progress.py tests/test_printf.py
 
 VENV := .venv
 BIN := $(VENV)/bin
-BUILD := build/native$(if $(SANITIZE),-$(SANITIZE))
+BUILD := build/native
 # The extension is left to `make build`, which keeps its objects between runs.
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
     --config-settings=editable.mode=inplace --editable
 
-.PHONY: build demo test bench lint format clean
+.PHONY: build demo test asan tsan bench lint format clean
 
 # A rename replaces the extension, so a process that has the old one mapped keeps running.
 build: $(BUILD)/build.ninja
@@ -25,6 +25,24 @@ demo: build
 
 test: build lint
 	$(BIN)/pytest
+
+# Each runs a copy of the package with its own extension. Python is not instrumented, so the runtime is preloaded.
+# Reports go to files, since tests capture stderr and start processes. Faults of kernels are the executor's to handle.
+build/asan/build.ninja: SANITIZE := address,undefined
+build/tsan/build.ninja: SANITIZE := thread
+asan tsan: OPTIONS = log_path=$(CURDIR)/build/$@/report:handle_segv=0:allocator_may_return_null=1
+asan tsan: %: build/%/build.ninja $(VENV)/.dev
+	$(BIN)/cmake --build build/$@
+	rm -rf build/$@/cuore build/$@/report.*
+	cp -R src/cuore build/$@/ && cp build/$@/_native*.so build/$@/cuore/
+	echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "ScikitBuild" not in repr(f)]' \
+	    > build/$@/sitecustomize.py  # or the editable install would win over PYTHONPATH
+	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 \
+	    LD_PRELOAD="$$($(CXX) -print-file-name=lib$@.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	    ASAN_OPTIONS=$(OPTIONS):detect_leaks=0 UBSAN_OPTIONS=$(OPTIONS):print_stacktrace=1 \
+	    TSAN_OPTIONS=$(OPTIONS):ignore_noninstrumented_modules=1:die_after_fork=0 \
+	    $(BIN)/python -m pytest --timeout=900 $(TESTS); status=$$?; \
+	    ! grep -sh -A60 -E '(ERROR|WARNING): [A-Za-z]+Sanitizer:|runtime error' build/$@/report.* | grep . && exit $$status
 
 # Peers that are not installed are left out. A missed target does not stop the rest.
 bench: build
@@ -59,6 +77,6 @@ $(VENV)/.dev: $(VENV)/.build
 	$(INSTALL) ".[dev]"
 	touch $@
 
-$(BUILD)/build.ninja: | $(VENV)/.build
-	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
+build/%/build.ninja: | $(VENV)/.build
+	$(BIN)/cmake -S . -B $(@D) -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DCUORE_WERROR=ON -DCUORE_SANITIZE=$(SANITIZE)

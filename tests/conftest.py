@@ -71,6 +71,13 @@ def gpu():
 
 
 @pytest.fixture
+def plain_allocator():
+    """For a test that measures or limits the process's memory."""
+    if "san.so" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("a sanitizer takes memory of its own")
+
+
+@pytest.fixture
 def run_python():
     """Run a program in a new process, which must exit with status 0 and a silent stderr. Gives its output."""
 
@@ -80,7 +87,7 @@ def run_python():
             env=os.environ | environment,
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=int(os.environ.get("CUORE_TEST_TIMEOUT", "90")),
             check=False,
         )
         assert (done.returncode, done.stderr) == (0, "")

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "check/check.h"
+#include "cpu/host_memory.h"
 
 namespace cuore::cpu {
 namespace {
@@ -24,8 +25,13 @@ Address Heap::allocate(std::size_t size) {
     used_ -= size;
     return 0;
   }
-  if (huge) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
   const auto address = reinterpret_cast<Address>(memory);
+  if (!promise_memory({address, address + size})) {
+    std::free(memory);
+    used_ -= size;
+    return 0;
+  }
+  if (huge) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
   remember_memory({address, address + size});
   if (check::is_on()) check::note_allocation({address, address + size});
   return address;
@@ -33,6 +39,7 @@ Address Heap::allocate(std::size_t size) {
 
 void Heap::free(Range memory) {
   forget_memory(memory);
+  withdraw_promise(memory);
   const auto release = [memory] { std::free(reinterpret_cast<void*>(memory.begin)); };
   if (check::is_on()) check::note_free(memory, release);
   else release();

@@ -11,7 +11,7 @@ from cuda.bindings import driver
 from cuore import _native
 from cuore.backends.gpu.calls import beside_captures, check, entered, raise_status
 from cuore.backends.gpu.function import GpuFunction
-from cuore.backends.gpu.probe import driver_version
+from cuore.backends.gpu.probe import dotted, driver_version
 from cuore.compiler import nvjitlink
 from cuore.compiler.images import extract_ptx, for_assembler
 from cuore.compiler.pipeline import compile_source
@@ -75,11 +75,13 @@ class GpuCode:
             detail = _error_log(image) if status else ""
         if status:
             if status == _Result.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
-                detail += f"\nThe driver's CUDA version is {driver_version()}."
+                stated = re.search(r"\.version\s+([\d.]+)", self.ptx or "")
+                detail += f"\nThe PTX is of version {stated[1]}." if stated else ""
+                detail += f"\nThe driver's CUDA version is {dotted(driver_version())}."
             elif status in (_Result.CUDA_ERROR_INVALID_IMAGE, _Result.CUDA_ERROR_NO_BINARY_FOR_GPU):
                 detail += (
-                    f"\nThe driver's CUDA version is {driver_version()}. It cannot run what a compiler of a "
-                    "later major version makes; update it, or run `pip install 'cuore[cu12]'`."
+                    f"\nThe driver's CUDA version is {dotted(driver_version())}. It cannot run what a "
+                    "compiler of a later major version makes; update it, or run `pip install 'cuore[cu12]'`."
                 )
             raise_status(int(status), "loading code", detail)
 

@@ -1,0 +1,135 @@
+"""Several threads and processes at once."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import cuore
+
+THREADS = 8
+
+
+def test_eight_threads_compile_launch_and_free(device):
+    together = threading.Barrier(THREADS, timeout=60)
+    total, passed_on = cuore.zeros(32, "int32"), []
+
+    def work(number):
+        device.set_current()
+        stream = device.create_stream()
+        together.wait()
+        source = f"__global__ void add(int* x) {{ atomicAdd(x + threadIdx.x, {number // 2 + 1}); }}"
+        add = cuore.compile(source).add
+        together.wait()
+        for _ in range(100):
+            own = cuore.zeros(32, "int32", stream=stream)
+            add[4, 32, stream](own)
+            add[1, 32, stream](total)
+            passed_on.append((own, 4 * (number // 2 + 1)))
+            theirs, expected = passed_on.pop(0)
+            with theirs:
+                assert (theirs.to_numpy(stream=stream) == expected).all()
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(work, range(THREADS)))
+    assert (total.to_numpy() == 100 * sum(number // 2 + 1 for number in range(THREADS))).all()
+
+
+def drop_pinned(stream, kernels, array):
+    pinned = cuore.LegacyPinnedMemoryResource().allocate(4)
+    kernels.set[1, 1, stream](pinned, 1)
+    pinned.close()
+
+
+def overfill(stream, kernels, array):
+    for _ in range(10_000):
+        kernels.set[1, 1, stream](array, 1)
+
+
+WAITS = {
+    "stream": lambda stream, kernels, array: stream.sync(),
+    "event": lambda stream, kernels, array: stream.record().sync(),
+    "device": lambda stream, kernels, array: stream.device.sync(),
+    "copy to the host": lambda stream, kernels, array: array.to_numpy(stream=stream),
+    "launch on a host array": lambda stream, kernels, array: kernels.set[1, 1, stream](np.zeros(1, "i4"), 1),
+    "free of pinned memory": drop_pinned,
+    "launch on a full stream": overfill,
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_a_wait_releases_the_gil(kernels, gate, stream, wait):
+    """Only Python code opens the gate. One that gave up waiting for that lets the call return too soon."""
+    array, opened = cuore.zeros(1, "int32"), []
+    opener = threading.Timer(0.1, lambda: (opened.append(True), gate.open()))
+    gate.hold(stream)
+    opener.start()
+    wait(stream, kernels, array)
+    stream.sync()
+    assert opened
+
+
+SQUARES = """
+import multiprocessing, sys, threading, warnings, numpy as np, cuore
+SOURCE = "__global__ void square(int* x) { *x *= *x; }"
+
+def square(number, module=None):
+    value = np.array([number], "int32")
+    try:
+        (module or cuore.compile(SOURCE)).square[1, 1](value)
+    except cuore.NotInitializedError as error:
+        return "spawn" if "spawn" in str(error) else error
+    return int(value[0])
+
+def in_children(method, *arguments):
+    warnings.simplefilter("ignore", DeprecationWarning)
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        return pool.starmap_async(square, arguments).get(60)
+"""
+
+
+@pytest.fixture
+def run_main(run_python, tmp_path):
+    def run(body, backend):
+        script = tmp_path / "main.py"
+        script.write_text(f"{SQUARES}\nif __name__ == '__main__':\n{body}")
+        return run_python(
+            f"import os, sys; os.execv(sys.executable, [sys.executable, {str(script)!r}])",
+            CUORE_BACKEND=backend,
+        )
+
+    return run
+
+
+def test_spawned_children_work_beside_their_parent(backend, run_main):
+    body = "    print(square(2), in_children('spawn', [3], [4, cuore.compile(SOURCE)]), square(5))"
+    assert run_main(body, backend) == "4 [9, 16] 25\n"
+
+
+def test_importing_before_a_fork_is_harmless(backend, run_main):
+    body = "    cuore.Device, cuore.compile; print(in_children('fork', [3], [4]), square(5))"
+    assert run_main(body, backend) == "[9, 16] 25\n"
+
+
+def test_a_fork_after_deinit_works(run_main):
+    body = "    cuore.init(); square(2); cuore.deinit(); print(in_children('fork', [3], [4]))"
+    assert run_main(body, "cpu") == "[9, 16]\n"
+
+
+def test_a_fork_beside_working_threads_never_hangs(backend, run_main):
+    body = """
+    def work():
+        for turn in range(10**9):
+            if done:
+                return
+            square(2, cuore.compile(f"{SOURCE} __device__ int unused{turn};"))
+
+    done, inherited = False, cuore.compile(SOURCE)
+    square(2, inherited)
+    threading.Thread(target=work).start()
+    answers = {answer for _ in range(10) for answer in in_children("fork", [3], [3, inherited])}
+    done = True
+    print(answers)
+    """
+    assert run_main(body, backend) == "{'spawn'}\n"

@@ -1,0 +1,199 @@
+"""Whatever a kernel does on the CPU device, the host's memory, arithmetic and process are unharmed."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import cuore
+
+SOURCE = r"""
+__constant__ int constants[8];
+__device__ int variables[8];
+struct Table { int entries[8]; };
+__device__ __noinline__ int twice(int x) { return 2 * x; }
+
+// Lanes are `spread` elements apart, so an access is uniform, contiguous or scattered.
+template <class Access> __device__ void reach(int* out, long long at, int spread, Access access) {
+    const int lane = threadIdx.x;
+    out[lane] = spread == 0 ? access(at) : spread == 1 ? access(at + lane) : access(at + lane * spread);
+}
+#define KERNEL(name, setup, access) \
+    __global__ void name(int* out, long long at, int spread, const __grid_constant__ Table table) { \
+        setup; reach(out, at, spread, [&](long long i) { return access; }); }
+#define SHARED __shared__ volatile int s[64]; s[threadIdx.x] = 0; __syncthreads()
+#define LOCAL volatile int a[64]; a[threadIdx.x] = 0
+__device__ int* hide(const volatile void* p) { asm volatile("" : "+l"(p)); return (int*)p; }
+
+KERNEL(global_load, , out[i])
+KERNEL(global_store, , out[i] = 1)
+KERNEL(global_atomic, , atomicAdd(out + i, 1))
+KERNEL(variable_store, , variables[i] = 1)
+KERNEL(heap_store, int* p = (int*)malloc(8), p[i] = 1)
+KERNEL(shared_load, SHARED, s[i])
+KERNEL(shared_store, SHARED, s[i] = 1)
+KERNEL(shared_atomic, SHARED, atomicAdd((int*)s + i, 1))
+KERNEL(local_load, LOCAL, a[i])
+KERNEL(local_store, LOCAL, a[i] = 1)
+KERNEL(constant_load, , constants[i])
+KERNEL(parameter_load, , table.entries[i])
+KERNEL(generic_shared_store, SHARED, hide(s)[i] = 1)
+KERNEL(generic_local_store, LOCAL, hide(a)[i] = 1)
+KERNEL(generic_parameter_store, , hide(&table)[i] = 1)
+KERNEL(wild_call, int (*volatile f)(int) = twice, ((int (*)(int))((char*)f + i))(1))
+
+template <class T> __global__ void divide(T* out, const T* a, const T* b) {
+    const int i = threadIdx.x;
+    out[i] = a[i] / b[i] + a[i] % b[i ^ 1] + a[0] / b[0] + a[1] % b[1] + a[i] / b[0] + a[1] / b[1];
+}
+__global__ void arithmetic(float* x, int* wild) {
+    x[0] = x[0] + x[1]; x[2] = __fadd_rd(x[2], x[1]); x[3] = x[3] / 0.f; x[4] *= 0.5f;
+    __threadfence();
+    if (wild) x[0] = *wild;
+}
+"""
+ACCESSES = [line[7:].partition(",")[0] for line in SOURCE.splitlines() if line.startswith("KERNEL(")]
+
+
+@pytest.fixture(scope="module")
+def module():
+    return cuore.compile(SOURCE)
+
+
+@pytest.mark.parametrize("name", ACCESSES)
+def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
+    kernel, table = getattr(module, name), np.zeros((), [("entries", "i4", 8)])[()]
+    memory = np.zeros(3 * 4096, "i4")
+    far = 1 << 58 if name in ("global_load", "heap_store", "wild_call") else 1 << 22
+    for at in (far, -far):
+        for spread in (0, 1, 37):
+            with pytest.raises(cuore.KernelFaultError, match=name):
+                kernel[2, 32](memory[4096:8192], at, spread, table)
+            cpu.reset()
+    assert not memory.any()
+    module.shared_store[2, 32](memory, 0, 1, table)
+    assert memory[:32].all()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("int", "i4"), ("unsigned", "u4"), ("long long", "i8")])
+def test_integer_division_never_traps(cpu, module, name, dtype):
+    """As on a GPU, the quotient by zero is some value, and the other lanes' are right."""
+    a, b = np.full(32, np.iinfo(dtype).min, dtype), np.tile(np.array([0, -1]).astype(dtype), 16)
+    module[f"divide<{name}>"][1, 32](np.zeros(32, dtype), a, b)
+    cpu.sync()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constants of fenv.h are x86's")
+def test_kernels_and_the_host_keep_their_own_floating_point_modes(run_python):
+    program = f"""
+        import contextlib, ctypes, numpy as np, cuore
+        UPWARD, DIVIDE_BY_ZERO, libm = 0x800, 4, ctypes.CDLL("libm.so.6")
+        kernel = cuore.compile({SOURCE!r}).arithmetic
+        start = np.array([1, 2.0**-30, 1, 1, 2.0**-140], "f4")
+        expected = np.array([1, 2.0**-30, 1, np.inf, 2.0**-141], "f4")
+        libm.fesetround(UPWARD)  # Threads inherit the mode of the one that starts them.
+        libm.feenableexcept(DIVIDE_BY_ZERO)
+        for wild in (None, 8, None):
+            x = start.copy()
+            with contextlib.suppress(cuore.KernelFaultError):
+                kernel[1, 1](x, wild)
+            cuore.Device().reset()
+            assert x.tobytes() == expected.tobytes()
+            assert (libm.fegetround(), libm.fegetexcept()) == (UPWARD, DIVIDE_BY_ZERO)
+            assert start[0] + start[1] > 1
+        """
+    run_python(program, CUORE_BACKEND="cpu")
+
+
+ENDLESS = {
+    "an empty loop": 'asm volatile("again: bra again;");',
+    "a barrier loop": "for (;;) __syncthreads();",
+    "a sleeping loop": "for (;;) __nanosleep(1000000);",
+    "a lock that is never free": "while (atomicCAS(out, 5, 6) != 5) {}",
+    "a loop that allocates": "for (;;) { volatile char* p = (char*)malloc(64); *p = 1; free((void*)p); }",
+}
+
+
+def test_ctrl_c_ends_each_kind_of_endless_kernel_in_each_kind_of_wait(run_python):
+    program = f"""
+        import os, signal, threading, time, numpy as np, cuore, pytest
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        device, pinned = cuore.Device(), cuore.LegacyPinnedMemoryResource().allocate(4)
+        stream, started, other = device.create_stream(), np.from_dlpack(pinned), cuore.zeros(1)
+
+        def interrupt():
+            while not started[0]:
+                time.sleep(0.001)
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        def overfill():
+            while True:
+                kernel[1, 1, stream](pinned)
+
+        waits = [stream.sync, device.sync, overfill]
+        waits += [lambda: stream.record().sync(), lambda: other.to_numpy(stream=stream)]
+        for body, wait in zip({list(ENDLESS.values())}, waits, strict=True):
+            source = "__global__ void endless(int* out) {{ *(volatile int*)out = 1; %s }}" % body
+            kernel = cuore.compile(source).endless
+            started[:] = 0
+            kernel[8, 64, stream](pinned)
+            with pytest.raises(KeyboardInterrupt):
+                threading.Thread(target=interrupt).start()
+                wait()
+            device.reset()
+            assert cuore.zeros(1).item() == 0
+        """
+    run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_THREADS="3")
+
+
+def hoarder(words):
+    return cuore.compile(
+        f"__global__ void hoard(int* out, int i) {{ volatile int a[{words}]; a[i] = 7; *out = a[i]; }}"
+    ).hoard
+
+
+def test_a_thread_may_have_512_kib_of_local_memory_and_no_more(cpu):
+    out = np.zeros(1, "i4")
+    hoarder(131_000)[2, 64](out, 130_999)
+    assert out[0] == 7
+    with pytest.raises(cuore.CUDAError, match=r"hoard.* 5243.. bytes of local memory.*524288"):
+        hoarder(131_073)[1, 1](out, 0)
+
+
+@pytest.mark.usefixtures("plain_allocator")
+def test_blocks_that_do_not_fit_in_memory_are_an_error(run_python):
+    program = """
+        import resource, numpy as np, cuore, pytest
+        source = "__global__ void hoard(int* out, int i) { volatile int a[131000]; a[i] = 7; *out = a[i]; }"
+        hoard, out = cuore.compile(source).hoard, np.zeros(1, "i4")
+        cuore.capture(hoard[1, 1024], cuore.zeros(1, "i4"), 0)
+        hoard[1, 1](out, 0)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), -1))
+        with pytest.raises(cuore.OutOfMemoryError):
+            cuore.empty(1 << 30, "u1")
+        with pytest.raises(cuore.OutOfMemoryError, match="hoard"):
+            hoard[1, 1024](out, 0)
+        cuore.Device().reset()
+        hoard[1, 1](out, 0)
+        """
+    run_python(program, CUORE_BACKEND="cpu")
+
+
+@pytest.mark.usefixtures("plain_allocator")
+def test_all_devices_together_promise_no_more_than_the_host_has(run_python):
+    """The system would grant it all, and kill the process once it was used. Nothing is touched here."""
+    program = """
+        import contextlib, re, cuore
+        def grab():
+            held = []
+            for device in cuore.Device.get_all_devices():
+                with contextlib.suppress(cuore.OutOfMemoryError):
+                    while True:
+                        held.append(cuore.empty(available // 16, "u1", device=device))
+            return len(held)
+        available = 1024 * int(re.search(r"MemAvailable: *(\\d+)", open("/proc/meminfo").read())[1])
+        print(0 < grab() <= 16, 0 < grab() <= 16)
+        """
+    assert run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_DEVICES="2") == "True True\n"
