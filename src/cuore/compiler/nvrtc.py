@@ -121,6 +121,7 @@ def create(source: Source) -> Any:
     names = [_encode(name, "a header's name") for name, _ in source.headers]
     texts = [_encode(text, name) for name, text in source.headers]
     text, name = _encode(source.text, source.name), _encode(source.name, "the program's name")
+    name = name.replace(b'"', b"'")  # NVRTC's assembler cannot read one back from line information.
     if name.startswith(b"-"):  # NVRTC would take it for an option.
         name = b"./" + name
     return _call("nvrtcCreateProgram", text, name, len(names), texts, names)[0]

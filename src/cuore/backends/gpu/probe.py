@@ -57,7 +57,7 @@ def start_driver() -> ctypes.CDLL:
     if have < need:
         alternative = ", or pip install 'cuore[cu12]'" if have >= _OLDEST_DRIVER else ""
         raise DriverError(
-            f"the NVIDIA driver supports CUDA {_dotted(have)}, and {_dotted(need)} is needed; "
+            f"the NVIDIA driver supports CUDA {dotted(have)}, and {dotted(need)} is needed; "
             f"update the driver{alternative}",
             code=35,
             name="CUDA_ERROR_INSUFFICIENT_DRIVER",
@@ -80,5 +80,5 @@ def _initialize(library: ctypes.CDLL) -> int:
     return statuses[0] if statuses else int(library.cuInit(0))
 
 
-def _dotted(version: int) -> str:
+def dotted(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
