@@ -40,7 +40,7 @@ asan tsan: %: build/%/build.ninja $(VENV)/.dev
 	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=lib$@.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=$(OPTIONS):detect_leaks=0 UBSAN_OPTIONS=$(OPTIONS):print_stacktrace=1 \
-	    TSAN_OPTIONS=$(OPTIONS):ignore_noninstrumented_modules=1:die_after_fork=0 \
+	    TSAN_OPTIONS=$(OPTIONS):die_after_fork=0 \
 	    $(BIN)/python -m pytest --timeout=900 $(TESTS); status=$$?; \
 	    ! grep -sh -A60 -E '(ERROR|WARNING): [A-Za-z]+Sanitizer:|runtime error' build/$@/report.* | grep . && exit $$status
 
