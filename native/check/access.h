@@ -1,6 +1,7 @@
 // One warp's execution of one memory instruction: judged, entered in the shadow and, if it may be, carried out.
 #pragma once
 
+#include "check/rows.h"
 #include "check/team_checker.h"
 
 namespace cuore::check {
@@ -36,24 +37,38 @@ class Access {
   std::uint64_t origin(unsigned lane) const;
   Object object_of(unsigned lane) const;
   void blame(const char* kind, const char* cause, unsigned lane, Party other = {}) const;
+  bool run_together(Object object, Lanes lanes);
   Lanes run_one_by_one(Lanes lanes);
   void run_in(const Object& object, Lanes lanes);
-  bool try_to_defer(const Object& object, Lanes lanes);
   void move(Lanes lanes) const;
+  bool is_one_row(Lanes lanes) const { return (lanes & (lanes - 1) & ~(continued_ & lanes << 1)) == 0; }
+  // The lanes from the first on whose memory is one stretch.
+  unsigned row_length(Lanes lanes) const {
+    const unsigned lane = first_lane(lanes);
+    return 1 + static_cast<unsigned>(std::countr_one((continued_ & lanes) >> lane >> 1));
+  }
   template <class Visit>
   void for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit visit);
   void finish_atomic(Lanes lanes);
 
   // races.cpp: the shadow.
   void judge(const Group& group);
-  bool try_row(const Group& group) const;
-  void judge_plain_reads(const Group& group) const;
+  Lanes judge_rows(const Group& group, Lanes lanes) const;
+  bool try_row(const Group& group, unsigned lane, std::size_t count) const;
+  bool try_packed_row(const Group& group) const;
+  bool try_repeated_atomic(const Group& group, unsigned lane) const;
+  bool may_hold_poison(unsigned lane, std::size_t count) const;
+  void judge_plain_reads(const Group& group, Lanes lanes) const;
+  void judge_plain_writes(const Group& group, Lanes lanes) const;
   void judge_lane(const Group& group, unsigned lane) const;
   void judge_initialization(const Group& group, unsigned lane) const;
   bool follows(const Group& group, Stamp other, unsigned lane) const;
   bool is_atomic_with(const Operation& rival, Stamp other) const;
   void judge_pair(const Group& group, Stamp other, unsigned lane, bool is_same_value) const;
   void note_reader(const Group& group, std::size_t cell, Stamp stamp, unsigned lane) const;
+  void note_strong_reader(const Group& group, std::size_t cell, Stamp stamp, unsigned lane) const;
+  // Null for a stamp that no longer matters.
+  const Site* site_at(const Group& group, Stamp stamp) const;
   void send(const Group& group);
   void receive(const Group& group) const;
 
@@ -70,8 +85,8 @@ class Access {
   const unsigned warp_, first_thread_;
   Stamp stamp_;
   Lanes running_ = 0;
-  // Whether the lanes' addresses follow one another, or are all the same.
-  bool is_row_ = false, is_uniform_ = false;
+  Lanes continued_ = 0;  // those whose memory starts where that of the running lane before ends
+  bool kernel_moves_ = false;
   Knowledge released_;
 };
 

@@ -17,8 +17,6 @@ namespace {
 using Block = Bounds::Block;
 using Kind = Object::Kind;
 
-constexpr std::size_t kReservedSharedBytes = 1024;
-
 Range range_at(const void* begin, std::size_t offset, std::size_t size) {
   const auto address = reinterpret_cast<std::uintptr_t>(begin) + offset;
   return {address, address + size};

@@ -9,6 +9,8 @@
 
 namespace cuore::check {
 
+inline constexpr std::size_t kReservedSharedBytes = 1024;
+
 // One for each resident team: it remembers its latest answers.
 class Bounds {
  public:

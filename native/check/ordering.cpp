@@ -24,11 +24,6 @@ void Ordering::begin(std::uint32_t first_warp) {
   for (Block& block : blocks_) block = {};
 }
 
-Ordering::Horizon Ordering::horizon(unsigned warp, Stamp floor) const {
-  const unsigned first = blocks_.size() == 1 ? 0 : warp - warp % block_warps_;
-  return {floor, stamp_of(serial(first)), stamp_of(block_warps_), Stamp{block(warp).floor} << kClockShift};
-}
-
 bool Ordering::precedes(Stamp other, unsigned warp, unsigned lane) const {
   const Warp& state = warps_[warp];
   const Clock clock = clock_of(other);

@@ -29,13 +29,14 @@ class Ordering {
     Stamp floor, block_begin, block_span, block_floor;
 
     bool hides(Stamp other, Stamp own) const {
-      constexpr Stamp kClockBits = Stamp{kLastClock} << kClockShift;
-      return (other < floor) | same_thread(other, own) |
-             ((other - block_begin < block_span) & ((other & kClockBits) < block_floor));
+      return other < floor || same_thread(other, own) || (other - block_begin < block_span && (other & kClockBits) < block_floor);
     }
   };
   // No stamp below `floor` matters.
-  Horizon horizon(unsigned warp, Stamp floor) const;
+  Horizon horizon(unsigned warp, Stamp floor) const {
+    const unsigned first = blocks_.size() == 1 ? 0 : warp - warp % block_warps_;
+    return {floor, stamp_of(serial(first)), stamp_of(block_warps_), Stamp{block(warp).floor} << kClockShift};
+  }
   // For a stamp that the horizon does not hide.
   bool precedes(Stamp other, unsigned warp, unsigned lane) const;
   // Whether nothing beyond the horizon, in this launch, precedes any of the warp's lanes.

@@ -6,64 +6,15 @@
 #include <cstring>
 
 #include "check/access.h"
-#include "check/wide.h"
 
 namespace cuore::check {
 namespace {
 
 using Horizon = Ordering::Horizon;
 
-constexpr Stamp kNextLane = in_lane(0, 1);
-
-// For consecutive cells and lanes: how many of the cells' stamps lie beyond the horizon.
-CUORE_WIDE std::size_t count_visible(const Stamp* cells, std::size_t count, Stamp first, const Horizon horizon) {
-  std::size_t visible = 0;
-  for (std::size_t cell = 0; cell < count; ++cell) visible += !horizon.hides(cells[cell], first + cell * kNextLane);
-  return visible;
-}
-
-CUORE_WIDE std::size_t count_below(const Stamp* cells, std::size_t count, Stamp limit) {
-  std::size_t below = 0;
-  for (std::size_t cell = 0; cell < count; ++cell) below += cells[cell] < limit;
-  return below;
-}
-
-CUORE_WIDE void fill_row(Stamp* cells, std::size_t count, Stamp first) {
-  for (std::size_t cell = 0; cell < count; ++cell) cells[cell] = first + cell * kNextLane;
-}
-
 // 2 for different blocks, 1 for different warps and 0 for the same one. `horizon` is that of `own`.
 inline int distance(Stamp other, Stamp own, const Horizon& horizon) {
   return (other - horizon.block_begin >= horizon.block_span) + (warp_of(other) != warp_of(own));
-}
-
-// Whether `own` is further than `second` from `first`.
-inline bool widens(Stamp first, Stamp second, Stamp own, const Horizon& horizon) {
-  const int near = distance(first, own, horizon), far = distance(second, own, horizon);
-  return (near == far) & (near != 0) & ((near == 2) | (warp_of(first) == warp_of(second))) &
-         ((near != 2) | (std::max(first, second) - std::min(first, second) < horizon.block_span));
-}
-
-// `note_reader` for a row of lanes that know nothing beyond their horizon.
-CUORE_WIDE void note_row(Stamp* __restrict firsts, Stamp* __restrict seconds, std::size_t count, Stamp start,
-                         const Horizon horizon) {
-  for (std::size_t cell = 0; cell < count; ++cell) {
-    const Stamp own = start + cell * kNextLane, first = firsts[cell], second = seconds[cell];
-    const bool replaces_first = horizon.hides(first, own);
-    const bool replaces_second = (horizon.hides(second, own) | widens(first, second, own, horizon)) & !replaces_first;
-    firsts[cell] = replaces_first ? own : first;
-    seconds[cell] = replaces_second ? own : second;
-  }
-}
-
-CUORE_WIDE bool has_poison(const std::byte* memory, std::size_t bytes) {
-  std::uint32_t found = 0;
-  for (std::size_t index = 0; index < bytes / 4; ++index) {
-    std::uint32_t word;
-    std::memcpy(&word, memory + 4 * index, 4);
-    found |= word == kPoison;
-  }
-  return found != 0;
 }
 
 bool is_poison(std::uintptr_t address) {
@@ -73,65 +24,150 @@ bool is_poison(std::uintptr_t address) {
 }  // namespace
 
 void Access::judge(const Group& group) {
+  const bool is_plain_read = site_.event == Event::Load && !site_.is_strong();
+  if (is_plain_read && site_.size == 1 && try_packed_row(group)) return move(group.lanes);
   group.page.fit(site_.size);
   if (carries_value() && !team_.has_progressed_)
     for_each_lane(group.lanes, [&](unsigned lane) { team_.has_progressed_ |= std::memcmp(memory(lane), value(lane), site_.size) != 0; });
-  if (site_.event == Event::Load && !site_.is_strong()) {
-    if (!try_row(group)) judge_plain_reads(group);
-    return move(group.lanes);
-  }
-  if (!site_.is_strong() && try_row(group)) return move(group.lanes);
 
-  if (site_.event == Event::Load) receive(group);
-  // A store is made before the next lane's is judged, which compares its value with the memory's.
-  for_each_lane(group.lanes, [&](unsigned lane) {
-    judge_lane(group, lane);
-    if (carries_value()) std::memcpy(memory(lane), value(lane), site_.size);
+  if (site_.is_strong()) {
+    if (site_.event == Event::Load) receive(group);
+    for_each_lane(group.lanes, [&](unsigned lane) {
+      if (!try_repeated_atomic(group, lane)) judge_lane(group, lane);
+      if (carries_value()) std::memcpy(memory(lane), value(lane), site_.size);
+    });
+    return site_.event == Event::Load ? move(group.lanes) : send(group);
+  }
+  Lanes left = group.lanes;
+  // Of the lanes that read one address, the first and the last stand for all, unless they know different things.
+  if (site_.flags & Site::kScalar && ordering_.lanes_know_alike(warp_)) left = (left & -left) | std::bit_floor(left);
+  left = judge_rows(group, left);
+  if (!is_plain_read) return judge_plain_writes(group, left);
+  judge_plain_reads(group, left);
+  move(group.lanes);
+}
+
+// Returns the lanes that are left to be judged one by one.
+Lanes Access::judge_rows(const Group& group, Lanes lanes) const {
+  const Lanes followed = (continued_ & lanes) >> 1;
+  // A row is worth its while from three lanes on.
+  for (Lanes starts = lanes & followed & followed >> 1; starts != 0;) {
+    const unsigned first = first_lane(starts), count = row_length(lanes >> first << first);
+    const Lanes row = ~Lanes{0} >> (cpu::kWarpSize - count) << first;
+    starts &= ~row;
+    if (!try_row(group, first, count)) continue;
+    if (site_.writes()) move(row);
+    lanes &= ~row;
+  }
+  return lanes;
+}
+
+void Access::judge_plain_writes(const Group& group, Lanes lanes) const {
+  if (lanes == 0) return;
+  Page& page = group.page;
+  const Horizon horizon = group.horizon;
+  const std::size_t cells = site_.size >> page.shift();
+  Stamp* const writers = page.writable(Page::kWriter);
+  const Stamp *const firsts = page.plane(Page::kReader), *const seconds = page.plane(Page::kOtherReader);
+  Lanes unmade = 0;
+  for_each_lane(lanes, [&](unsigned lane) {
+    const Stamp own = in_lane(stamp_, lane);
+    std::size_t cell = page.cell(addresses_[lane]);
+    const std::size_t end = cell + cells;
+    while (cell < end && horizon.hides(writers[cell], own) && horizon.hides(firsts[cell], own) && horizon.hides(seconds[cell], own))
+      writers[cell++] = own;
+    if (cell < end) {
+      // This compares the lane's value with the memory's, so the earlier lanes' stores must have been made.
+      if (unmade != 0) move(std::exchange(unmade, 0));
+      judge_lane(group, lane);
+    }
+    unmade |= 1u << lane;
   });
-  if (site_.event == Event::Load) move(group.lanes);
-  else if (site_.is_strong()) send(group);
+  move(unmade);
 }
 
 // The usual case: plain accesses of one cell each, side by side, with nothing to report.
-bool Access::try_row(const Group& group) const {
+bool Access::try_row(const Group& group, unsigned lane, std::size_t count) const {
   Page& page = group.page;
-  if (!is_row_ || site_.size >> page.shift() != 1 || page.readers_may_write) return false;
-  const unsigned lane = first_lane(group.lanes);
-  const std::size_t cell = page.cell(addresses_[lane]), count = cpu::execution::lane_count(group.lanes);
-  const Stamp first = in_lane(stamp_, lane);
-  const auto visible = [&](Page::Plane plane) {
-    return page.has(plane) && count_visible(page.plane(plane) + cell, count, first, group.horizon) != 0;
-  };
-  if (visible(Page::kWriter)) return false;
+  if (site_.size >> page.shift() != 1) return false;
+  const std::size_t cell = page.cell(addresses_[lane]);
+  const Row row{count, in_lane(stamp_, lane), group.horizon};
+  const auto follows = [&](Page::Plane plane) { return !page.has(plane) || row.follows(page.plane(plane) + cell); };
   if (site_.writes()) {
-    if (visible(Page::kReader) || visible(Page::kOtherReader)) return false;
-    fill_row(page.writable(Page::kWriter) + cell, count, first);
+    if (!follows(Page::kWriter) || !follows(Page::kReader) || !follows(Page::kOtherReader)) return false;
+    row.fill(page.writable(Page::kWriter) + cell);
     return true;
   }
-  if (group.is_shared && count_below(page.plane(Page::kWriter) + cell, count, group.horizon.floor) != 0) return false;
-  if (group.is_poisoned) {
-    const std::size_t lead = addresses_[lane] % 4;
-    if (has_poison(memory(lane) - lead, cpu::execution::round_up(lead + count * site_.size, 4))) return false;
-  }
-  if (!visible(Page::kReader)) fill_row(page.writable(Page::kReader) + cell, count, first);
-  else if (!ordering_.knows_only_horizon(warp_)) return false;
-  else note_row(page.writable(Page::kReader) + cell, page.writable(Page::kOtherReader) + cell, count, first, group.horizon);
+  if (group.is_shared ? !row.follows(page.plane(Page::kWriter) + cell, group.horizon.floor) : !follows(Page::kWriter)) return false;
+  if (page.readers_may_write(group.horizon.floor) || (group.is_poisoned && may_hold_poison(lane, count))) return false;
+  const bool may_note = ordering_.knows_only_horizon(warp_);
+  if (!(may_note && page.has(Page::kOtherReader)) && follows(Page::kReader)) row.fill(page.writable(Page::kReader) + cell);
+  else if (may_note) row.note(page.writable(Page::kReader) + cell, page.writable(Page::kOtherReader) + cell);
+  else return false;
   return true;
 }
 
-// Of the lanes that read one address, the first and the last stand for all, unless they know different things.
-void Access::judge_plain_reads(const Group& group) const {
-  Lanes lanes = group.lanes;
-  if (is_uniform_ && ordering_.lanes_know_alike(warp_)) lanes = (lanes & -lanes) | std::bit_floor(lanes);
-  const Page& page = group.page;
-  const bool is_simple = site_.size >> page.shift() == 1 && !page.readers_may_write;
+bool Access::try_packed_row(const Group& group) const {
+  const unsigned lane = first_lane(group.lanes), count = row_length(group.lanes);
+  const std::uintptr_t address = addresses_[lane];
+  if (group.is_shared || (address | count) % 4 != 0 || !is_one_row(group.lanes)) return false;
+  Page& page = group.page;
+  const auto is_old = [&](Stamp stamp) { return stamp < group.horizon.floor; };
+  const Stamp* const writers = page.plane(Page::kWriter);
+  if (!std::all_of(writers + page.cell(address), writers + page.cell(address + count - 1) + 1, is_old)) return false;
+  if ((group.is_poisoned && may_hold_poison(lane, count)) || !page.packed_readers()) return false;
+  const std::span words(page.packed_readers() + address % kPageBytes / 4, count / 4);
+  if (!std::ranges::all_of(words, is_old)) return false;
+  for (unsigned word = 0; word < words.size(); ++word) words[word] = in_lane(stamp_, lane + 4 * word);
+  return true;
+}
+
+// The usual case for an atomic: all else that it could race with was done at this very site.
+bool Access::try_repeated_atomic(const Group& group, unsigned lane) const {
+  Page& page = group.page;
+  if (site_.event != Event::Atomic || site_.size >> page.shift() != 1) return false;
+  if (!group.is_shared && site_.scope != Scope::Device) return false;
+  const std::size_t cell = page.cell(addresses_[lane]);
+  const Stamp own = in_lane(stamp_, lane), writer = page.plane(Page::kWriter)[cell];
+  const auto is_repeat = [&](Stamp other) {
+    return site_of(other) == site_of(own) && other >= group.horizon.floor && operation_.owns(other);
+  };
+  const Stamp first = page.plane(Page::kReader)[cell], second = page.plane(Page::kOtherReader)[cell];
+  if (!is_repeat(writer) || !(is_repeat(first) || group.horizon.hides(first, own))) return false;
+  if (!is_repeat(second) && second >= group.horizon.floor) return false;
+  const auto apart = [&](Stamp other) { return other < group.horizon.floor ? -1 : distance(other, own, group.horizon); };
+  if (!(site_.flags & Site::kReturns) && !same_thread(writer, own) && apart(writer) >= apart(second)) {
+    page.latest_pushed = std::max(page.latest_pushed, writer);
+    page.writable(Page::kOtherReader)[cell] = writer;
+  }
+  page.writable(Page::kWriter)[cell] = own;
+  return true;
+}
+
+bool Access::may_hold_poison(unsigned lane, std::size_t count) const {
+  const std::size_t lead = addresses_[lane] % 4;
+  return has_poison(memory(lane) - lead, cpu::execution::round_up(lead + count * site_.size, 4));
+}
+
+void Access::judge_plain_reads(const Group& group, Lanes lanes) const {
+  if (lanes == 0) return;
+  Page& page = group.page;
+  const Horizon horizon = group.horizon;
+  if (page.readers_may_write(horizon.floor)) return for_each_lane(lanes, [&](unsigned lane) { judge_lane(group, lane); });
+  const std::size_t cells = site_.size >> page.shift();
+  const Stamp* const writers = page.plane(Page::kWriter);
+  Stamp* const firsts = page.writable(Page::kReader);
+  const Stamp least = group.is_shared ? horizon.floor : 0;
   for_each_lane(lanes, [&](unsigned lane) {
-    const std::size_t cell = page.cell(addresses_[lane]);
-    const Stamp own = in_lane(stamp_, lane), writer = page.plane(Page::kWriter)[cell];
-    const bool may_be_unwritten =
-        group.is_shared ? writer < group.horizon.floor : group.is_poisoned && writer == 0 && is_poison(addresses_[lane]);
-    if (is_simple && !may_be_unwritten && group.horizon.hides(writer, own)) note_reader(group, cell, own, lane);
-    else judge_lane(group, lane);
+    const Stamp own = in_lane(stamp_, lane);
+    std::size_t cell = page.cell(addresses_[lane]);
+    const std::size_t end = cell + cells;
+    if (group.is_poisoned && may_hold_poison(lane, 1)) return judge_lane(group, lane);
+    for (; cell < end && writers[cell] >= least && horizon.hides(writers[cell], own); ++cell) {
+      if (horizon.hides(firsts[cell], own)) firsts[cell] = own;
+      else note_reader(group, cell, own, lane);
+    }
+    if (cell < end) judge_lane(group, lane);
   });
 }
 
@@ -166,26 +202,48 @@ void Access::judge_lane(const Group& group, unsigned lane) const {
              std::memcmp(memory(lane) + offset, value(lane) + offset, cell_bytes) == 0;
     };
     if (is_concurrent) judge_pair(group, writer, lane, is_same_value());
-    if (site_.writes() || page.readers_may_write) {
+    if (site_.writes() || page.readers_may_write(group.horizon.floor)) {
       for (const auto plane : {Page::kReader, Page::kOtherReader}) {
         const Stamp reader = page.plane(plane)[cell];
         if (follows(group, reader, lane)) continue;
         judge_pair(group, reader, lane, false);
-        if (observes && page.readers_may_write && team_.launch_.activity.rival(reader)->site(reader).writes())
-          page.writable(plane)[cell] = 0;
+        const Site* const theirs = observes ? site_at(group, reader) : nullptr;
+        if (theirs && theirs->is_strong() && theirs->writes()) page.writable(plane)[cell] = 0;
       }
     }
-    // An atomic write precedes whoever observes it, though what came before it does not. So an observer takes
-    // its place; but one that an unobserving write displaces is kept among the readers.
-    const Operation* const rival = is_concurrent && site_.is_strong() ? team_.launch_.activity.rival(writer) : nullptr;
-    const bool displaces_atomic = rival && rival->site(writer).is_strong() && rival->site(writer).writes();
-    if (displaces_atomic && !observes && site_.event == Event::Atomic) {
-      page.readers_may_write = true;
-      note_reader(group, cell, writer, lane);
+    if (!site_.is_strong()) {
+      site_.writes() ? void(page.writable(Page::kWriter)[cell] = own) : note_reader(group, cell, own, lane);
+      continue;
     }
-    if (site_.writes() || displaces_atomic) page.writable(Page::kWriter)[cell] = own;
-    else note_reader(group, cell, own, lane);
+    // An atomic write precedes whoever observes it, though what came before it does not. So an observer takes
+    // its place, and any other write that is displaced is kept among the readers.
+    const Site* const displaced = site_at(group, writer);
+    const bool is_atomic = displaced && displaced->is_strong();
+    const bool is_rival = is_atomic && is_concurrent && displaced->writes();
+    if (site_.writes() && displaced && (!is_atomic || (is_rival && !observes && site_.event == Event::Atomic))) {
+      page.latest_pushed = std::max(page.latest_pushed, writer);
+      is_atomic ? note_strong_reader(group, cell, writer, lane) : void(page.writable(Page::kReader)[cell] = writer);
+    }
+    if (site_.writes() || is_rival) page.writable(Page::kWriter)[cell] = own;
+    else note_strong_reader(group, cell, own, lane);
   }
+}
+
+const Site* Access::site_at(const Group& group, Stamp stamp) const {
+  if (stamp < group.horizon.floor) return nullptr;
+  const Operation* const owner = operation_.owns(stamp) ? &operation_ : team_.launch_.activity.rival(stamp);
+  return owner ? &owner->site(stamp) : nullptr;
+}
+
+// A plain access races with more than a strong one does, so it is never given up for one.
+void Access::note_strong_reader(const Group& group, std::size_t cell, Stamp stamp, unsigned lane) const {
+  const auto is_plain = [&](Page::Plane plane) {
+    const Site* const site = site_at(group, group.page.plane(plane)[cell]);
+    return site && !site->is_strong();
+  };
+  const bool keeps_first = is_plain(Page::kReader), keeps_second = is_plain(Page::kOtherReader);
+  if (!keeps_first && !keeps_second) note_reader(group, cell, stamp, lane);
+  else if (keeps_first != keeps_second) group.page.writable(keeps_first ? Page::kOtherReader : Page::kReader)[cell] = stamp;
 }
 
 bool Access::is_atomic_with(const Operation& rival, Stamp other) const {
@@ -212,6 +270,9 @@ void Access::judge_pair(const Group& group, Stamp other, unsigned lane, bool is_
 // element that goes into a computation, or nothing written at all.
 void Access::judge_initialization(const Group& group, unsigned lane) const {
   if (!group.is_shared && !group.is_poisoned) return;
+  // Cooperative groups clear their part of the reserved bytes with atomics.
+  const std::uintptr_t offset = addresses_[lane] - reinterpret_cast<std::uintptr_t>(block_.shared);
+  if (group.is_shared && offset < kReservedSharedBytes) return;
   const Page& page = group.page;
   const auto is_stamped = [&](std::uintptr_t address) {
     return page.plane(Page::kWriter)[page.cell(address)] >= (group.is_shared ? group.horizon.floor : 1);

@@ -21,6 +21,7 @@ inline constexpr unsigned kClockShift = 13, kLaneShift = 31, kWarpShift = 36;
 inline constexpr std::uint32_t kLastSite = (1 << kClockShift) - 1, kLastWarp = (1 << (64 - kWarpShift)) - 1;
 // A clock that has run past this makes its accesses look earlier than they are, which can only hide a race.
 inline constexpr Clock kLastClock = (1 << (kLaneShift - kClockShift)) - 1;
+inline constexpr Stamp kClockBits = Stamp{kLastClock} << kClockShift;
 
 constexpr Stamp stamp_of(std::uint32_t warp, Clock clock = 0, std::uint32_t site = 0) {
   return Stamp{warp} << kWarpShift | Stamp{std::min(clock, kLastClock)} << kClockShift | std::min(site, kLastSite);
@@ -59,6 +60,7 @@ class Page {
 
   // Makes cells no larger than `size`, a power of two.
   void fit(std::size_t size) {
+    if (packed_) unpack();
     if (size >> shift_ == 0) refine(size);
   }
   unsigned shift() const { return shift_; }
@@ -67,16 +69,24 @@ class Page {
   bool has(Plane which) const { return planes_[which] != kBlank; }
   const Stamp* plane(Plane which) const { return planes_[which]; }
   Stamp* writable(Plane which) { return planes_[which] != kBlank ? planes_[which] : allocate(which); }
+  // While bytes are only read, and in rows, one stamp serves for a word: lane after lane, from the stamp's own.
+  // Null if the page has other readers. `fit` turns these into ordinary cells.
+  Stamp* packed_readers();
   // Forgets the accesses to a range within this page.
   void clear(Range range);
 
-  bool readers_may_write = false;  // an atomic has pushed a concurrent one into a reader's cell
+  // An atomic write cannot stand for the write before it, which it therefore pushes into a reader's cell.
+  bool readers_may_write(Stamp floor) const { return latest_pushed >= floor; }
+  Stamp latest_pushed = 0;
   std::map<std::uint16_t, Mailbox> mailboxes;
 
  private:
-  static Stamp kBlank[kPageBytes];  // stands for every missing plane, and is never written
+  static constexpr std::size_t kSpareCells = 32;  // for rows.h
+  static Stamp kBlank[kPageBytes + kSpareCells];  // stands for every missing plane, and is never written
 
   std::size_t cells() const { return kPageBytes >> shift_; }
+  void unpack();
+  void drop_packed();
   void refine(std::size_t size);
   Stamp* allocate(Plane which);
   void drop(Plane which);
@@ -84,6 +94,7 @@ class Page {
   std::atomic<bool> locked_ = false;
   std::uint8_t shift_ = 12;
   Stamp* planes_[3] = {kBlank, kBlank, kBlank};
+  Stamp* packed_ = nullptr;
 };
 
 // The shadow of global memory, made on first need. It lasts until `drop_shadow`.

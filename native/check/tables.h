@@ -2,8 +2,8 @@
 //
 // Checked code calls `Services::access` with the index of one of these sites. The lanes' host addresses are in
 // `Context::addresses`, and values travel lane after lane at the start of `Context::data`. The checker carries
-// out loads and stores itself, so that judging and doing are one step; a refused load gives zero. For an
-// atomic it returns the lanes that may go ahead.
+// out loads and stores itself, so that judging and doing are one step; a refused load gives zero. It returns
+// the lanes that it admitted, which for an atomic are those that may go ahead.
 #pragma once
 
 #include <cstdint>
@@ -38,6 +38,7 @@ struct Site {
     kAligned = 8,       // a barrier that all threads must reach at the same instruction
     kScalar = 16,       // a load from one address, whose value goes only where that of lane 0 would
     kInPlace = 32,      // the kernel moves the data itself
+    kOwnLoad = 64,      // a plain load, which the kernel makes itself if every lane is admitted
   };
 
   Event event;

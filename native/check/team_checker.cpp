@@ -9,6 +9,8 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+constexpr std::size_t kMostDeferred = 1 << 13;
+
 // Over all launches, since one may be waiting for another: the teams that are in a turn which has not yet
 // proved to be mere spinning, and when any last got something done.
 std::atomic<int> working_teams = 0;
@@ -41,7 +43,12 @@ TeamChecker::TeamChecker(LaunchChecker& launch, std::span<Block> blocks)
       block_pages_(blocks[0].shared_bytes / kPageBytes + 2),
       shared_pages_(blocks.size() * block_pages_),
       written_prefix_(tables_.variable_count),
-      barriers_(blocks.size() * kBarriers) {}
+      barriers_(blocks.size() * kBarriers) {
+  for (const Site& site : operation().sites) {
+    const bool may_defer = (site.flags & (Site::kOwnLoad | Site::kOriginVaries)) == Site::kOwnLoad;
+    is_worth_deferring_.push_back(may_defer && site.space != Space::Global && is_worth_deferring_.size() < kLastSite);
+  }
+}
 
 // The shadow of shared memory needs no clearing: a thread takes teams in order, so old stamps are lower.
 void TeamChecker::begin(std::uint64_t team) {
@@ -61,9 +68,13 @@ void TeamChecker::end() {
 }
 
 Lanes TeamChecker::handle(Block& block, std::uint32_t index, unsigned warp_in_block, Lanes lanes) {
+  const auto warp = blocks_.size() == 1 ? warp_in_block : static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
+  if (lanes == 0 || (may_defer_ && is_worth_deferring_[index] && try_to_defer(block, index, warp, lanes))) return lanes;
+  return dispatch(block, index, warp, warp_in_block, lanes);
+}
+
+[[gnu::noinline]] Lanes TeamChecker::dispatch(Block& block, std::uint32_t index, unsigned warp, unsigned warp_in_block, Lanes lanes) {
   const Site& site = tables_.sites[index];
-  const auto warp = static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
-  if (lanes == 0) return 0;
   switch (site.event) {
     case Event::Fence: ordering_.fence(warp, lanes, site); break;
     case Event::WarpSync: synchronize_lanes(block, index, warp, lanes); break;
@@ -163,10 +174,50 @@ void TeamChecker::report_deadlock() {
   waits_.clear();
 }
 
+// A variable that was all written before the last barrier is fit to be read by anyone.
+bool TeamChecker::try_to_defer(const Block& block, std::uint32_t index, unsigned warp, Lanes lanes) {
+  const Site& site = tables_.sites[index];
+  const std::uint64_t which = (*reinterpret_cast<const std::uint64_t*>(block.data + kOriginsOffset) - kVariableTag) >> 32;
+  if (which >= tables_.variable_count || tables_.variables[which].space != Space::Shared) return false;
+  const Variable& variable = tables_.variables[which];
+  const std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(block.shared) + variable.offset;
+  const std::uint32_t size = variable.size != 0 ? variable.size : block.dynamic_shared_bytes;
+  const Range range{begin, begin + size};
+  if (size < site.size || (written_prefix_[which] < size && !is_all_written(which, range))) return false;
+  if (deferred_count_ == deferred_.size()) {
+    if (deferred_count_ == kMostDeferred) return false;
+    deferred_.resize(std::max<std::size_t>(2 * deferred_count_, 64));
+  }
+  DeferredRead& read = deferred_[deferred_count_];
+  if (survey_and_narrow(read.offsets.data(), block.addresses, site.size, range, first_shared_page_ * kPageBytes) & lanes) return false;
+  read.stamp = ordering_.stamp(warp, index);
+  read.lanes = lanes;
+  ++deferred_count_;
+  return true;
+}
+
+bool TeamChecker::is_all_written(std::size_t variable, Range range) {
+  const Stamp floor = stamp_of(ordering_.serial(0));
+  std::uintptr_t address = range.begin + written_prefix_[variable];
+  while (address < range.end) {
+    const Page& page = shared_page(address);
+    const Stamp *const first = page.plane(Page::kWriter) + page.cell(address);
+    const std::uintptr_t last = std::min(range.end - 1, address | (kPageBytes - 1));
+    const Stamp* const end = page.plane(Page::kWriter) + page.cell(last) + 1;
+    const Stamp* const unwritten = std::find_if(first, end, [&](Stamp stamp) { return stamp < floor; });
+    if (unwritten == first) break;
+    address = ((address >> page.shift()) + static_cast<std::size_t>(unwritten - first)) << page.shift();
+  }
+  written_prefix_[variable] = static_cast<std::uint32_t>(address - range.begin);
+  return address >= range.end;
+}
+
 void TeamChecker::enter_deferred_reads() {
   may_defer_ = false;
-  for (const DeferredRead& read : std::span(deferred_).first(std::exchange(deferred_count_, 0)))
+  for (const DeferredRead& read : std::span(deferred_).first(std::exchange(deferred_count_, 0))) {
+    is_worth_deferring_[site_of(read.stamp)] = false;
     Access::enter(*this, read.stamp, read.lanes, read.offsets);
+  }
 }
 
 }  // namespace cuore::check

@@ -74,15 +74,18 @@ class TeamChecker {
     return shared_pages_[blocks_.size() == 1 ? index : index / stride * block_pages_ + index % stride];
   }
   void synchronize_lanes(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  Lanes dispatch(Block& block, std::uint32_t site, unsigned warp, unsigned warp_in_block, Lanes lanes);
   void set_working(bool working);
 
   // Reads of shared memory that have not been entered in its shadow. Most never are: only a write before the
   // next block barrier can race with them.
   struct DeferredRead {
+    std::array<std::uint32_t, cpu::kWarpSize> offsets;
     Stamp stamp;
     Lanes lanes;
-    std::array<std::uint32_t, cpu::kWarpSize> offsets;
   };
+  bool try_to_defer(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool is_all_written(std::size_t variable, Range range);
   void enter_deferred_reads();
 
   LaunchChecker& launch_;
@@ -97,6 +100,7 @@ class TeamChecker {
   std::vector<std::uint32_t> written_prefix_;  // of each shared variable, in bytes
   std::vector<DeferredRead> deferred_;
   std::size_t deferred_count_ = 0;
+  std::vector<std::uint8_t> is_worth_deferring_;  // by site: until one of its reads had to be entered after all
   bool may_defer_ = false;  // nothing has written shared memory since the last block barrier
 
   std::vector<Barrier> barriers_;

@@ -3,7 +3,7 @@
 It is loaded by every pytest run in the environment, so nothing here starts a device until a test asks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -22,12 +22,32 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=_BACKENDS,
         help="run cuore_device tests on this backend only, and fail if it is missing; may be repeated",
     )
+    group.addoption(
+        "--cuore-check",
+        action="store_true",
+        help="run kernels on the CPU device, and fail each test in which they have races or memory errors",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("cuore_check"):
+        environment = pytest.MonkeyPatch()
+        environment.setenv("CUORE_CHECK", "1")
+        config.add_cleanup(environment.undo)
     config.addinivalue_line(
         "markers", "cuore_backend(*names): run this cuore_device test only on 'gpu' or only on 'cpu'"
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """Findings that the test did not wait for are its own too."""
+    if not item.config.getoption("cuore_check"):
+        return (yield)
+    from cuore.runtime.checking import check
+
+    with check():
+        return (yield)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

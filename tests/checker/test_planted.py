@@ -41,6 +41,17 @@ def read_cases():
 
 
 CASES = read_cases()
+# Debug code reaches all memory through generic pointers, and calls what is otherwise inlined.
+IN_DEBUG_TOO = (
+    "shared_array_into_the_next",
+    "constant_array",
+    "local_array",
+    "inside_a_header",
+    "lanes_without_syncwarp",
+    "atomic_of_too_narrow_a_scope",
+    "last_block_sums_without_a_fence",
+    "barrier_in_a_divergent_branch",
+)
 
 
 @functools.cache
@@ -75,8 +86,9 @@ def test_there_are_enough_of_each_kind():
     assert len(CASES) >= 40
 
 
-@pytest.mark.parametrize("debug", [False, True], ids=["optimised", "debug"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "debug"), [*((name, False) for name in CASES), *((name, True) for name in IN_DEBUG_TOO)]
+)
 def test_a_fault_is_found_and_its_twin_is_clean(cpu, name, debug):
     case = CASES[name]
 

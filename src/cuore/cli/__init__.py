@@ -36,6 +36,12 @@ def _parser() -> argparse.ArgumentParser:
     info.set_defaults(run=_info)
 
     _add_runner(commands.add_parser, "run", "run a program written for cuda.core on cuore, unchanged")
+    _add_runner(
+        commands.add_parser,
+        "check",
+        "run a program on the CPU device and report its kernels' races and memory errors",
+        "[--json FILE] ",
+    )
 
     cache = commands.add_parser("cache", help="show or empty the cache of compiled code")
     cache.add_argument("action", choices=("info", "clear"), nargs="?", default="info")
@@ -50,8 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_runner(add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str) -> None:
-    usage = f"cuore {name} [python options] (script.py | -m module | -c code) [arguments]"
+def _add_runner(
+    add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str, options: str = ""
+) -> None:
+    usage = f"cuore {name} {options}[python options] (script.py | -m module | -c code) [arguments]"
     runner = add_parser(name, help=summary, description=summary, usage=usage)
     runner.set_defaults(run=lambda _: runner.error("name a script, or a module with -m"))
 
@@ -80,4 +88,10 @@ def _run(python_arguments: Sequence[str]) -> int:
     become_python(python_arguments)
 
 
-_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run}
+def _check(arguments: Sequence[str]) -> int:
+    from cuore.cli.check import run
+
+    return run(arguments)
+
+
+_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run, "check": _check}

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,12 +11,19 @@ from cuore.errors import InvalidValueError
 _STARTUP = Path(__file__).parents[1] / "compat" / "startup"
 
 
-def become_python(arguments: Sequence[str], variables: Mapping[str, str] | None = None) -> NoReturn:
-    """Replace this process with `python *arguments`, with `variables` added to its environment.
+def become_python(arguments: Sequence[str]) -> NoReturn:
+    """Replace this process with `python *arguments`.
 
     The program so gets Python's own argv, path, tracebacks, signals and exit status. The redirection comes in
     through PYTHONPATH, which its child processes inherit.
     """
+    environment = redirecting_environment(arguments)
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, *arguments], environment)
+
+
+def redirecting_environment(arguments: Sequence[str]) -> dict[str, str]:
+    """This process's environment, changed so that `python *arguments` gets cuore for `cuda.core`."""
     for word in arguments:
         if not word.startswith("-") or word.startswith(("--", "-c", "-m")):
             break
@@ -26,6 +33,4 @@ def become_python(arguments: Sequence[str], variables: Mapping[str, str] | None 
                 "out, or call cuore.compat.install() in the program"
             )
     paths = [str(_STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {**os.environ, **(variables or {}), "PYTHONPATH": os.pathsep.join(paths)}
-    sys.stdout.flush()
-    os.execve(sys.executable, [sys.executable, *arguments], environment)
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}

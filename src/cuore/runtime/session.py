@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, SupportsIndex
 from cuore import _native
 from cuore.backends.base import Backend, BackendName, Placement
 from cuore.backends.cpu.backend import CpuBackend
-from cuore.backends.cpu.checking.switch import is_asked_by_environment
+from cuore.backends.cpu.checking.switch import is_asked_by_environment, report_at_exit, take_error
 from cuore.backends.gpu.probe import start_driver
 from cuore.backends.memory import Memory
 from cuore.errors import (
@@ -20,6 +20,7 @@ from cuore.errors import (
     DeinitializedError,
     InvalidDeviceError,
     InvalidValueError,
+    KernelCheckError,
     NoCudaDeviceError,
     NotInitializedError,
 )
@@ -248,7 +249,12 @@ def _finish_pending_work() -> None:
         for context in _session.open_contexts():
             with suppress(CUDAError, KeyboardInterrupt):
                 context._native.abandon_captures()
-                context._native.synchronize()
+                try:
+                    context._native.synchronize()
+                except KernelCheckError as error:
+                    report_at_exit(error)
+    if _session is None:  # `deinit` waits for work, but raises nothing.
+        report_at_exit(take_error())
 
 
 def _disown_after_fork() -> None:

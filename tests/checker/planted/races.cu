@@ -6,8 +6,6 @@
 // race block=64 variable=s
 KERNEL(read_after_write_between_warps) {
   __shared__ int s[64];
-  s[TID] = 0;
-  __syncthreads();
   s[TID] = a[TID];  // here
   if (!FAULT) __syncthreads();
   b[TID] = s[(TID + 32) % 64];  // here

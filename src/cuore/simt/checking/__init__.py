@@ -1,1 +1,1 @@
-"""The checked form of a kernel, in which native/check/ judges every access and hears of every synchronisation."""
+"""The checked form of a kernel, which shows native/check/ its every access and synchronisation."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuore.ptx import ir
 from cuore.simt import abi
-from cuore.simt.abi import AccessKind, Space
+from cuore.simt.abi import AccessKind
 from cuore.simt.builder import WARP, Value
 from cuore.simt.checking.tables import ORIGINS_OFFSET, Event, Flag, Order, Scope, Site, Tables
 from cuore.simt.machine import context_field
@@ -47,14 +47,28 @@ class Checker:
             return self._warp.builder.constant("i64", 0)
         return self._origins[min(index, len(self._origins) - 1)]
 
-    def load(self, access: Access, addresses: Addresses) -> Sequence[Value]:
-        is_scalar = addresses.is_uniform
-        self._judge(access, addresses, self._site(access, Flag.SCALAR * is_scalar))
-        data, count = self._warp.machine.context("data"), access.count
-        if is_scalar:
-            return [data.offset(part * access.element_bytes).load(access.element) for part in range(count)]
-        whole = data.load(access.element, WARP * count, align=64)
-        return [whole.shuffle(range(part, WARP * count, count)) for part in range(count)]
+    def load(
+        self, access: Access, addresses: Addresses, read: Callable[[], Sequence[Value]]
+    ) -> Sequence[Value]:
+        """`read()` makes the load for all the running lanes."""
+        warp, count, is_scalar = self._warp, access.count, addresses.is_uniform
+        site = self._site(access, Flag.SCALAR * is_scalar)
+        is_own = site.order is Order.WEAK
+        admitted = self._judge(access, addresses, site._replace(flags=site.flags | Flag.OWN_LOAD * is_own))
+
+        def delivered() -> Sequence[Value]:
+            data, size = warp.machine.context("data"), access.element_bytes
+            if is_scalar:
+                return [data.offset(part * size).load(access.element) for part in range(count)]
+            whole = data.load(access.element, WARP * count, align=64)
+            return [whole.shuffle(range(part, WARP * count, count)) for part in range(count)]
+
+        def made() -> Sequence[Value]:
+            return [value if is_scalar else value.splat() for value in read()]
+
+        if not is_own:
+            return delivered()
+        return warp.builder.choose(admitted.compare("eq", warp.mask), made, delivered, likely=True)
 
     def store(self, access: Access, addresses: Addresses, values: Sequence[Value]) -> None:
         warp = self._warp

@@ -50,6 +50,7 @@ class Flag(IntFlag):
     ALIGNED = 8
     SCALAR = 16
     IN_PLACE = 32
+    OWN_LOAD = 64
 
 
 class Site(NamedTuple):

@@ -17,7 +17,8 @@ from cuore.simt.memory.scattered import lanes_of, map_lanes, split
 def load(warp: Warp, access: Access) -> Sequence[Value]:
     """Returns each element: as a scalar if the address is uniform, and else as a vector."""
     if warp.checker and not _is_plain_parameter(warp, access):
-        return warp.checker.load(access, locate(warp, access))
+        addresses = locate(warp, access)
+        return warp.checker.load(access, addresses, lambda: transfer.read(warp, access, addresses))
     read = interleaved.read if interleaved.applies(warp, access) else transfer.read
     return _checked(warp, access, lambda addresses: read(warp, access, addresses))
 

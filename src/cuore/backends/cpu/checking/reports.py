@@ -41,7 +41,18 @@ def read_findings(records: Sequence[Any]) -> tuple[Finding, ...]:
         key = finding.kind, places, finding.variable
         earlier = merged.get(key)
         merged[key] = replace(earlier, count=earlier.count + finding.count) if earlier else finding
-    return tuple(merged.values())
+    # A read that comes too early may also find nothing written yet. The race is the fault.
+    racing = {
+        (who.kernel, who.file, who.line, finding.variable)
+        for finding in merged.values()
+        if finding.kind == "race"
+        for who in finding.participants
+    }
+    return tuple(
+        each
+        for each in merged.values()
+        if each.kind != "uninitialized" or (each.kernel, each.file, each.line, each.variable) not in racing
+    )
 
 
 class _Party:

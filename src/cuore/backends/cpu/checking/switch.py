@@ -1,12 +1,9 @@
 """Whether the checker is on, and the way that its findings leave it."""
 
-import atexit
-import json
 import os
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -57,12 +54,15 @@ def turn_off(settings: Settings) -> None:
 
 def take_error() -> KernelCheckError | None:
     """The error for the findings since the last call, if there are any."""
-    records = json.loads(_native.take_findings())
-    if not records:
+    records = _native.take_findings()
+    if records == "[]":
         return None
+    import json
+    from dataclasses import asdict
+
     from cuore.backends.cpu.checking.reports import read_findings
 
-    findings = read_findings(records)
+    findings = read_findings(json.loads(records))
     if log := os.environ.get(LOG_VARIABLE):
         lines = "".join(json.dumps(asdict(finding)) + "\n" for finding in findings)
         with Path(log).open("ab", buffering=0) as file:  # One write, since processes may share the file.
@@ -80,10 +80,7 @@ def _summary(findings: "Sequence[Finding]") -> str:
     return "\n\n".join(parts)
 
 
-@atexit.register  # It runs after the runtime's handler, which waits for pending work.
-def _report_leftovers() -> None:
-    if os.getpid() == _PROCESS and (error := take_error()) and not os.environ.get(LOG_VARIABLE):
+def report_at_exit(error: KernelCheckError | None) -> None:
+    """Prints what there is no longer anyone to raise to, unless `cuore check` will."""
+    if error and not os.environ.get(LOG_VARIABLE):
         sys.stderr.write(f"cuore: at exit, {error}\n")
-
-
-_PROCESS = os.getpid()

@@ -1,0 +1,60 @@
+"""Time the benchmark kernels with and without the checker, and measure its shadow memory."""
+
+import argparse
+import os
+import time
+
+os.environ.update(CUORE_BACKEND="cpu", OPENBLAS_NUM_THREADS="1")
+os.environ.setdefault("CUORE_CPU_THREADS", "1")
+
+import numpy as np
+from cases import CASES
+from peers import with_cuore
+from timing import geometric_mean, is_right
+
+import cuore
+from cuore import _native
+
+
+def seconds(run, clock):
+    start = clock()
+    run()
+    return clock() - start
+
+
+def measure(case, rounds, clock):
+    """Each checked run starts with no shadow, so it pays for making it."""
+    run, plain, checked = with_cuore(case), [], []
+    with cuore.check():
+        if not is_right(case, run):
+            raise SystemExit(f"{case.name} is wrong under the checker")
+    for _ in range(rounds):
+        plain += (seconds(run, clock) for _ in range(4))
+        with cuore.check():
+            checked.append(seconds(run, clock))
+            shadow = _native.shadow_bytes()
+    touched = sum(each.nbytes for each in case.arguments if isinstance(each, np.ndarray))
+    return min(plain), min(checked), shadow / touched
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", default=list(CASES), help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--wall", action="store_true", help="measure elapsed time, not processor time")
+    options = parser.parse_args()
+    clock, slowdowns, shadows = time.perf_counter if options.wall else time.process_time, [], []
+    print(f"{'kernel':12}{'plain ms':>10}{'checked ms':>12}{'slowdown':>10}{'shadow':>8}")
+    for name in options.kernels:
+        plain, checked, shadow = measure(CASES[name](), options.rounds, clock)
+        slowdowns.append(checked / plain)
+        shadows.append(shadow)
+        print(
+            f"{name:12}{plain * 1e3:10.2f}{checked * 1e3:12.2f}{slowdowns[-1]:10.1f}{shadow:8.1f}", flush=True
+        )
+    print(f"geometric mean: {geometric_mean(slowdowns):.1f} times slower")
+    print(f"shadow: at most {max(shadows):.1f} times the memory touched")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+#include "check/rows.h"
+
+#include <cstring>
+
+#include "check/objects.h"
+
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define CUORE_WIDE __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define CUORE_WIDE
+#endif
+
+// Every loop has a fixed length and no branch, which is what lets compilers turn it into a few vector operations.
+namespace cuore::check {
+namespace {
+
+using Horizon = Ordering::Horizon;
+using Word = std::uint64_t;
+
+constexpr Word kLanes = cpu::kWarpSize, kHalf = kLanes / 2;
+
+constexpr Word mask_of(bool condition) { return -Word{condition}; }
+
+[[gnu::always_inline]] inline Word hidden(Stamp other, Stamp own, const Horizon& horizon) {
+  return mask_of(other < horizon.floor) | mask_of(same_thread(other, own)) |
+         (mask_of(other - horizon.block_begin < horizon.block_span) & mask_of((other & kClockBits) < horizon.block_floor));
+}
+
+[[gnu::always_inline]] inline Word is_refused(Word address, Word size, Range range) {
+  return mask_of(address - range.begin > range.end - range.begin - size) | mask_of((address & (size - 1)) != 0);
+}
+
+CUORE_WIDE bool follows_row(const Stamp* cells, Word count, Stamp first, Stamp least, const Horizon& given) {
+  const Horizon horizon = given;
+  // The next warp will most likely want the cells just beyond.
+  for (Word line = 0; line < kLanes; line += 8) __builtin_prefetch(cells + 2 * kLanes + line);
+  Word visible = 0;
+  for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
+    for (Word step = 0; step < kHalf; ++step) {
+      const Word cell = start + step;
+      const Word doubt = ~hidden(cells[cell], first + (cell << kLaneShift), horizon) | mask_of(cells[cell] < least);
+      visible |= doubt & mask_of(cell < count);
+    }
+  }
+  return visible == 0;
+}
+
+CUORE_WIDE void fill_row(Stamp* cells, Word count, Stamp first) {
+  for (Word cell = 0; cell < kLanes; ++cell) cells[cell] ^= (cells[cell] ^ (first + (cell << kLaneShift))) & mask_of(cell < count);
+}
+
+CUORE_WIDE void note_row(Stamp* __restrict firsts, Stamp* __restrict seconds, Word count, Stamp stamp, const Horizon& given) {
+  const Horizon horizon = given;
+  for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
+    for (Word step = 0; step < kHalf; ++step) {
+      const Word cell = start + step, own = stamp + (cell << kLaneShift), first = firsts[cell], second = seconds[cell];
+      const Word runs = mask_of(cell < count), first_goes = hidden(first, own, horizon);
+      const Word second_goes = hidden(second, own, horizon) | mask_of(widens(first, second, own, horizon));
+      firsts[cell] = first ^ ((first ^ own) & first_goes & runs);
+      seconds[cell] = second ^ ((second ^ own) & second_goes & ~first_goes & runs);
+    }
+  }
+}
+
+}  // namespace
+
+CUORE_WIDE Survey survey(const Word* addresses, Word size, Range range) {
+  Word bits = 0;
+  // The last lane is compared with whatever follows the addresses, and that bit is shifted out.
+  for (Word lane = 0; lane < kLanes; ++lane) {
+    const Word is_continued = mask_of(addresses[lane] + size == addresses[lane + 1]);
+    bits |= ((is_refused(addresses[lane], size, range) & 1) | (is_continued & Word{2} << kLanes)) << lane;
+  }
+  return {static_cast<Lanes>(bits), static_cast<Lanes>(bits >> kLanes)};
+}
+
+CUORE_WIDE Lanes survey_and_narrow(std::uint32_t* __restrict offsets, const Word* addresses, Word size, Range range, Word base) {
+  Word bits = 0;
+  for (Word lane = 0; lane < kLanes; ++lane) bits |= (is_refused(addresses[lane], size, range) & 1) << lane;
+  for (Word lane = 0; lane < kLanes; ++lane) offsets[lane] = static_cast<std::uint32_t>(addresses[lane] - base);
+  return static_cast<Lanes>(bits);
+}
+
+CUORE_WIDE Lanes lanes_like(const Word* words, Word model, unsigned ignored_bits) {
+  const Word compared = ~Word{0} << ignored_bits;
+  Word lanes = 0;
+  for (Word lane = 0; lane < kLanes; ++lane) lanes |= Word{((words[lane] ^ model) & compared) == 0} << lane;
+  return static_cast<Lanes>(lanes);
+}
+
+CUORE_WIDE bool has_poison(const std::byte* memory, std::size_t bytes) {
+  std::uint32_t found = 0;
+  for (std::size_t index = 0; index < bytes / 4; ++index) {
+    std::uint32_t word;
+    std::memcpy(&word, memory + 4 * index, 4);
+    found |= word == kPoison;
+  }
+  return found != 0;
+}
+
+bool Row::follows(const Stamp* cells, Stamp least) const { return follows_row(cells, count, first, least, horizon); }
+void Row::fill(Stamp* cells) const { fill_row(cells, count, first); }
+void Row::note(Stamp* firsts, Stamp* seconds) const { note_row(firsts, seconds, count, first, horizon); }
+
+}  // namespace cuore::check

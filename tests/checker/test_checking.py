@@ -1,0 +1,306 @@
+"""The checker's ways in, its reports, and what it makes of the host's side: buffers, copies and streams."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import cuore
+
+SOURCE = """
+__device__ int calls;
+__global__ void put(int* out, int index, int value) { out[index] = value; }
+__global__ void get(int* out, const int* in, int index) { *out = in[index]; }
+__global__ void count(int* out) { *out = ++calls; }
+__global__ void fill(int* out, int value) { out[blockIdx.x * blockDim.x + threadIdx.x] = value; }
+__global__ void flag(int* out) { *out = 1; }
+__global__ void follow(int* const* table, int index) { table[0][index] = 1; }
+__global__ void overwrite(const int* in) { const_cast<int*>(in)[0] = 1; }
+__global__ void bytes(const unsigned char* in, unsigned char* out, int at) {
+  if (blockIdx.x == 0) out[threadIdx.x] = in[threadIdx.x];
+  else if (threadIdx.x == 0) out[at] = 1;
+}
+__global__ void maximum(float* best, const float* values) {
+  float value = values[blockIdx.x * blockDim.x + threadIdx.x];
+  int seen = *(int*)best, assumed;
+  do {
+    assumed = seen;
+    seen = atomicCAS((int*)best, assumed, __float_as_int(fmaxf(value, __int_as_float(assumed))));
+  } while (seen != assumed);
+}
+__global__ void volatile_sum(int* data) {
+  __shared__ volatile int s[64];
+  s[threadIdx.x] = data[threadIdx.x], s[threadIdx.x + 32] = 0;
+  for (int step = 16; step; step /= 2) s[threadIdx.x] += s[threadIdx.x + step];
+  if (threadIdx.x == 0) data[0] = s[0];
+}
+__global__ void early_exit(int* data) {
+  data[threadIdx.x] = 1;
+  if (threadIdx.x >= 40) return;
+  __syncthreads();
+  if (threadIdx.x == 0) data[0] = data[63] + 1;
+}
+"""
+PROGRAM = """
+import numpy as np, cuore
+module = cuore.compile("__global__ void put(int* out, int index) { out[index] = 1; }", name="put.cu")
+"""
+
+
+@pytest.fixture(scope="module")
+def module():
+    return cuore.compile(SOURCE, name="host.cu")
+
+
+def findings_in(work, **settings):
+    try:
+        with cuore.check(**settings) as device:
+            work(device)
+    except cuore.KernelCheckError as error:
+        return error.findings
+    return []
+
+
+def kinds_in(work, **settings):
+    return [finding.kind for finding in findings_in(work, **settings)]
+
+
+def zeroed(device, size=256):
+    buffer = device.allocate(size)
+    buffer.fill(0, stream=device.default_stream)
+    device.sync()
+    return buffer
+
+
+def test_a_report_names_the_line_the_argument_the_index_and_the_size(cpu, module):
+    with cuore.check(), pytest.raises(cuore.KernelCheckError) as caught:
+        module.fill[3, 4](np.zeros(9, "i4"), 1)
+
+    (finding,) = pickle.loads(pickle.dumps(caught.value)).findings
+    assert (finding.kernel, finding.file, finding.line) == ("fill", "host.cu", 6)
+    assert (finding.block, finding.thread, finding.count) == ((2, 0, 0), (1, 0, 0), 3)
+    assert (finding.variable, finding.offset, finding.size) == ("out", 36, 36)
+    assert "index 9 of argument out (9 elements of 4 bytes)" in str(caught.value)
+    assert SOURCE.splitlines()[5] in str(caught.value)
+
+
+def test_a_faulty_access_is_not_made_and_the_device_goes_on(cpu, module):
+    data = np.full(8, 5, "i4")
+    with cuore.check():
+        with pytest.raises(cuore.KernelCheckError):
+            module.fill[1, 6](data[:4], 1)
+        with pytest.raises(cuore.KernelCheckError):
+            module.get[1, 1](data, data[1:4], 4)
+        module.put[1, 1](data, 7, 9)
+    assert data.tolist() == [0, 1, 1, 1, 5, 5, 5, 9]
+
+
+def test_a_kernel_is_checked_only_within_and_keeps_its_variables(cpu):
+    module, out = cuore.compile(SOURCE), np.zeros(1, "i4")
+    module.count[1, 1](out)
+    assert kinds_in(lambda _: module.count[2, 1](out)) == ["race"]
+    module.count[1, 1](out)
+    assert out[0] == 4
+    module.count[2, 1](out)
+
+
+def test_leaving_reports_what_no_synchronisation_did(device, module):
+    assert kinds_in(lambda cpu: module.put[1, 1](cpu.allocate(4), 1, 0)) == ["out-of-bounds"]
+    assert cuore.Device() == device
+
+
+def test_findings_do_not_outlive_a_block_that_fails_otherwise(cpu, module):
+    def fail(device):
+        module.put[1, 1](device.allocate(4), 1, 0)
+        raise KeyError
+
+    with pytest.raises(KeyError) as caught:
+        findings_in(fail)
+    assert "out-of-bounds" in caught.value.__notes__[0]
+    cpu.sync()
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_freed_buffer(cpu, module, is_older):
+    older = cpu.allocate(64)
+
+    def use_after_free(device):
+        buffer = older if is_older else device.allocate(64)
+        address = buffer.handle
+        buffer.close()
+        with device.allocate(64):
+            module.put[1, 1](address, 3, 1)
+
+    (finding,) = findings_in(use_after_free)
+    assert (finding.kind, finding.line, finding.offset) == ("use-after-free", 3, 12)
+
+
+def test_what_the_host_writes_in_place_is_initialised(cpu, module):
+    def read(device, index):
+        buffer = device.allocate(64)
+        np.from_dlpack(buffer)[:32] = 7
+        module.get[1, 1](np.zeros(1, "i4"), buffer, index)
+
+    assert kinds_in(lambda device: read(device, 7)) == []
+    assert kinds_in(lambda device: read(device, 8)) == ["uninitialized"]
+
+
+def test_a_loaded_pointer_is_judged_against_its_own_allocation(cpu, module):
+    def follow(device, index):
+        first, second = device.allocate(64), device.allocate(64)
+        module.follow[1, 1](np.array([first.handle], "u8"), index((second.handle - first.handle) // 4))
+
+    assert kinds_in(lambda device: follow(device, lambda _: 15)) == []
+    assert kinds_in(lambda device: follow(device, lambda apart: apart)) == ["out-of-bounds"]
+
+
+def test_a_read_only_array_is_not_written(cpu, module):
+    data = np.frombuffer(bytes(4), "i4")
+    assert kinds_in(lambda _: module.overwrite[1, 1](data)) == ["out-of-bounds"]
+    assert data[0] == 0
+
+
+def test_a_bare_address_of_host_memory_is_allowed(cpu, module):
+    data = np.zeros(4, "i4")
+    assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7)) == []
+    assert data[2] == 7
+
+
+def test_writes_of_one_value_race_only_on_request(cpu, module):
+    def work(_):
+        module.flag[2, 64](np.zeros(1, "i4"))
+
+    assert kinds_in(work) == []
+    assert kinds_in(work, same_value_races=True) == ["race"]
+
+
+def test_each_byte_of_a_row_keeps_its_reader(cpu, module):
+    data = np.zeros(128, "u1")
+    (finding,) = findings_in(lambda _: module.bytes[2, 32](data[64:96], data, 64 + 6))
+    assert [each.thread for each in finding.participants] == [(0, 0, 0), (6, 0, 0)]
+
+
+def test_common_idioms_are_clean(cpu, module):
+    best, data = np.zeros(1, "f4"), np.arange(64, dtype="i4")
+    with cuore.check():
+        module.maximum[4, 64](best, np.arange(256, dtype="f4"))
+        module.volatile_sum[1, 32](data.copy())
+        module.early_exit[1, 64](data)
+    assert (best[0], data[0]) == (255, 2)
+
+
+ORDERS = {
+    "nothing": lambda *_: None,
+    "an event": lambda _, first, second: second.wait(first.record()),
+    "the stream": lambda _, first, second: second.wait(first),
+    "the host, for the stream": lambda _, first, __: first.sync(),
+    "the host, for an event": lambda _, first, __: first.record().sync(),
+    "the host, for the device": lambda device, *_: device.sync(),
+    "the host, for the wrong stream": lambda _, __, second: second.sync(),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("reader", ["get", "copy"])
+def test_work_on_two_streams(cpu, module, order, reader):
+    def work(device):
+        first, second = device.create_stream(), device.create_stream()
+        data, out = zeroed(device), zeroed(device)
+        module.put[1, 1, first](data, 5, 1)
+        ORDERS[order](device, first, second)
+        module.get[1, 1, second](out, data, 5) if reader == "get" else out.copy_from(data, stream=second)
+
+    found = [(each.kind, [who.kernel for who in each.participants]) for each in findings_in(work)]
+    assert found == [("race", ["put", reader])] * (order in ("nothing", "the host, for the wrong stream"))
+
+
+def test_streams_may_work_on_different_parts_of_a_buffer(cpu, module):
+    def work(device):
+        data = zeroed(device)
+        for index in range(4):
+            module.put[1, 1, device.create_stream()](data, index, index + 1)
+
+    assert kinds_in(work) == []
+
+
+@pytest.mark.parametrize("nonblocking", [False, True])
+def test_the_default_stream_orders_only_blocking_streams(cpu, module, nonblocking):
+    def work(device):
+        data = zeroed(device)
+        module.put[1, 1, device.create_stream(options=cuore.StreamOptions(nonblocking=nonblocking))](
+            data, 0, 1
+        )
+        module.put[1, 1, cuore.LEGACY_DEFAULT_STREAM](data, 0, 2)
+
+    assert kinds_in(work) == ["race"] * nonblocking
+
+
+def test_one_race_is_found_among_a_million_threads_on_all_cores(cpu):
+    module = cuore.compile(
+        """__global__ void scatter(int* out, int last) {
+             int i = blockIdx.x * blockDim.x + threadIdx.x;
+             out[i == last ? 0 : i] = i;
+           }"""
+    )
+    (finding,) = findings_in(lambda _: module.scatter[4096, 256](np.zeros(1 << 20, "i4"), (1 << 20) - 1))
+    assert {each.block for each in finding.participants} == {(0, 0, 0), (4095, 0, 0)}
+
+
+def test_ptx_without_lines_is_reported_by_its_own(cpu):
+    ptx = cuore.Program(SOURCE, "c++").compile("ptx").code
+    (finding,) = findings_in(
+        lambda _: cuore.ObjectCode.from_ptx(ptx).get_kernel("put")[1, 1](np.zeros(1, "i4"), 1, 1)
+    )
+    assert (finding.file, finding.variable) == ("<ptx>", "#1")
+    assert b"st.global" in ptx.splitlines()[finding.line - 1]
+
+
+def run(tmp_path, program, *command, **environment):
+    (tmp_path / "test_program.py").write_text(PROGRAM + textwrap.dedent(program))
+    return subprocess.run(
+        [sys.executable, *command],
+        cwd=tmp_path,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def test_the_environment_turns_it_on_and_nothing_is_lost_at_exit(tmp_path):
+    program = "print(cuore.backend()); module.put[1, 1](cuore.Device().allocate(4), 1)"
+    done = run(tmp_path, program, "test_program.py", CUORE_CHECK="1")
+    assert done.stdout == "cpu\n"
+    assert "out-of-bounds in put" in done.stderr
+
+
+@pytest.mark.parametrize(("index", "status"), [(0, 0), (1, 1)])
+def test_the_command_counts_even_findings_that_are_caught(tmp_path, index, status):
+    program = """
+    import contextlib, sys
+    for _ in range(2):
+        with contextlib.suppress(cuore.CUDAError):
+            module.put[1, 1](np.zeros(1, "i4"), int(sys.argv[1]))
+    """
+    done = run(tmp_path, program, "-m", "cuore", "check", "--json", "out.json", "test_program.py", str(index))
+    assert done.returncode == status, done.stderr
+    found = [
+        (each["kind"], each["file"], each["count"])
+        for each in json.loads((tmp_path / "out.json").read_text())
+    ]
+    assert found == [("out-of-bounds", "put.cu", 2)] * status
+
+
+def test_the_pytest_option_fails_the_guilty_test_alone(tmp_path):
+    program = """
+    def test_guilty(): module.put[1, 1](cuore.Device().allocate(4), 1)
+    def test_innocent(cuore_device): module.put[1, 1](np.zeros(1, "i4"), 0)
+    """
+    done = run(tmp_path, program, "-m", "pytest", "--cuore-check", "-p", "no:cacheprovider")
+    assert "FAILED test_program.py::test_guilty" in done.stdout
+    assert "1 failed, 1 passed" in done.stdout
