@@ -76,6 +76,8 @@ def test_an_incremental_link_is_finished_later(device):
 
 
 def test_a_failed_link_names_the_symbol(device):
+    with pytest.raises(NVRTCError, match="version"):  # which must leave no mark on the next link
+        Program(".version 99.0\n.target sm_75\n.address_size 64\n", "ptx").compile("cubin")
     linker = Linker(part(MAIN, "ptx"))
     with pytest.raises(NVRTCError, match="twice"):
         linker.link("cubin")

@@ -1,6 +1,7 @@
 """Checked calls into nvJitLink, which is loaded by the first of them."""
 
 import logging
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,8 @@ from cuore.compiler.images import for_assembler
 from cuore.errors import NVRTCError
 
 _logger = logging.getLogger("cuore")
+# Once nvJitLink has refused PTX that is too new, it lets undefined references pass on that thread.
+_this_thread = threading.local()
 
 
 class Input(NamedTuple):
@@ -39,6 +42,11 @@ def version() -> tuple[int, int]:
 
 def link(inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]) -> tuple[bytes, str]:
     """Return the linked code and the linker's log."""
+    if getattr(_this_thread, "has_failed", False):
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as fresh:
+            return fresh.submit(link, inputs, flags, target).result()
     handle = create(inputs, flags)
     try:
         with _checked(inputs, flags, handle):
@@ -83,6 +91,7 @@ def _checked(inputs: Sequence[Input], flags: Sequence[str], handle: int | None) 
     try:
         yield
     except api.nvJitLinkError as error:
+        _this_thread.has_failed = True
         name = f"NVJITLINK_{api.Result(error.status).name}"
         _logger.debug("%s: %s", action, name)
         log = "Check the options." if handle is None else _read_log("error_log", handle)
