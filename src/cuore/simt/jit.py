@@ -61,10 +61,13 @@ def choose_target() -> Target:
     return Target(cpu, ",".join(f"+{feature}" for feature in [*features.split(), "cx16"]))
 
 
-def compile_ir(text: str, target: Target, *, assembly: bool = False) -> bytes:
-    """The standard pipelines take up to three times as long, and gain little after NVRTC's own."""
+def compile_ir(text: str, target: Target, *, assembly: bool = False, hasty: bool = False) -> bytes:
+    """The standard pipelines take up to three times as long, and gain little after NVRTC's own.
+
+    `hasty` gives slower code, in a time that stays linear in its size.
+    """
     with _lock, _tuned():
-        machine = _machine(target)
+        machine = _machine(target, 0 if hasty else 2)
         context = llvm.create_context()
         module = llvm.parse_assembly(text, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -109,10 +112,10 @@ def _tuned() -> Iterator[None]:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int) -> Any:
     _initialize()
     return llvm.Target.from_default_triple().create_target_machine(
-        cpu=target.cpu, features=target.attributes, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.attributes, opt=level, reloc="pic", codemodel="small"
     )
 
 

@@ -32,6 +32,9 @@ from cuore.simt.special_registers import Dimensions, check_special_registers, sp
 from cuore.simt.spin_loops import insert_yields
 from cuore.simt.split_registers import split_registers
 
+# In registers. Template code built with -G is so long that optimising it would take minutes.
+_LARGE_DEBUG_BUILD = 2000
+
 
 def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = False) -> FlatKernel:
     """The passes that hold for any block shape. Whatever is not supported is refused here."""
@@ -83,8 +86,9 @@ def generate(
     write_kernel(warp, block, layout.data_bytes)
     text = str(unit)
     _dump("llvm", kernel.function, lambda: text)
-    _dump("asm", kernel.function, lambda: jit.compile_ir(text, target, assembly=True).decode())
-    return jit.compile_ir(text, target)
+    hasty = "debug" in layout.module.target and len(analysis.shapes) > _LARGE_DEBUG_BUILD
+    _dump("asm", kernel.function, lambda: jit.compile_ir(text, target, assembly=True, hasty=hasty).decode())
+    return jit.compile_ir(text, target, hasty=hasty)
 
 
 def _dump(stage: str, function: ir.Function, render: Callable[[], str]) -> None:
