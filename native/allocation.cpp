@@ -215,6 +215,7 @@ void Allocation::set_home(PyObject* stream) {
 
 // Failures are left for the next synchronisation to report: they are sticky.
 void Allocation::await_uses(Timeline* consumer) {
+  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
   const auto await = [&](Timeline& stream) {
     if (consumer) stream.context->order(stream.handle, *consumer->context, consumer->handle);
     else stream.drain();
