@@ -41,13 +41,18 @@ Lanes Access::run(Lanes lanes) {
   if (site_.event == Event::AtomicDone) return finish_atomic(lanes), lanes;
   const unsigned first = first_lane(lanes);
   const auto* const origins = reinterpret_cast<const std::uint64_t*>(block_.data + kOriginsOffset);
-  if (site_.flags & Site::kOriginVaries && lanes & ~lanes_like(origins, origin(first), 0)) return run_one_by_one(lanes);
+  if (site_.flags & Site::kOriginVaries && lanes & ~lanes_like(origins, origin(first), 0))
+    return run_one_by_one(lanes);
   const Object* const known = team_.bounds_.of_origin(block_, origin(first));
-  return (known && run_together(*known, lanes)) || run_together(object_of(first), lanes) ? lanes : run_one_by_one(lanes);
+  return (known && run_together(*known, lanes)) || run_together(object_of(first), lanes)
+             ? lanes
+             : run_one_by_one(lanes);
 }
 
 bool Access::run_together(const Object object, Lanes lanes) {
-  if (!object.holds(object.range.begin, site_.size) || object.is_freed || (object.is_read_only && site_.writes())) return false;
+  if (!object.holds(object.range.begin, site_.size) || object.is_freed ||
+      (object.is_read_only && site_.writes()))
+    return false;
   const Survey found = survey(addresses_, site_.size, object.range);
   if (found.refused & lanes) return false;
   continued_ = found.continued & lanes << 1;
@@ -66,18 +71,22 @@ Lanes Access::run_one_by_one(Lanes lanes) {
     else if (object.is_read_only && site_.writes()) blame("out-of-bounds", "read-only", lane);
     else admitted |= 1u << lane;
     if (admitted >> lane & 1) run_in(object, 1u << lane);
-    else if (site_.event == Event::Load) std::memset(value(site_.flags & Site::kScalar ? 0 : lane), 0, site_.size);
+    else if (site_.event == Event::Load)
+      std::memset(value(site_.flags & Site::kScalar ? 0 : lane), 0, site_.size);
   });
   return admitted;
 }
 
 template <class Visit>
 void Access::for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit visit) {
-  const auto horizon = ordering_.horizon(warp_, is_shared ? stamp_of(ordering_.serial(0)) : team_.launch_.activity.floor());
+  const auto horizon =
+      ordering_.horizon(warp_, is_shared ? stamp_of(ordering_.serial(0)) : team_.launch_.activity.floor());
   while (lanes != 0) {
     const std::uintptr_t address = addresses_[first_lane(lanes)];
-    const bool is_one_stretch = is_one_row(lanes) && (addresses_[std::bit_width(lanes) - 1] ^ address) < kPageBytes;
-    const Lanes group = is_one_stretch || site_.flags & Site::kScalar ? lanes : lanes & lanes_like(addresses_, address, 12);
+    const bool is_one_stretch =
+        is_one_row(lanes) && (addresses_[std::bit_width(lanes) - 1] ^ address) < kPageBytes;
+    const Lanes group =
+        is_one_stretch || site_.flags & Site::kScalar ? lanes : lanes & lanes_like(addresses_, address, 12);
     lanes &= ~group;
     if (is_shared) {
       visit(Group{team_.shared_page(address), group, true, false, horizon});
@@ -91,25 +100,27 @@ void Access::for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit
 
 void Access::run_in(const Object& object, Lanes lanes) {
   if (site_.event == Event::Atomic && !team_.has_progressed_)
-    for_each_lane(lanes, [&](unsigned lane) { std::memcpy(team_.before_atomic_ + lane * site_.size, memory(lane), site_.size); });
+    for_each_lane(lanes, [&](unsigned lane) {
+      std::memcpy(team_.before_atomic_ + lane * site_.size, memory(lane), site_.size);
+    });
   const bool is_shared = object.kind == Kind::Shared;
   if (!is_shared && object.kind != Kind::Global) return move(lanes);
   if (is_shared && team_.may_defer_ && site_.writes()) team_.enter_deferred_reads();
   for_each_group(is_shared, object.is_poisoned, lanes, [&](const Group& group) { judge(group); });
 }
 
-void Access::enter(TeamChecker& team, Stamp stamp, Lanes lanes, const std::array<std::uint32_t, kWarpSize>& offsets) {
+void Access::enter(TeamChecker& team, Stamp stamp, Lanes lanes,
+                   const std::array<std::uint32_t, kWarpSize>& offsets) {
   const unsigned warp = warp_of(stamp) - team.ordering_.serial(0);
   std::uint64_t addresses[kWarpSize + 1] = {};
-  for (unsigned lane = 0; lane < kWarpSize; ++lane) addresses[lane] = team.first_shared_page_ * kPageBytes + offsets[lane];
+  for (unsigned lane = 0; lane < kWarpSize; ++lane)
+    addresses[lane] = team.first_shared_page_ * kPageBytes + offsets[lane];
   Access read(team, team.blocks_[0], site_of(stamp), warp, warp);
   read.addresses_ = addresses;
   read.stamp_ = stamp;
   read.kernel_moves_ = true;
   read.continued_ = survey(addresses, read.site_.size, {0, ~std::uintptr_t{0}}).continued & lanes << 1;
-  read.for_each_group(true, false, lanes, [&](const Group& group) {
-    read.judge(group);
-  });
+  read.for_each_group(true, false, lanes, [&](const Group& group) { read.judge(group); });
 }
 
 void Access::move(Lanes lanes) const {
@@ -130,14 +141,17 @@ void Access::move(Lanes lanes) const {
 }
 
 void Access::finish_atomic(Lanes lanes) {
-  const bool reads = site_.flags & Site::kReturns || site_.order == Order::Acquire || site_.order == Order::AcquireRelease;
+  const bool reads =
+      site_.flags & Site::kReturns || site_.order == Order::Acquire || site_.order == Order::AcquireRelease;
   if (!reads && team_.has_progressed_) return;
   const std::uintptr_t shared_bytes = team_.blocks_.size() * block_.shared_stride;
   Lanes shared = 0;
   for_each_lane(lanes, [&](unsigned lane) {
-    shared |= Lanes{addresses_[lane] - reinterpret_cast<std::uintptr_t>(block_.cluster_shared) < shared_bytes} << lane;
+    shared |= Lanes{addresses_[lane] - reinterpret_cast<std::uintptr_t>(block_.cluster_shared) < shared_bytes}
+              << lane;
     if (!team_.has_progressed_)
-      team_.has_progressed_ = std::memcmp(team_.before_atomic_ + lane * site_.size, memory(lane), site_.size) != 0;
+      team_.has_progressed_ =
+          std::memcmp(team_.before_atomic_ + lane * site_.size, memory(lane), site_.size) != 0;
   });
   if (!reads) return;
   const auto visit = [&](const Group& group) { receive(group); };

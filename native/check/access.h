@@ -1,4 +1,5 @@
-// One warp's execution of one memory instruction: judged, entered in the shadow and, if it may be, carried out.
+// One warp's execution of one memory instruction: judged, entered in the shadow and, if it may be, carried
+// out.
 #pragma once
 
 #include "check/rows.h"
@@ -8,7 +9,8 @@ namespace cuore::check {
 
 class Access {
  public:
-  Access(TeamChecker& team, TeamChecker::Block& block, std::uint32_t site, unsigned warp, unsigned warp_in_block)
+  Access(TeamChecker& team, TeamChecker::Block& block, std::uint32_t site, unsigned warp,
+         unsigned warp_in_block)
       : team_(team),
         block_(block),
         ordering_(team.ordering_),
@@ -22,7 +24,8 @@ class Access {
   // Returns the lanes that were admitted.
   Lanes run(Lanes lanes);
   // Enters a read of shared memory that was judged earlier.
-  static void enter(TeamChecker& team, Stamp stamp, Lanes lanes, const std::array<std::uint32_t, cpu::kWarpSize>& offsets);
+  static void enter(TeamChecker& team, Stamp stamp, Lanes lanes,
+                    const std::array<std::uint32_t, cpu::kWarpSize>& offsets);
 
  private:
   // Lanes whose addresses lie in one page of one object.
@@ -57,7 +60,7 @@ class Access {
   bool try_row(const Group& group, unsigned lane, std::size_t count) const;
   bool try_packed_row(const Group& group) const;
   bool try_repeated_atomic(const Group& group, unsigned lane) const;
-  bool may_hold_poison(unsigned lane, std::size_t count) const;
+  bool may_hold_poison(const Page& page, unsigned lane, std::size_t count) const;
   void judge_plain_reads(const Group& group, Lanes lanes) const;
   void judge_plain_writes(const Group& group, Lanes lanes) const;
   void judge_lane(const Group& group, unsigned lane) const;

@@ -120,7 +120,8 @@ const Object* Bounds::look_up(const Block& block, std::uint64_t origin) {
   entry = {origin, allocation_epoch, &block, {}};
   if (const Variable* const variable = variable_of(block, origin)) {
     if (variable->space != Space::Local)
-      entry.object = placed(block, *variable, variable->space == Space::Shared ? block.shared : block.module_data);
+      entry.object =
+          placed(block, *variable, variable->space == Space::Shared ? block.shared : block.module_data);
   } else if (origin >= kPageBytes && origin < kVariableTag) {
     entry.object = global_object(block, origin, true);
   }
@@ -138,32 +139,38 @@ Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, 
   const cpu::KernelImage& kernel = block.owner->kernel;
   const bool is_generic = site.space == Space::Generic;
   const std::byte* const local = block.local + std::size_t{thread} * kernel.local_bytes;
-  const std::byte* const shared = is_generic || site.space == Space::SharedCluster ? shared_at(block, address) : nullptr;
+  const std::byte* const shared =
+      is_generic || site.space == Space::SharedCluster ? shared_at(block, address) : nullptr;
 
   if (const Variable* const variable = variable_of(block, origin)) {
-    if (variable->space == Space::Local) return placed(block, *variable, local + static_cast<std::uint32_t>(origin));
+    if (variable->space == Space::Local)
+      return placed(block, *variable, local + static_cast<std::uint32_t>(origin));
     if (variable->space != Space::Shared) return placed(block, *variable, block.module_data);
     return placed(block, *variable, shared ? shared : block.shared);
   }
   const Object own_local{.range = range_at(local, 0, kernel.local_bytes), .kind = Kind::Local};
-  const Object parameters{
-      .range = range_at(block.parameters, 0, kernel.parameter_bytes), .kind = Kind::Param, .is_read_only = true};
+  const Object parameters{.range = range_at(block.parameters, 0, kernel.parameter_bytes),
+                          .kind = Kind::Param,
+                          .is_read_only = true};
   if (shared || site.space == Space::Shared || site.space == Space::SharedCluster)
     return shared_object(block, shared ? shared : block.shared, address);
   if (site.space == Space::Const)
     return {.range = range_at(block.module_data, 0, kernel.module_data_bytes), .kind = Kind::Const};
   if (site.space == Space::Param || (is_generic && parameters.holds(address, 1))) return parameters;
-  if (site.space == Space::Local || (is_generic && contains(range_at(block.local, 0, block.local_bytes()), address)))
+  if (site.space == Space::Local ||
+      (is_generic && contains(range_at(block.local, 0, block.local_bytes()), address)))
     return own_local;
 
   if (const Object* const object = of_origin(block, origin)) {
     // A pointer to the start of one object may as well be one past the end of another.
-    if (object->holds(address, site.size) || origin != object->range.begin || address >= origin) return *object;
+    if (object->holds(address, site.size) || origin != object->range.begin || address >= origin)
+      return *object;
     if (argument_at(block.owner->launch, origin, true).kind != Kind::None) return *object;
     const Object before = global_at(block, origin - 1, 1);
     return before.holds(address, site.size) ? before : *object;
   }
-  const bool may_answer = latest_.object.holds(address, site.size) && !(site.writes() && latest_.object.is_read_only);
+  const bool may_answer =
+      latest_.object.holds(address, site.size) && !(site.writes() && latest_.object.is_read_only);
   if (!may_answer) latest_.object = {};
   if (global_at(block, address, site.size).kind == Kind::None && !block.owner->launch.guarded)
     latest_.object = reachable_page(address, site.writes());

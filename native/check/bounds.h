@@ -19,13 +19,15 @@ class Bounds {
   // The object that `origin` stands for, if it is the same for every address and thread of the block.
   const Object* of_origin(const Block& block, std::uint64_t origin) {
     const Entry& entry = entries_[origin * 0x9e3779b97f4a7c15 >> 58];
-    if (entry.origin != origin || entry.block != &block || entry.epoch != allocation_epoch.load(std::memory_order_relaxed))
+    if (entry.origin != origin || entry.block != &block ||
+        entry.epoch != allocation_epoch.load(std::memory_order_relaxed))
       return look_up(block, origin);
     return entry.object.kind == Object::Kind::None ? nullptr : &entry.object;
   }
 
   // The object against which to judge one thread's access. It has no kind if there is none.
-  Object of_access(const Block& block, const Site& site, unsigned thread, std::uint64_t origin, std::uintptr_t address);
+  Object of_access(const Block& block, const Site& site, unsigned thread, std::uint64_t origin,
+                   std::uintptr_t address);
   // The same, with the argument named, and for an address in no object the one that it is nearest to.
   static Location describe(const Block& block, Object object, std::uint64_t origin, std::uintptr_t address);
 

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "cpu/executor.h"
 
@@ -66,6 +68,16 @@ class Running {
 
  private:
   Ticket outer_;
+};
+
+// The places of a graph's nodes, within that of the running work.
+class GraphRun {
+ public:
+  // `dependencies` are earlier nodes, by the order of these calls.
+  Ticket next_node(std::span<const std::size_t> dependencies);
+
+ private:
+  std::vector<Ticket> nodes_;
 };
 
 // To be called just before the bytes move. A fill has an empty source.

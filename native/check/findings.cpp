@@ -15,7 +15,8 @@ struct Log {
     std::uint64_t count;
   };
   // A kind, a cause, and the kernel and site of each party.
-  using Key = std::tuple<std::string_view, std::string_view, std::size_t, std::uint32_t, std::size_t, std::uint32_t>;
+  using Key =
+      std::tuple<std::string_view, std::string_view, std::size_t, std::uint32_t, std::size_t, std::uint32_t>;
 
   std::mutex mutex;
   std::vector<Entry> entries;
@@ -34,14 +35,15 @@ std::string field(const char* name, Number value) {
 }
 
 std::string triple(const char* name, const Dim3& value) {
-  return std::string(",\"") + name + "\":[" + std::to_string(value[0]) + ',' + std::to_string(value[1]) + ',' +
-         std::to_string(value[2]) + ']';
+  return std::string(",\"") + name + "\":[" + std::to_string(value[0]) + ',' + std::to_string(value[1]) +
+         ',' + std::to_string(value[2]) + ']';
 }
 
 std::string to_json(const Party& party) {
   const Operation& operation = *party.operation;
   const std::uint32_t warp = warp_of(party.stamp) - operation.first_warp;
-  std::uint32_t team = warp / operation.team_warps, rank = warp % operation.team_warps / operation.block_warps;
+  std::uint32_t team = warp / operation.team_warps,
+                rank = warp % operation.team_warps / operation.block_warps;
   std::uint32_t index = warp % operation.block_warps * cpu::kWarpSize + lane_of(party.stamp);
   Dim3 block, thread;
   for (std::size_t axis = 0; axis < 3; ++axis) {
@@ -51,8 +53,8 @@ std::string to_json(const Party& party) {
     team /= teams, rank /= width, index /= operation.block[axis];
   }
   const auto site = site_of(party.stamp) == kLastSite ? -1 : static_cast<int>(site_of(party.stamp));
-  return "{\"notes\":" + operation.notes + field("site", site) + triple("block", block) + triple("thread", thread) +
-         field("threads", party.threads) + '}';
+  return "{\"notes\":" + operation.notes + field("site", site) + triple("block", block) +
+         triple("thread", thread) + field("threads", party.threads) + '}';
 }
 
 std::string to_json(const Location& location) {
@@ -67,7 +69,8 @@ std::string to_json(const Location& location) {
 
 void report(const Finding& finding, const std::function<Location()>& locate) {
   const auto kernel = [](const Party& party) { return party.operation ? party.operation->identity : 0; };
-  const Log::Key key{finding.kind,          finding.cause,         kernel(finding.party), site_of(finding.party.stamp),
+  const Log::Key key{finding.kind,          finding.cause,
+                     kernel(finding.party), site_of(finding.party.stamp),
                      kernel(finding.other), site_of(finding.other.stamp)};
   const std::lock_guard lock(log().mutex);
   if (const auto known = log().indices.find(key); known != log().indices.end()) {

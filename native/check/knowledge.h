@@ -12,8 +12,8 @@ using LaneClocks = std::array<Clock, 32>;
 
 // For some warps, the time before which each lane's accesses are known to have happened.
 //
-// It is an immutable Patricia tree (Okasaki and Gill, "Fast Mergeable Integer Maps"). A copy is free and a join
-// visits only what differs, so a counter that a million blocks pass through costs each a logarithm.
+// It is an immutable Patricia tree (Okasaki and Gill, "Fast Mergeable Integer Maps"). A copy is free and a
+// join visits only what differs, so a counter that a million blocks pass through costs each a logarithm.
 class Knowledge {
  public:
   Knowledge() = default;

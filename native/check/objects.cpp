@@ -99,10 +99,13 @@ void forget_allocations() {
 std::optional<Object> find_allocation(std::uintptr_t address) {
   const std::lock_guard lock(registry().mutex);
   const auto after = registry().allocations.upper_bound(address);
-  if (after == registry().allocations.begin() || !std::prev(after)->second.holds(address, 1)) return std::nullopt;
+  if (after == registry().allocations.begin() || !std::prev(after)->second.holds(address, 1))
+    return std::nullopt;
   return std::prev(after)->second;
 }
 
-Location locate_allocation(std::uintptr_t address) { return {find_allocation(address).value_or(Object{}), address}; }
+Location locate_allocation(std::uintptr_t address) {
+  return {find_allocation(address).value_or(Object{}), address};
+}
 
 }  // namespace cuore::check

@@ -54,7 +54,8 @@ void stamp_transfer(const Activity& activity, Range range, std::uint32_t site) {
         const Stamp other = page.plane(plane)[cell];
         const Operation* const rival = own.owns(other) ? nullptr : activity.rival(other);
         if (!rival || !(writes || rival->site(other).writes())) continue;
-        report({"race", "streams", {&own, stamp}, {rival, other}}, [&] { return locate_allocation(address); });
+        report({"race", "streams", {&own, stamp}, {rival, other}},
+               [&] { return locate_allocation(address); });
       }
       const bool is_free = activity.follows(page.plane(Page::kReader)[cell]);
       page.writable(writes ? Page::kWriter : is_free ? Page::kReader : Page::kOtherReader)[cell] = stamp;

@@ -129,7 +129,8 @@ std::uint64_t Ordering::audience(unsigned warp, Scope scope) const {
   return std::uint64_t{activity_.operation().leader(serial(warp), scope)} << 2 | static_cast<unsigned>(scope);
 }
 
-void Ordering::send(Mailbox& mailbox, unsigned warp, unsigned lane, const Knowledge& released, Scope scope) const {
+void Ordering::send(Mailbox& mailbox, unsigned warp, unsigned lane, const Knowledge& released,
+                    Scope scope) const {
   if (stamp_of(mailbox.last_sender) < activity_.floor()) mailbox.released.clear();
   mailbox.last_sender = std::max(mailbox.last_sender, serial(warp));
   if (released) mailbox.released[audience(warp, scope)].join(released);
@@ -148,7 +149,8 @@ void Ordering::receive(const Mailbox& mailbox, unsigned warp, unsigned lane, Ord
   for (const Scope scope : kScopes) {
     const auto message = mailbox.released.find(audience(warp, scope));
     if (message == mailbox.released.end()) continue;
-    if (order == Order::Relaxed || order == Order::Release) learn(warps_[warp].thread(lane).observed, message->second);
+    if (order == Order::Relaxed || order == Order::Release)
+      learn(warps_[warp].thread(lane).observed, message->second);
     else acquire(warp, 1u << lane, message->second);
   }
 }

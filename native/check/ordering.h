@@ -1,7 +1,8 @@
 // Happens-before among the threads of one block or cluster, and what they have learnt of others.
 //
 // Each warp has a clock, which ticks whenever some of its lanes release. Block barriers and whole-warp
-// synchronisations, which are nearly all there are, only raise a floor under the clocks. The rest is `Knowledge`.
+// synchronisations, which are nearly all there are, only raise a floor under the clocks. The rest is
+// `Knowledge`.
 #pragma once
 
 #include <vector>
@@ -22,14 +23,17 @@ class Ordering {
   void begin(std::uint32_t first_warp);
 
   std::uint32_t serial(unsigned warp) const { return first_warp_ + warp; }
-  Stamp stamp(unsigned warp, std::uint32_t site) const { return stamp_of(serial(warp), warps_[warp].now, site); }
+  Stamp stamp(unsigned warp, std::uint32_t site) const {
+    return stamp_of(serial(warp), warps_[warp].now, site);
+  }
 
   // What can be told at a glance to precede a warp's next access.
   struct Horizon {
     Stamp floor, block_begin, block_span, block_floor;
 
     bool hides(Stamp other, Stamp own) const {
-      return other < floor || same_thread(other, own) || (other - block_begin < block_span && (other & kClockBits) < block_floor);
+      return other < floor || same_thread(other, own) ||
+             (other - block_begin < block_span && (other & kClockBits) < block_floor);
     }
   };
   // No stamp below `floor` matters.
@@ -53,7 +57,8 @@ class Ordering {
   void acquire(unsigned warp, Lanes lanes, const Knowledge& knowledge);
   void fence(unsigned warp, Lanes lanes, const Site& site);
 
-  // A strong write passes on `released`, if it releases by itself, and what its thread's fences have released.
+  // A strong write passes on `released`, if it releases by itself, and what its thread's fences have
+  // released.
   bool has_fenced(unsigned warp) const { return warps_[warp].has_fenced; }
   void send(Mailbox& mailbox, unsigned warp, unsigned lane, const Knowledge& released, Scope scope) const;
   void receive(const Mailbox& mailbox, unsigned warp, unsigned lane, Order order);

@@ -1,8 +1,8 @@
 // Compares an access with those in the shadow, and enters it there.
 //
 // Two accesses race if one writes, neither happens before the other, and they are not both atomic or volatile
-// within each other's scope. Of a cell's concurrent readers the two furthest apart in the thread hierarchy are
-// kept: where order comes from barriers, a write that follows both follows them all.
+// within each other's scope. Of a cell's concurrent readers the two furthest apart in the thread hierarchy
+// are kept: where order comes from barriers, a write that follows both follows them all.
 #include <cstring>
 
 #include "check/access.h"
@@ -18,7 +18,8 @@ inline int distance(Stamp other, Stamp own, const Horizon& horizon) {
 }
 
 bool is_poison(std::uintptr_t address) {
-  return *reinterpret_cast<const std::uint8_t*>(address) == static_cast<std::uint8_t>(kPoison >> address % 4 * 8);
+  return *reinterpret_cast<const std::uint8_t*>(address) ==
+         static_cast<std::uint8_t>(kPoison >> address % 4 * 8);
 }
 
 }  // namespace
@@ -28,7 +29,9 @@ void Access::judge(const Group& group) {
   if (is_plain_read && site_.size == 1 && try_packed_row(group)) return move(group.lanes);
   group.page.fit(site_.size);
   if (carries_value() && !team_.has_progressed_)
-    for_each_lane(group.lanes, [&](unsigned lane) { team_.has_progressed_ |= std::memcmp(memory(lane), value(lane), site_.size) != 0; });
+    for_each_lane(group.lanes, [&](unsigned lane) {
+      team_.has_progressed_ |= std::memcmp(memory(lane), value(lane), site_.size) != 0;
+    });
 
   if (site_.is_strong()) {
     if (site_.event == Event::Load) receive(group);
@@ -39,8 +42,10 @@ void Access::judge(const Group& group) {
     return site_.event == Event::Load ? move(group.lanes) : send(group);
   }
   Lanes left = group.lanes;
-  // Of the lanes that read one address, the first and the last stand for all, unless they know different things.
-  if (site_.flags & Site::kScalar && ordering_.lanes_know_alike(warp_)) left = (left & -left) | std::bit_floor(left);
+  // Of the lanes that read one address, the first and the last stand for all, unless they know different
+  // things.
+  if (site_.flags & Site::kScalar && ordering_.lanes_know_alike(warp_))
+    left = (left & -left) | std::bit_floor(left);
   left = judge_rows(group, left);
   if (!is_plain_read) return judge_plain_writes(group, left);
   judge_plain_reads(group, left);
@@ -74,7 +79,8 @@ void Access::judge_plain_writes(const Group& group, Lanes lanes) const {
     const Stamp own = in_lane(stamp_, lane);
     std::size_t cell = page.cell(addresses_[lane]);
     const std::size_t end = cell + cells;
-    while (cell < end && horizon.hides(writers[cell], own) && horizon.hides(firsts[cell], own) && horizon.hides(seconds[cell], own))
+    while (cell < end && horizon.hides(writers[cell], own) && horizon.hides(firsts[cell], own) &&
+           horizon.hides(seconds[cell], own))
       writers[cell++] = own;
     if (cell < end) {
       // This compares the lane's value with the memory's, so the earlier lanes' stores must have been made.
@@ -92,16 +98,22 @@ bool Access::try_row(const Group& group, unsigned lane, std::size_t count) const
   if (site_.size >> page.shift() != 1) return false;
   const std::size_t cell = page.cell(addresses_[lane]);
   const Row row{count, in_lane(stamp_, lane), group.horizon};
-  const auto follows = [&](Page::Plane plane) { return !page.has(plane) || row.follows(page.plane(plane) + cell); };
+  const auto follows = [&](Page::Plane plane) {
+    return !page.has(plane) || row.follows(page.plane(plane) + cell);
+  };
   if (site_.writes()) {
     if (!follows(Page::kWriter) || !follows(Page::kReader) || !follows(Page::kOtherReader)) return false;
     row.fill(page.writable(Page::kWriter) + cell);
     return true;
   }
-  if (group.is_shared ? !row.follows(page.plane(Page::kWriter) + cell, group.horizon.floor) : !follows(Page::kWriter)) return false;
-  if (page.readers_may_write(group.horizon.floor) || (group.is_poisoned && may_hold_poison(lane, count))) return false;
+  if (group.is_shared ? !row.follows(page.plane(Page::kWriter) + cell, group.horizon.floor)
+                      : !follows(Page::kWriter))
+    return false;
+  if (page.readers_may_write(group.horizon.floor) || (group.is_poisoned && may_hold_poison(page, lane, count)))
+    return false;
   const bool may_note = ordering_.knows_only_horizon(warp_);
-  if (!(may_note && page.has(Page::kOtherReader)) && follows(Page::kReader)) row.fill(page.writable(Page::kReader) + cell);
+  if (!(may_note && page.has(Page::kOtherReader)) && follows(Page::kReader))
+    row.fill(page.writable(Page::kReader) + cell);
   else if (may_note) row.note(page.writable(Page::kReader) + cell, page.writable(Page::kOtherReader) + cell);
   else return false;
   return true;
@@ -114,8 +126,9 @@ bool Access::try_packed_row(const Group& group) const {
   Page& page = group.page;
   const auto is_old = [&](Stamp stamp) { return stamp < group.horizon.floor; };
   const Stamp* const writers = page.plane(Page::kWriter);
-  if (!std::all_of(writers + page.cell(address), writers + page.cell(address + count - 1) + 1, is_old)) return false;
-  if ((group.is_poisoned && may_hold_poison(lane, count)) || !page.packed_readers()) return false;
+  if (!std::all_of(writers + page.cell(address), writers + page.cell(address + count - 1) + 1, is_old))
+    return false;
+  if ((group.is_poisoned && may_hold_poison(page, lane, count)) || !page.packed_readers()) return false;
   const std::span words(page.packed_readers() + address % kPageBytes / 4, count / 4);
   if (!std::ranges::all_of(words, is_old)) return false;
   for (unsigned word = 0; word < words.size(); ++word) words[word] = in_lane(stamp_, lane + 4 * word);
@@ -135,7 +148,9 @@ bool Access::try_repeated_atomic(const Group& group, unsigned lane) const {
   const Stamp first = page.plane(Page::kReader)[cell], second = page.plane(Page::kOtherReader)[cell];
   if (!is_repeat(writer) || !(is_repeat(first) || group.horizon.hides(first, own))) return false;
   if (!is_repeat(second) && second >= group.horizon.floor) return false;
-  const auto apart = [&](Stamp other) { return other < group.horizon.floor ? -1 : distance(other, own, group.horizon); };
+  const auto apart = [&](Stamp other) {
+    return other < group.horizon.floor ? -1 : distance(other, own, group.horizon);
+  };
   if (!(site_.flags & Site::kReturns) && !same_thread(writer, own) && apart(writer) >= apart(second)) {
     page.latest_pushed = std::max(page.latest_pushed, writer);
     page.writable(Page::kOtherReader)[cell] = writer;
@@ -144,7 +159,11 @@ bool Access::try_repeated_atomic(const Group& group, unsigned lane) const {
   return true;
 }
 
-bool Access::may_hold_poison(unsigned lane, std::size_t count) const {
+bool Access::may_hold_poison(const Page& page, unsigned lane, std::size_t count) const {
+  // Only where kernels have written parts of words can a part be left.
+  if (page.shift() < 2 && page.has(Page::kWriter))
+    for (std::uintptr_t address = addresses_[lane]; address < addresses_[lane] + count * site_.size; ++address)
+      if (is_poison(address)) return true;
   const std::size_t lead = addresses_[lane] % 4;
   return has_poison(memory(lane) - lead, cpu::execution::round_up(lead + count * site_.size, 4));
 }
@@ -153,7 +172,8 @@ void Access::judge_plain_reads(const Group& group, Lanes lanes) const {
   if (lanes == 0) return;
   Page& page = group.page;
   const Horizon horizon = group.horizon;
-  if (page.readers_may_write(horizon.floor)) return for_each_lane(lanes, [&](unsigned lane) { judge_lane(group, lane); });
+  if (page.readers_may_write(horizon.floor))
+    return for_each_lane(lanes, [&](unsigned lane) { judge_lane(group, lane); });
   const std::size_t cells = site_.size >> page.shift();
   const Stamp* const writers = page.plane(Page::kWriter);
   Stamp* const firsts = page.writable(Page::kReader);
@@ -162,7 +182,7 @@ void Access::judge_plain_reads(const Group& group, Lanes lanes) const {
     const Stamp own = in_lane(stamp_, lane);
     std::size_t cell = page.cell(addresses_[lane]);
     const std::size_t end = cell + cells;
-    if (group.is_poisoned && may_hold_poison(lane, 1)) return judge_lane(group, lane);
+    if (group.is_poisoned && may_hold_poison(page, lane, 1)) return judge_lane(group, lane);
     for (; cell < end && writers[cell] >= least && horizon.hides(writers[cell], own); ++cell) {
       if (horizon.hides(firsts[cell], own)) firsts[cell] = own;
       else note_reader(group, cell, own, lane);
@@ -184,7 +204,8 @@ inline void Access::note_reader(const Group& group, std::size_t cell, Stamp stam
            (!ordering_.knows_only_horizon(warp_) && running_ != 0 && ordering_.precedes(other, warp_, lane));
   };
   if (is_obsolete(first)) page.writable(Page::kReader)[cell] = stamp;
-  else if (widens(first, second, stamp, group.horizon) || is_obsolete(second)) page.writable(Page::kOtherReader)[cell] = stamp;
+  else if (widens(first, second, stamp, group.horizon) || is_obsolete(second))
+    page.writable(Page::kOtherReader)[cell] = stamp;
 }
 
 void Access::judge_lane(const Group& group, unsigned lane) const {
@@ -220,9 +241,11 @@ void Access::judge_lane(const Group& group, unsigned lane) const {
     const Site* const displaced = site_at(group, writer);
     const bool is_atomic = displaced && displaced->is_strong();
     const bool is_rival = is_atomic && is_concurrent && displaced->writes();
-    if (site_.writes() && displaced && (!is_atomic || (is_rival && !observes && site_.event == Event::Atomic))) {
+    if (site_.writes() && displaced &&
+        (!is_atomic || (is_rival && !observes && site_.event == Event::Atomic))) {
       page.latest_pushed = std::max(page.latest_pushed, writer);
-      is_atomic ? note_strong_reader(group, cell, writer, lane) : void(page.writable(Page::kReader)[cell] = writer);
+      is_atomic ? note_strong_reader(group, cell, writer, lane)
+                : void(page.writable(Page::kReader)[cell] = writer);
     }
     if (site_.writes() || is_rival) page.writable(Page::kWriter)[cell] = own;
     else note_strong_reader(group, cell, own, lane);
@@ -243,13 +266,14 @@ void Access::note_strong_reader(const Group& group, std::size_t cell, Stamp stam
   };
   const bool keeps_first = is_plain(Page::kReader), keeps_second = is_plain(Page::kOtherReader);
   if (!keeps_first && !keeps_second) note_reader(group, cell, stamp, lane);
-  else if (keeps_first != keeps_second) group.page.writable(keeps_first ? Page::kOtherReader : Page::kReader)[cell] = stamp;
+  else if (keeps_first != keeps_second)
+    group.page.writable(keeps_first ? Page::kOtherReader : Page::kReader)[cell] = stamp;
 }
 
 bool Access::is_atomic_with(const Operation& rival, Stamp other) const {
   const Scope scope = std::min(site_.scope, rival.site(other).scope);
-  return scope == Scope::Device ||
-         (&rival == &operation_ && rival.leader(warp_of(other), scope) == rival.leader(warp_of(stamp_), scope));
+  return scope == Scope::Device || (&rival == &operation_ && rival.leader(warp_of(other), scope) ==
+                                                                 rival.leader(warp_of(stamp_), scope));
 }
 
 void Access::judge_pair(const Group& group, Stamp other, unsigned lane, bool is_same_value) const {
@@ -262,8 +286,11 @@ void Access::judge_pair(const Group& group, Stamp other, unsigned lane, bool is_
   if (both_strong && (group.is_shared || is_atomic_with(*rival, other))) return;
   const Horizon& horizon = group.horizon;
   const char* const apart[] = {"lanes", "warps", "blocks"};
-  blame("race", both_strong ? "scope" : rival != &operation_ ? "streams" : apart[distance(other, stamp_, horizon)], lane,
-        {rival, other});
+  blame("race",
+        both_strong            ? "scope"
+        : rival != &operation_ ? "streams"
+                               : apart[distance(other, stamp_, horizon)],
+        lane, {rival, other});
 }
 
 // Structs are copied with their padding, and vectors are loaded whole to use a part. So it takes an unwritten
@@ -277,12 +304,14 @@ void Access::judge_initialization(const Group& group, unsigned lane) const {
   const auto is_stamped = [&](std::uintptr_t address) {
     return page.plane(Page::kWriter)[page.cell(address)] >= (group.is_shared ? group.horizon.floor : 1);
   };
-  // The host writes without leaving stamps, so global memory must also still hold the poison, in the whole word.
+  // The host writes without leaving stamps, so global memory must also still hold the poison, in the whole
+  // word.
   const auto is_unwritten = [&](std::uintptr_t begin) {
     const std::uintptr_t end = begin + site_.element_bytes;
     for (std::uintptr_t address = begin; address < end; ++address)
       if (is_stamped(address)) return false;
-    for (std::uintptr_t address = begin - begin % 4; !group.is_shared && address < cpu::execution::round_up(end, 4); ++address)
+    for (std::uintptr_t address = begin - begin % 4;
+         !group.is_shared && address < cpu::execution::round_up(end, 4); ++address)
       if (!is_poison(address) && !is_stamped(address)) return false;
     return true;
   };
@@ -290,7 +319,8 @@ void Access::judge_initialization(const Group& group, unsigned lane) const {
   unsigned unwritten = 0;
   for (unsigned element = 0; element < elements; ++element)
     unwritten |= unsigned{is_unwritten(addresses_[lane] + element * site_.element_bytes)} << element;
-  if (unwritten & site_.computed || unwritten + 1 == 1u << elements) blame("uninitialized", "unwritten", lane);
+  if (unwritten & site_.computed || unwritten + 1 == 1u << elements)
+    blame("uninitialized", "unwritten", lane);
 }
 
 void Access::send(const Group& group) {

@@ -10,7 +10,8 @@
 #define CUORE_WIDE
 #endif
 
-// Every loop has a fixed length and no branch, which is what lets compilers turn it into a few vector operations.
+// Every loop has a fixed length and no branch, which is what lets compilers turn it into a few vector
+// operations.
 namespace cuore::check {
 namespace {
 
@@ -23,11 +24,13 @@ constexpr Word mask_of(bool condition) { return -Word{condition}; }
 
 [[gnu::always_inline]] inline Word hidden(Stamp other, Stamp own, const Horizon& horizon) {
   return mask_of(other < horizon.floor) | mask_of(same_thread(other, own)) |
-         (mask_of(other - horizon.block_begin < horizon.block_span) & mask_of((other & kClockBits) < horizon.block_floor));
+         (mask_of(other - horizon.block_begin < horizon.block_span) &
+          mask_of((other & kClockBits) < horizon.block_floor));
 }
 
 [[gnu::always_inline]] inline Word is_refused(Word address, Word size, Range range) {
-  return mask_of(address - range.begin > range.end - range.begin - size) | mask_of((address & (size - 1)) != 0);
+  return mask_of(address - range.begin > range.end - range.begin - size) |
+         mask_of((address & (size - 1)) != 0);
 }
 
 CUORE_WIDE bool follows_row(const Stamp* cells, Word count, Stamp first, Stamp least, const Horizon& given) {
@@ -38,7 +41,8 @@ CUORE_WIDE bool follows_row(const Stamp* cells, Word count, Stamp first, Stamp l
   for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
     for (Word step = 0; step < kHalf; ++step) {
       const Word cell = start + step;
-      const Word doubt = ~hidden(cells[cell], first + (cell << kLaneShift), horizon) | mask_of(cells[cell] < least);
+      const Word doubt =
+          ~hidden(cells[cell], first + (cell << kLaneShift), horizon) | mask_of(cells[cell] < least);
       visible |= doubt & mask_of(cell < count);
     }
   }
@@ -46,14 +50,17 @@ CUORE_WIDE bool follows_row(const Stamp* cells, Word count, Stamp first, Stamp l
 }
 
 CUORE_WIDE void fill_row(Stamp* cells, Word count, Stamp first) {
-  for (Word cell = 0; cell < kLanes; ++cell) cells[cell] ^= (cells[cell] ^ (first + (cell << kLaneShift))) & mask_of(cell < count);
+  for (Word cell = 0; cell < kLanes; ++cell)
+    cells[cell] ^= (cells[cell] ^ (first + (cell << kLaneShift))) & mask_of(cell < count);
 }
 
-CUORE_WIDE void note_row(Stamp* __restrict firsts, Stamp* __restrict seconds, Word count, Stamp stamp, const Horizon& given) {
+CUORE_WIDE void note_row(Stamp* __restrict firsts, Stamp* __restrict seconds, Word count, Stamp stamp,
+                         const Horizon& given) {
   const Horizon horizon = given;
   for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
     for (Word step = 0; step < kHalf; ++step) {
-      const Word cell = start + step, own = stamp + (cell << kLaneShift), first = firsts[cell], second = seconds[cell];
+      const Word cell = start + step, own = stamp + (cell << kLaneShift), first = firsts[cell],
+                 second = seconds[cell];
       const Word runs = mask_of(cell < count), first_goes = hidden(first, own, horizon);
       const Word second_goes = hidden(second, own, horizon) | mask_of(widens(first, second, own, horizon));
       firsts[cell] = first ^ ((first ^ own) & first_goes & runs);
@@ -74,10 +81,12 @@ CUORE_WIDE Survey survey(const Word* addresses, Word size, Range range) {
   return {static_cast<Lanes>(bits), static_cast<Lanes>(bits >> kLanes)};
 }
 
-CUORE_WIDE Lanes survey_and_narrow(std::uint32_t* __restrict offsets, const Word* addresses, Word size, Range range, Word base) {
+CUORE_WIDE Lanes survey_and_narrow(std::uint32_t* __restrict offsets, const Word* addresses, Word size,
+                                   Range range, Word base) {
   Word bits = 0;
   for (Word lane = 0; lane < kLanes; ++lane) bits |= (is_refused(addresses[lane], size, range) & 1) << lane;
-  for (Word lane = 0; lane < kLanes; ++lane) offsets[lane] = static_cast<std::uint32_t>(addresses[lane] - base);
+  for (Word lane = 0; lane < kLanes; ++lane)
+    offsets[lane] = static_cast<std::uint32_t>(addresses[lane] - base);
   return static_cast<Lanes>(bits);
 }
 
@@ -98,7 +107,9 @@ CUORE_WIDE bool has_poison(const std::byte* memory, std::size_t bytes) {
   return found != 0;
 }
 
-bool Row::follows(const Stamp* cells, Stamp least) const { return follows_row(cells, count, first, least, horizon); }
+bool Row::follows(const Stamp* cells, Stamp least) const {
+  return follows_row(cells, count, first, least, horizon);
+}
 void Row::fill(Stamp* cells) const { fill_row(cells, count, first); }
 void Row::note(Stamp* firsts, Stamp* seconds) const { note_row(firsts, seconds, count, first, horizon); }
 

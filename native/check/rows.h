@@ -13,8 +13,8 @@ struct Survey {
 // `range` must have room for one access.
 Survey survey(const std::uint64_t* addresses, std::uint64_t size, Range range);
 // The same for `refused` alone, which also stores each address's distance from `base`.
-Lanes survey_and_narrow(std::uint32_t* offsets, const std::uint64_t* addresses, std::uint64_t size, Range range,
-                        std::uint64_t base);
+Lanes survey_and_narrow(std::uint32_t* offsets, const std::uint64_t* addresses, std::uint64_t size,
+                        Range range, std::uint64_t base);
 Lanes lanes_like(const std::uint64_t* words, std::uint64_t model, unsigned ignored_bits);
 bool has_poison(const std::byte* memory, std::size_t bytes);
 
@@ -35,7 +35,8 @@ struct Row {
 inline bool widens(Stamp first, Stamp second, Stamp own, const Ordering::Horizon& horizon) {
   const bool first_is_foreign = first - horizon.block_begin >= horizon.block_span;
   const bool may_share_block = std::max(first, second) - std::min(first, second) < horizon.block_span;
-  return (first_is_foreign & may_share_block) | (((first ^ second) >> kWarpShift == 0) & ((first ^ own) >> kWarpShift != 0));
+  return (first_is_foreign & may_share_block) |
+         (((first ^ second) >> kWarpShift == 0) & ((first ^ own) >> kWarpShift != 0));
 }
 
 }  // namespace cuore::check

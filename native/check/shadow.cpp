@@ -80,7 +80,8 @@ class Directory {
 
   Child& get(std::size_t index) {
     Child* child = find(index);
-    if (child) [[likely]] return *child;
+    if (child) [[likely]]
+      return *child;
     auto made = std::make_unique<Child>();
     if (!children_[index % kWidth].compare_exchange_strong(child, made.get())) return *child;
     bytes_in_use += sizeof(Child);
@@ -114,9 +115,7 @@ Page::~Page() {
   for (const Plane which : {kWriter, kReader, kOtherReader}) drop(which);
 }
 
-Stamp* Page::allocate(Plane which) {
-  return planes_[which] = store().take(cells() + kSpareCells);
-}
+Stamp* Page::allocate(Plane which) { return planes_[which] = store().take(cells() + kSpareCells); }
 
 void Page::drop(Plane which) {
   if (has(which)) store().give_back(std::exchange(planes_[which], kBlank), cells() + kSpareCells);
@@ -146,7 +145,8 @@ void Page::refine(std::size_t size) {
   for (const Plane which : {kWriter, kReader, kOtherReader}) {
     if (planes_[which] == kBlank) continue;
     finer[which] = store().take(count + kSpareCells);
-    for (std::size_t cell = 0; cell < count; ++cell) finer[which][cell] = planes_[which][cell >> (shift_ - shift)];
+    for (std::size_t cell = 0; cell < count; ++cell)
+      finer[which][cell] = planes_[which][cell >> (shift_ - shift)];
   }
   for (const Plane which : {kWriter, kReader, kOtherReader}) {
     if (!finer[which]) continue;
@@ -172,7 +172,9 @@ void Page::clear(Range range) {
     if (plane != kBlank) std::fill_n(plane + cell(range.begin), size >> shift_, 0);
 }
 
-Page& global_page(std::uintptr_t address) { return root().get(address >> 34).get(address >> 22).get(address >> 12); }
+Page& global_page(std::uintptr_t address) {
+  return root().get(address >> 34).get(address >> 22).get(address >> 12);
+}
 
 void clear_shadow(Range range) {
   for_each_page(range, [](Range part) {

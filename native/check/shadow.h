@@ -13,8 +13,8 @@
 
 namespace cuore::check {
 
-// One thread's access: the serial number of its warp, its lane, its warp's clock and its site, from the top bit
-// down. Warps are numbered through all launches, so one comparison dismisses what earlier launches did.
+// One thread's access: the serial number of its warp, its lane, its warp's clock and its site, from the top
+// bit down. Warps are numbered through all launches, so one comparison dismisses what earlier launches did.
 using Stamp = std::uint64_t;
 
 inline constexpr unsigned kClockShift = 13, kLaneShift = 31, kWarpShift = 36;
@@ -24,7 +24,8 @@ inline constexpr Clock kLastClock = (1 << (kLaneShift - kClockShift)) - 1;
 inline constexpr Stamp kClockBits = Stamp{kLastClock} << kClockShift;
 
 constexpr Stamp stamp_of(std::uint32_t warp, Clock clock = 0, std::uint32_t site = 0) {
-  return Stamp{warp} << kWarpShift | Stamp{std::min(clock, kLastClock)} << kClockShift | std::min(site, kLastSite);
+  return Stamp{warp} << kWarpShift | Stamp{std::min(clock, kLastClock)} << kClockShift |
+         std::min(site, kLastSite);
 }
 constexpr Stamp in_lane(Stamp stamp, unsigned lane) { return stamp | Stamp{lane} << kLaneShift; }
 constexpr std::uint32_t warp_of(Stamp stamp) { return static_cast<std::uint32_t>(stamp >> kWarpShift); }
@@ -69,8 +70,8 @@ class Page {
   bool has(Plane which) const { return planes_[which] != kBlank; }
   const Stamp* plane(Plane which) const { return planes_[which]; }
   Stamp* writable(Plane which) { return planes_[which] != kBlank ? planes_[which] : allocate(which); }
-  // While bytes are only read, and in rows, one stamp serves for a word: lane after lane, from the stamp's own.
-  // Null if the page has other readers. `fit` turns these into ordinary cells.
+  // While bytes are only read, and in rows, one stamp serves for a word: lane after lane, from the stamp's
+  // own. Null if the page has other readers. `fit` turns these into ordinary cells.
   Stamp* packed_readers();
   // Forgets the accesses to a range within this page.
   void clear(Range range);

@@ -40,7 +40,8 @@ struct Books {
     Progress& progress = streams.try_emplace(id.stream, Stream{id, {}}).first->second.progress;
     join(progress, host);
     if (id.kind == StreamId::Kind::NonBlocking) return progress;
-    const auto partner = id.kind == StreamId::Kind::Legacy ? StreamId::Kind::Blocking : StreamId::Kind::Legacy;
+    const auto partner =
+        id.kind == StreamId::Kind::Legacy ? StreamId::Kind::Blocking : StreamId::Kind::Legacy;
     for (const auto& [_, other] : streams)
       if (other.id.device == id.device && other.id.kind == partner) join(progress, other.progress);
     return progress;
@@ -66,8 +67,15 @@ thread_local Ticket running;
 }  // namespace
 
 struct Moment {
+  // A node of a graph, or of a body within the node before it.
+  struct Step {
+    std::uint64_t run;
+    std::vector<bool> ancestors;  // as long as the node's index
+  };
+
   std::uint64_t stream, serial;
   Progress progress;
+  std::vector<Step> path{};
 };
 
 Ticket enqueue(StreamId stream) {
@@ -102,7 +110,28 @@ void forget_streams() {
 }
 
 bool precedes(const Ticket& earlier, const Ticket& later) {
-  return !earlier || !later || covers(later->progress, earlier->stream, earlier->serial);
+  if (!earlier || !later) return true;
+  for (std::size_t level = 0; level < std::min(earlier->path.size(), later->path.size()); ++level) {
+    const Moment::Step &first = earlier->path[level], &second = later->path[level];
+    if (first.run != second.run) break;
+    const std::size_t node = first.ancestors.size();
+    if (node != second.ancestors.size()) return node < second.ancestors.size() && second.ancestors[node];
+  }
+  return covers(later->progress, earlier->stream, earlier->serial);
+}
+
+Ticket GraphRun::next_node(std::span<const std::size_t> dependencies) {
+  static std::atomic<std::uint64_t> runs = 0;
+  if (!running) return nullptr;
+  Moment::Step step{nodes_.empty() ? ++runs : nodes_[0]->path.back().run, std::vector<bool>(nodes_.size())};
+  for (const std::size_t node : dependencies) {
+    step.ancestors[node] = true;
+    for (std::size_t earlier = 0; earlier < node; ++earlier)
+      if (nodes_[node]->path.back().ancestors[earlier]) step.ancestors[earlier] = true;
+  }
+  Moment moment = *running;
+  moment.path.push_back(std::move(step));
+  return nodes_.emplace_back(std::make_shared<const Moment>(std::move(moment)));
 }
 
 Running::Running(Ticket ticket) : outer_(std::exchange(running, std::move(ticket))) {}

@@ -1,9 +1,9 @@
 // What a checked kernel tells the checker. cuore/simt/checking/tables.py mirrors it.
 //
-// Checked code calls `Services::access` with the index of one of these sites. The lanes' host addresses are in
-// `Context::addresses`, and values travel lane after lane at the start of `Context::data`. The checker carries
-// out loads and stores itself, so that judging and doing are one step; a refused load gives zero. It returns
-// the lanes that it admitted, which for an atomic are those that may go ahead.
+// Checked code calls `Services::access` with the index of one of these sites. The lanes' host addresses are
+// in `Context::addresses`, and values travel lane after lane at the start of `Context::data`. The checker
+// carries out loads and stores itself, so that judging and doing are one step; a refused load gives zero. It
+// returns the lanes that it admitted, which for an atomic are those that may go ahead.
 #pragma once
 
 #include <cstdint>

@@ -32,7 +32,8 @@ Operation describe(const cpu::execution::Grid& grid) {
 
 }  // namespace
 
-LaunchChecker::LaunchChecker(const cpu::execution::Grid& grid) : activity(describe(grid)), options(check::options()) {}
+LaunchChecker::LaunchChecker(const cpu::execution::Grid& grid)
+    : activity(describe(grid)), options(check::options()) {}
 
 TeamChecker::TeamChecker(LaunchChecker& launch, std::span<Block> blocks)
     : launch_(launch),
@@ -46,7 +47,8 @@ TeamChecker::TeamChecker(LaunchChecker& launch, std::span<Block> blocks)
       barriers_(blocks.size() * kBarriers) {
   for (const Site& site : operation().sites) {
     const bool may_defer = (site.flags & (Site::kOwnLoad | Site::kOriginVaries)) == Site::kOwnLoad;
-    is_worth_deferring_.push_back(may_defer && site.space != Space::Global && is_worth_deferring_.size() < kLastSite);
+    is_worth_deferring_.push_back(may_defer && site.space != Space::Global &&
+                                  is_worth_deferring_.size() < kLastSite);
   }
 }
 
@@ -68,12 +70,17 @@ void TeamChecker::end() {
 }
 
 Lanes TeamChecker::handle(Block& block, std::uint32_t index, unsigned warp_in_block, Lanes lanes) {
-  const auto warp = blocks_.size() == 1 ? warp_in_block : static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
-  if (lanes == 0 || (may_defer_ && is_worth_deferring_[index] && try_to_defer(block, index, warp, lanes))) return lanes;
+  const auto warp =
+      blocks_.size() == 1
+          ? warp_in_block
+          : static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
+  if (lanes == 0 || (may_defer_ && is_worth_deferring_[index] && try_to_defer(block, index, warp, lanes)))
+    return lanes;
   return dispatch(block, index, warp, warp_in_block, lanes);
 }
 
-[[gnu::noinline]] Lanes TeamChecker::dispatch(Block& block, std::uint32_t index, unsigned warp, unsigned warp_in_block, Lanes lanes) {
+[[gnu::noinline]] Lanes TeamChecker::dispatch(Block& block, std::uint32_t index, unsigned warp,
+                                              unsigned warp_in_block, Lanes lanes) {
   const Site& site = tables_.sites[index];
   switch (site.event) {
     case Event::Fence: ordering_.fence(warp, lanes, site); break;
@@ -100,15 +107,20 @@ void TeamChecker::synchronize_lanes(const Block& block, std::uint32_t site, unsi
   }
 }
 
-void TeamChecker::arrive(unsigned warp, Lanes lanes, std::uint32_t id, std::uint32_t expected, std::uint32_t point) {
+void TeamChecker::arrive(unsigned warp, Lanes lanes, std::uint32_t id, std::uint32_t expected,
+                         std::uint32_t point) {
   Barrier& state = barrier(warp, id);
   const Stamp own = stamp_at(warp, lanes, tables_.waits[point]);
   if (expected != 0) state.gathered.join(ordering_.release(warp, lanes));
   // Warps may meet at a counted barrier from different places; that is what it is for.
-  if (!state.first_arrival || (expected != 0 && warp_of(*state.first_arrival) != warp_of(own))) state.first_arrival = own;
+  if (!state.first_arrival || (expected != 0 && warp_of(*state.first_arrival) != warp_of(own)))
+    state.first_arrival = own;
   const Stamp first = *state.first_arrival;
-  if (site_of(first) != site_of(own) && (operation().site(first).flags & operation().site(own).flags & Site::kAligned))
-    report({"barrier", "divergent", {&operation(), site_of(own) < site_of(first) ? own : first},
+  if (site_of(first) != site_of(own) &&
+      (operation().site(first).flags & operation().site(own).flags & Site::kAligned))
+    report({"barrier",
+            "divergent",
+            {&operation(), site_of(own) < site_of(first) ? own : first},
             {&operation(), site_of(own) < site_of(first) ? first : own}});
 }
 
@@ -124,7 +136,9 @@ void TeamChecker::complete(unsigned rank, std::uint32_t id, std::uint32_t expect
   may_defer_ = blocks_.size() == 1;
 }
 
-void TeamChecker::arrive_in_cluster(unsigned warp, Lanes lanes) { cluster_gathered_.join(ordering_.release(warp, lanes)); }
+void TeamChecker::arrive_in_cluster(unsigned warp, Lanes lanes) {
+  cluster_gathered_.join(ordering_.release(warp, lanes));
+}
 void TeamChecker::complete_in_cluster() { cluster_completed_ = cluster_gathered_; }
 
 void TeamChecker::set_working(bool working) {
@@ -144,7 +158,8 @@ bool TeamChecker::rest() {
 
 void TeamChecker::note_wait(unsigned warp, Lanes lanes, std::uint32_t point) {
   const Stamp stamp = stamp_at(warp, lanes, tables_.waits[point]);
-  const auto same = std::ranges::find(waits_, site_of(stamp), [](const Party& party) { return site_of(party.stamp); });
+  const auto same =
+      std::ranges::find(waits_, site_of(stamp), [](const Party& party) { return site_of(party.stamp); });
   if (same == waits_.end()) return waits_.push_back({&operation(), stamp, cpu::execution::lane_count(lanes)});
   same->stamp = std::min(same->stamp, stamp);
   same->threads += cpu::execution::lane_count(lanes);
@@ -153,7 +168,8 @@ void TeamChecker::note_wait(unsigned warp, Lanes lanes, std::uint32_t point) {
 bool TeamChecker::is_everyone_stuck() {
   const std::lock_guard lock(launch_.mutex);
   launch_.stuck[ordering_.serial(0)] = std::exchange(waits_, {});
-  const Seconds quiet = std::chrono::steady_clock::now() - last_progress_anywhere.load(std::memory_order_relaxed);
+  const Seconds quiet =
+      std::chrono::steady_clock::now() - last_progress_anywhere.load(std::memory_order_relaxed);
   return working_teams == 0 && quiet.count() > launch_.options.patience_seconds;
 }
 
@@ -164,20 +180,23 @@ void TeamChecker::report_deadlock() {
     const std::lock_guard lock(launch_.mutex);
     for (const auto& [_, waits] : std::exchange(launch_.stuck, {})) {
       for (const Party& wait : waits) {
-        const auto same = std::ranges::find(waits_, site_of(wait.stamp), [](const Party& p) { return site_of(p.stamp); });
+        const auto same =
+            std::ranges::find(waits_, site_of(wait.stamp), [](const Party& p) { return site_of(p.stamp); });
         if (same == waits_.end()) waits_.push_back(wait);
         else same->threads += wait.threads;
       }
     }
   }
-  if (!waits_.empty()) report({"deadlock", spins ? "spin" : "wait", waits_[0], {}, std::span(waits_).subspan(1)});
+  if (!waits_.empty())
+    report({"deadlock", spins ? "spin" : "wait", waits_[0], {}, std::span(waits_).subspan(1)});
   waits_.clear();
 }
 
 // A variable that was all written before the last barrier is fit to be read by anyone.
 bool TeamChecker::try_to_defer(const Block& block, std::uint32_t index, unsigned warp, Lanes lanes) {
   const Site& site = tables_.sites[index];
-  const std::uint64_t which = (*reinterpret_cast<const std::uint64_t*>(block.data + kOriginsOffset) - kVariableTag) >> 32;
+  const std::uint64_t which =
+      (*reinterpret_cast<const std::uint64_t*>(block.data + kOriginsOffset) - kVariableTag) >> 32;
   if (which >= tables_.variable_count || tables_.variables[which].space != Space::Shared) return false;
   const Variable& variable = tables_.variables[which];
   const std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(block.shared) + variable.offset;
@@ -189,7 +208,10 @@ bool TeamChecker::try_to_defer(const Block& block, std::uint32_t index, unsigned
     deferred_.resize(std::max<std::size_t>(2 * deferred_count_, 64));
   }
   DeferredRead& read = deferred_[deferred_count_];
-  if (survey_and_narrow(read.offsets.data(), block.addresses, site.size, range, first_shared_page_ * kPageBytes) & lanes) return false;
+  if (survey_and_narrow(read.offsets.data(), block.addresses, site.size, range,
+                        first_shared_page_ * kPageBytes) &
+      lanes)
+    return false;
   read.stamp = ordering_.stamp(warp, index);
   read.lanes = lanes;
   ++deferred_count_;
@@ -201,7 +223,7 @@ bool TeamChecker::is_all_written(std::size_t variable, Range range) {
   std::uintptr_t address = range.begin + written_prefix_[variable];
   while (address < range.end) {
     const Page& page = shared_page(address);
-    const Stamp *const first = page.plane(Page::kWriter) + page.cell(address);
+    const Stamp* const first = page.plane(Page::kWriter) + page.cell(address);
     const std::uintptr_t last = std::min(range.end - 1, address | (kPageBytes - 1));
     const Stamp* const end = page.plane(Page::kWriter) + page.cell(last) + 1;
     const Stamp* const unwritten = std::find_if(first, end, [&](Stamp stamp) { return stamp < floor; });

@@ -68,9 +68,12 @@ class TeamChecker {
   Stamp stamp_at(unsigned warp, Lanes lanes, std::uint32_t site) const {
     return in_lane(ordering_.stamp(warp, site), first_lane(lanes));
   }
-  Barrier& barrier(unsigned warp, std::uint32_t id) { return barriers_[warp / operation().block_warps * kBarriers + id]; }
+  Barrier& barrier(unsigned warp, std::uint32_t id) {
+    return barriers_[warp / operation().block_warps * kBarriers + id];
+  }
   Page& shared_page(std::uintptr_t address) {
-    const std::size_t index = address / kPageBytes - first_shared_page_, stride = blocks_[0].shared_stride / kPageBytes;
+    const std::size_t index = address / kPageBytes - first_shared_page_,
+                      stride = blocks_[0].shared_stride / kPageBytes;
     return shared_pages_[blocks_.size() == 1 ? index : index / stride * block_pages_ + index % stride];
   }
   void synchronize_lanes(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
@@ -100,7 +103,8 @@ class TeamChecker {
   std::vector<std::uint32_t> written_prefix_;  // of each shared variable, in bytes
   std::vector<DeferredRead> deferred_;
   std::size_t deferred_count_ = 0;
-  std::vector<std::uint8_t> is_worth_deferring_;  // by site: until one of its reads had to be entered after all
+  std::vector<std::uint8_t>
+      is_worth_deferring_;  // by site: until one of its reads had to be entered after all
   bool may_defer_ = false;  // nothing has written shared memory since the last block barrier
 
   std::vector<Barrier> barriers_;

@@ -1,7 +1,9 @@
 #include "cpu/task_graph.h"
 
+#include <algorithm>
 #include <ostream>
 
+#include "check/check.h"
 #include "cpu/abi.h"
 
 namespace cuore::cpu {
@@ -10,8 +12,13 @@ namespace {
 using Kind = Node::Kind;
 
 void run_nodes(const TaskGraph& graph, const std::atomic<bool>& cancelled) {
+  // Freed memory is used again in the order of capture, whatever the branch, which would look like a race.
+  const bool has_branches = check::is_on() && std::ranges::count(graph.nodes, Kind::Free, &Node::kind) == 0;
+  check::GraphRun run;
   for (const Node& node : graph.nodes) {
     if (cancelled) return;
+    std::optional<check::Running> running;
+    if (has_branches) running.emplace(run.next_node(node.dependencies));
     const auto run_body = [&](std::size_t index) {
       if (index < node.bodies.size()) run_nodes(*node.bodies[index], cancelled);
     };

@@ -240,6 +240,25 @@ def test_the_default_stream_orders_only_blocking_streams(cpu, module, nonblockin
     assert kinds_in(work) == ["race"] * nonblocking
 
 
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_the_branches_of_a_graph(cpu, module, is_joined):
+    def work(device):
+        data, out = zeroed(device), zeroed(device)
+        builder = device.create_graph_builder().begin_building()
+        module.put[1, 1, builder](data, 0, 1)
+        left, right = builder.split(2)
+        module.put[1, 1, right](data, 0, 2)
+        if not is_joined:
+            module.get[1, 1, left](out, data, 0)
+        builder = type(builder).join(left, right)
+        module.get[1, 1, builder](out, data, 0)
+        graph, stream = builder.end_building().complete(), device.create_stream()
+        graph.launch(stream)
+        graph.launch(stream)
+
+    assert kinds_in(work) == ["race"] * (not is_joined)
+
+
 def test_one_race_is_found_among_a_million_threads_on_all_cores(cpu):
     module = cuore.compile(
         """__global__ void scatter(int* out, int last) {

@@ -112,7 +112,7 @@ class Checker:
         warp, waits = self._warp, []
         for instruction in warp.flow.suspended_at:
             aligned = instruction.opcode == "bar" or "aligned" in instruction.modifiers
-            waits.append(self.tables.add(instruction, Site(Event.WAIT, flags=Flag.ALIGNED * aligned)))
+            waits.append(self.tables.add(instruction, Site(Event.WAIT, flags=Flag(Flag.ALIGNED * aligned))))
         return self.tables.write(warp.builder.unit, waits)
 
     def _site(self, access: Access, flags: int) -> Site:

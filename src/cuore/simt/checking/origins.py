@@ -8,7 +8,7 @@ ones and variables larger still, so the sum's origin is simply the greater.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cuore.ptx import ir
 from cuore.simt.checking.tables import VARIABLE_TAG
@@ -94,6 +94,7 @@ def _carriers(form: Form) -> list[str]:
     sources = form.sources
     if len(form.results) != 1 or not all(each[0] in "bsup" for each in form.source_types):
         return []
+    chosen: Sequence[ir.Operand]
     match form.opcode:
         case "mov" | "cvt" | "neg" | "not" if len(sources) == 1:
             chosen = sources

@@ -26,7 +26,7 @@ _APART = {
     "warps": "Nothing orders these warps of one block; they need __syncthreads() or atomics.",
     "blocks": "Nothing orders these blocks; they need atomics, a fence and a flag, or separate launches.",
     "scope": "The scope of one access does not include the other thread.",
-    "streams": "Nothing orders their streams; one must wait for the other, or for an event.",
+    "streams": "Nothing orders their streams or graph branches; one must wait for the other.",
 }
 _UNKNOWN_ADDRESS = (
     "If the address is meant, as in a table of pointers, pass its array to cuore.register first."
@@ -61,13 +61,18 @@ class _Party:
     def __init__(self, record: Any) -> None:
         self.notes, self.is_kernel = record["notes"], "transfer" not in record["notes"]
         self.size = self.element_bytes = 1
+        self.mnemonic = ""
         self.lines: list[tuple[str, int]] = []
         if not self.is_kernel:
             self.subject = Subject(self.notes["transfer"])
-            self.participant = Participant(("write", "read")[record["site"]], self.subject.name, *[None] * 4)
+            self.participant = Participant(
+                ("write", "read")[record["site"]], self.subject.name, None, None, None, None
+            )
             return
         self.subject = SUBJECTS.get(self.notes["kernel"]) or Subject(self.notes["kernel"].partition(":")[2])
-        site = self.notes["sites"][record["site"]] if record["site"] >= 0 else ("load", "", 1, 1, None, [])
+        site: Any = (
+            self.notes["sites"][record["site"]] if record["site"] >= 0 else ("load", "", 1, 1, None, [])
+        )
         event, self.mnemonic, self.size, self.element_bytes, ptx_line, chain = site
         lines = [(self.notes["files"][file], line) for file, line in chain if line]
         self.lines = [each for each in lines if self.subject.is_users(each[0])] or lines[-1:]
