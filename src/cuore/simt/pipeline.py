@@ -51,7 +51,7 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
     if not checked:
         sink_loads(graph)
     order_blocks(graph)
-    insert_yields(graph)
+    insert_yields(graph, in_lockstep=not checked)
     if not checked:
         insert_pauses(graph)
     _dump("graph", function, lambda: str(graph))

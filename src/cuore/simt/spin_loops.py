@@ -15,8 +15,8 @@ ALLOWANCE = 64
 _SYNCHRONISING = frozenset({"volatile", "relaxed", "acquire", "mmio", "cv", "cg"})
 
 
-def insert_yields(graph: Graph) -> None:
-    """Needs ordered blocks."""
+def insert_yields(graph: Graph, *, in_lockstep: bool = True) -> None:
+    """Needs ordered blocks. Out of lockstep each barrier renews the allowance, so its loop always yields."""
     writer = Writer(Graph())
     for loop in graph.loops:
         blocks = graph.blocks[loop.head : loop.latch + 1]
@@ -26,7 +26,9 @@ def insert_yields(graph: Graph) -> None:
         if polls and _steers(polls, forms, blocks):
             waits = any(form.has(Trait.WAITS) for form in forms)
             writer.origin = polls[0].instruction
-            blocks[-1].forms = [writer.form("cuore_yield", ALLOWANCE // 4 if waits else 1)]
+            renews = not in_lockstep and any(form.has(Trait.BLOCKS) for form in forms)
+            cost = ALLOWANCE if renews else ALLOWANCE // 4 if waits else 1
+            blocks[-1].forms = [writer.form("cuore_yield", cost)]
 
 
 def waits_on_memory(graph: Graph) -> bool:

@@ -253,3 +253,17 @@ KERNEL(lock_never_released) {
   while (atomicCAS(b, 0, 1) != 0) {}  // here
   if (!FAULT) atomicExch(b, 0);
 }
+
+// deadlock grid=4 block=64
+KERNEL(block_that_polls_between_barriers) {
+  __shared__ int count;
+  if (blockIdx.x != 0) {
+    if (TID == 0) atomicAdd(b, 1);
+    return;
+  }
+  do {
+    __syncthreads();
+    if (TID == 0) count = *(volatile int*)b;  // here
+    __syncthreads();
+  } while (count < 3 + FAULT);
+}
