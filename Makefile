@@ -10,7 +10,7 @@ BUILD := build/native
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
     --config-settings=editable.mode=inplace --editable
 
-.PHONY: build demo test asan tsan bench lint format clean
+.PHONY: build demo test test-installs asan tsan bench lint format clean
 
 # A rename replaces the extension, so a process that has the old one mapped keeps running.
 build: $(BUILD)/build.ninja
@@ -26,6 +26,11 @@ demo: build
 test: build lint
 	$(BIN)/pytest
 
+# Installs the last commit from an sdist, a wheel and a git URL, which takes minutes each.
+PYTHONS ?= python3.11 python3.12 python3.13
+test-installs:
+	$(PYTHON) tests/installs.py $(PYTHONS)
+
 # Each runs a copy of the package with its own extension. Python is not instrumented, so the runtime is preloaded.
 # Reports go to files, since tests capture stderr and start processes. Faults of kernels are the executor's to handle.
 build/asan/build.ninja: SANITIZE := address,undefined
@@ -40,7 +45,7 @@ asan tsan: %: build/%/build.ninja $(VENV)/.dev
 	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=lib$@.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=$(OPTIONS):detect_leaks=0 UBSAN_OPTIONS=$(OPTIONS):print_stacktrace=1 \
-	    TSAN_OPTIONS=$(OPTIONS):die_after_fork=0 \
+	    TSAN_OPTIONS=$(OPTIONS):die_after_fork=0:suppressions=$(CURDIR)/tests/tsan.supp \
 	    $(BIN)/python -m pytest --timeout=900 $(TESTS); status=$$?; \
 	    ! grep -sh -A60 -E '(ERROR|WARNING): [A-Za-z]+Sanitizer:|runtime error' build/$@/report.* | grep . && exit $$status
 

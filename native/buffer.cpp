@@ -63,6 +63,19 @@ Ref buffer_resource(Buffer& buffer) { return buffer.resource ? buffer.resource :
 Ref buffer_owner(Buffer& buffer) { return buffer.allocation && buffer.allocation->owner ? buffer.allocation->owner : Ref::none(); }
 Ref buffer_context(Buffer& buffer) { return buffer.open()->context ? buffer.allocation->context->owner : Ref::none(); }
 
+// An object may hold a Buffer that it owns. A resource is not shown, since it must still be whole to deallocate.
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  const auto& allocation = Box<Buffer>::of(self).allocation;
+  Py_VISIT(Py_TYPE(self));
+  if (allocation.use_count() == 1) Py_VISIT(allocation->owner.get());
+  return 0;
+}
+
+void destroy(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  Box<Buffer>::destroy(self);
+}
+
 }  // namespace
 
 const std::shared_ptr<Allocation>& Buffer::open() const {
@@ -103,7 +116,10 @@ void define_buffers(PyObject* module) {
       property<Buffer, buffer_address>("_address"),
       property<Buffer, buffer_context>("_context"),
       {}};
-  Box<Buffer>::define(module, "cuore._native.Buffer", {{Py_tp_methods, methods}, {Py_tp_getset, properties}});
+  Box<Buffer>::define(module, "cuore._native.Buffer",
+                      {{Py_tp_methods, methods}, {Py_tp_getset, properties}, {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
+                      Py_TPFLAGS_HAVE_GC);
+  Box<Buffer>::type->tp_dealloc = destroy;
   static PyMethodDef functions[] = {method<borrow_memory, 6, true>("borrow_memory"), method<copy_memory, 3>("copy"),
                                     method<fill_memory, 4>("fill"), {}};
   if (PyModule_AddFunctions(module, functions) < 0) throw PythonError();

@@ -109,7 +109,7 @@ void Context::abandon_captures() {
 
 void Context::require_outside_host_call() {
   if (is_in_host_call)
-    raise_cuore("UnsupportedError", "a host function cannot wait for the device, which is waiting for it", 800, "CUDA_ERROR_NOT_PERMITTED");
+    raise_cuore("UnsupportedError", "a host function cannot use the device, which is waiting for it", 800, "CUDA_ERROR_NOT_PERMITTED");
 }
 
 void Context::synchronize() {
@@ -133,6 +133,7 @@ void Context::reset() {
 
 void Context::close() {
   if (!is_open()) return;
+  require_outside_host_call();
   const auto self = shared_from_this();
   abandon_captures();
   cache.release_all();

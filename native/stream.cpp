@@ -225,6 +225,7 @@ const std::shared_ptr<Timeline>& stand_in_or(const std::shared_ptr<Timeline>& de
 }  // namespace
 
 std::shared_ptr<Timeline> timeline_of(PyObject* object) {
+  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
   if (!Box<Stream>::holds(object)) [[unlikely]] return timeline_of(call(hooks.as_stream, object).get());
   const Stream& stream = Box<Stream>::of(object);
   if (stream.timeline) [[likely]] {
@@ -235,7 +236,10 @@ std::shared_ptr<Timeline> timeline_of(PyObject* object) {
   return stand_in_or(Context::current().timeline(stream.default_handle));
 }
 
-std::shared_ptr<Timeline> default_timeline_of(const Context& context) { return stand_in_or(context.default_timeline()); }
+std::shared_ptr<Timeline> default_timeline_of(const Context& context) {
+  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
+  return stand_in_or(context.default_timeline());
+}
 
 void define_streams(PyObject* module) {
   static PyMethodDef stream_methods[] = {

@@ -67,7 +67,7 @@ def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
     far = 1 << 58 if name in ("global_load", "heap_store", "wild_call") else 1 << 22
     for at in (far, -far):
         for spread in (0, 1, 37):
-            with pytest.raises(cuore.KernelFaultError, match=name):
+            with pytest.raises(cuore.KernelFaultError, match=rf"kernel {name}\(int\*"):
                 kernel[2, 32](memory[4096:8192], at, spread, table)
             cpu.reset()
     assert not memory.any()

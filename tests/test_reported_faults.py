@@ -111,7 +111,8 @@ def test_ptx_newer_than_the_driver_gives_both_versions_and_a_remedy(gpu):
     ptx = b".version 99.9\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }\n"
     with pytest.raises(cuore.CUDAError) as caught:
         cuore.ObjectCode.from_ptx(ptx).get_kernel("k")[1, 1]()
-    for words in ("99.9", str(cuore.driver_version()), "cubin"):
+    version = cuore.driver_version()
+    for words in ("99.9", f"{version // 1000}.{version % 1000 // 10}", "cubin"):
         assert words in str(caught.value)
 
 

@@ -1,13 +1,24 @@
 #include "cpu/faults.h"
 
+#include <cxxabi.h>
+
 #include <charconv>
+#include <cstdlib>
 #include <iterator>
+#include <memory>
+#include <string_view>
 
 namespace cuore::cpu::execution {
 namespace {
 
 std::string coordinates(std::uint32_t x, std::uint32_t y, std::uint32_t z) {
   return '[' + std::to_string(x) + ',' + std::to_string(y) + ',' + std::to_string(z) + ']';
+}
+
+std::string readable(const char* symbol) {
+  if (!std::string_view(symbol).starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
 }
 
 }  // namespace
@@ -31,7 +42,7 @@ const char* site_description(const KernelImage& kernel, std::uint32_t site) {
 }
 
 Fault kernel_fault(const KernelImage& kernel, FaultKind kind, const std::string& problem) {
-  return {kind, std::string("kernel ") + kernel.text + ": " + problem};
+  return {kind, "kernel " + readable(kernel.text) + ": " + problem};
 }
 
 Fault Culprit::fault(FaultKind kind, const std::string& problem, const std::string& advice) const {

@@ -6,6 +6,9 @@
 namespace cuore::cpu {
 namespace {
 
+// A stream's thread, and the memory that it keeps for kernels, last no longer than this without work.
+constexpr auto kLongestIdle = std::chrono::seconds(5);
+
 // Sleeping and waking cost more than a tiny kernel does, so both sides poll briefly first. They yield as
 // they poll, because the thread that they wait for may need this very core.
 template <class Condition>
@@ -56,7 +59,7 @@ void Queue::serve() {
     poll_briefly([&] { return !is_idle(); });
     {
       std::unique_lock lock(mutex_);
-      has_task_.wait(lock, [&] { return closed_ || !tasks_.empty(); });
+      has_task_.wait_for(lock, kLongestIdle, [&] { return closed_ || !tasks_.empty(); });
       if (tasks_.empty()) {
         running_ = false;
         return;

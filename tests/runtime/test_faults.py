@@ -54,7 +54,9 @@ def test_registered_arrays_may_be_stored_to(cpu, faulty):
         faulty.through_table[1, 1](table)
 
 
-def test_ctrl_c_ends_an_endless_kernel(cpu, faulty):
+def test_ctrl_c_ends_an_endless_kernel(cpu, faulty, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     started = np.zeros(1, "int32")
 
     def interrupt():

@@ -436,12 +436,15 @@ def test_host_functions_may_fill_their_stream(backend, run_python):
     run_python(program, CUORE_BACKEND=backend)
 
 
-def test_a_host_function_cannot_wait_for_itself(stream, monkeypatch):
-    raised = []
+def test_a_host_function_cannot_use_the_device(device, kernels, stream, monkeypatch):
+    raised, array = [], cuore.zeros(1, "int32")
+    uses = stream.sync, device.sync, device.reset, array.to_numpy, lambda: kernels.set[1, 1](array, 1)
     monkeypatch.setattr(sys, "unraisablehook", lambda report: raised.append(str(report.exc_value)))
-    cuore.host_launch(stream, stream.sync)
+    for use in uses:
+        cuore.host_launch(stream, use)
+    kernels.set[1, 1, stream](array, 2)
     stream.sync()
-    assert raised == ["a host function cannot wait for the device, which is waiting for it"]
+    assert raised == ["a host function cannot use the device, which is waiting for it"] * len(uses)
 
 
 def test_bad_host_functions_are_refused(stream):

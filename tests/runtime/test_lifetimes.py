@@ -1,9 +1,13 @@
 """However objects end, the process exits with status 0 and a silent stderr, and nothing piles up."""
 
+import gc
 import textwrap
+import weakref
 from pathlib import Path
 
 import pytest
+
+import cuore
 
 HERE = Path(__file__).parent
 PRELUDE = """
@@ -38,6 +42,17 @@ def test_objects_end_in_any_order(backend, run_python):
 def test_nothing_piles_up(backend, run_python):
     soak = HERE.parents[1] / "benchmarks" / "soak.py"
     run_python(as_main(soak, "--calls", "20000", "--rounds", "20"), CUORE_BACKEND=backend)
+
+
+def test_an_object_that_holds_a_buffer_of_its_own_is_collected(device):
+    class Owner:
+        def __init__(self):
+            self.memory = device.allocate(8)
+            self.part = cuore.Buffer.from_handle(self.memory.handle, 4, owner=self)
+
+    owner = weakref.ref(Owner())
+    gc.collect()
+    assert owner() is None
 
 
 EXITS = {
