@@ -20,10 +20,20 @@ std::string counted(std::size_t count, const char* noun) { return std::to_string
 
 std::string with_article(const std::string& noun) { return (noun.find_first_of("aeioAEIO") == 0 ? "an " : "a ") + noun; }
 
+std::string count_advice(const Signature& signature, Args values) {
+  std::string types;
+  for (const Parameter& parameter : signature.parameters) {
+    if (parameter.spelling.empty()) return {};
+    types += (types.empty() ? "" : ", ") + parameter.spelling;
+  }
+  const bool is_bundled = values.size() == 1 && PyTuple_Check(values[0]);
+  return "; it takes (" + types + ")" + (is_bundled ? ", one by one and not in a tuple" : "");
+}
+
 Kind kind_named(const std::string& name) {
   if (name == "number") return Kind::Number;
-  if (name == "pointer") return Kind::Pointer;
-  if (name == "bytes") return Kind::Bytes;
+  if (name == "pointer" || name == "vector pointer") return Kind::Pointer;
+  if (name == "bytes" || name == "vector") return Kind::Bytes;
   return name == "untyped" ? Kind::Untyped : Kind::Unknown;
 }
 
@@ -34,6 +44,7 @@ Signature::Signature(PyObject* name, PyObject* described) : kernel(to_text(name)
     const Args fields = unpack(item, 6);
     Parameter parameter{static_cast<std::uint32_t>(to_int(fields[0])), static_cast<std::uint32_t>(to_int(fields[1])),
                         kind_named(to_text(fields[2])), dtype_named(to_text(fields[3])), to_bool(fields[4]), to_text(fields[5])};
+    if (to_text(fields[2]).starts_with("vector")) std::swap(parameter.dtype, parameter.component);
     // Only the slot's size is sure, and no packing may write past it.
     const std::size_t needed = parameter.kind == Kind::Number ? parameter.dtype.bits / 8u : sizeof(Address);
     if ((parameter.kind == Kind::Number || parameter.kind == Kind::Pointer) && parameter.size != needed) parameter.kind = Kind::Bytes;
@@ -46,8 +57,8 @@ Signature::Signature(PyObject* name, PyObject* described) : kernel(to_text(name)
 // Packs one argument.
 class Packer {
  public:
-  Packer(Arguments& arguments, const Signature& signature, std::size_t index, PyObject* value, Timeline& stream)
-      : arguments_(arguments), signature_(signature), index_(index), parameter_(signature.parameters[index]),
+  Packer(Arguments& arguments, const Signature& signature, std::size_t index, const Parameter& parameter, PyObject* value, Timeline& stream)
+      : arguments_(arguments), signature_(signature), index_(index), parameter_(parameter),
         value_(value), stream_(stream), out_(arguments.packed.data() + parameter_.offset) {}
 
   void pack() {
@@ -61,6 +72,7 @@ class Packer {
     if (auto array = quick_array_of(value_, traits)) return pack_array(*array);
     if (PyLong_Check(value_)) return pack_int(value_);
     if (Box<Buffer>::holds(value_)) return pack_buffer();
+    if (takes_components() && (PyTuple_Check(value_) || PyList_Check(value_))) return pack_components();
     pack_described();
   }
 
@@ -68,6 +80,8 @@ class Packer {
   Device& device() const { return stream_.context->device(); }
   bool is_sourceless() const { return parameter_.kind == Kind::Untyped || parameter_.kind == Kind::Unknown; }
   bool takes_pointer() const { return parameter_.kind == Kind::Pointer || (is_sourceless() && parameter_.size == sizeof(Address)); }
+  bool takes_components() const { return parameter_.kind == Kind::Bytes && parameter_.component.is_known(); }
+  std::size_t component_count() const { return parameter_.size / (parameter_.component.bits / 8u); }
   bool is_wide_integer() const { return parameter_.kind == Kind::Number && parameter_.dtype.is_integer() && parameter_.size == sizeof(Address); }
 
   [[noreturn]] void refuse(const std::string& complaint) const {
@@ -79,6 +93,7 @@ class Packer {
     const std::string got = value_ == Py_None ? "None" : with_article(Py_TYPE(value_)->tp_name);
     if (parameter_.kind == Kind::Number) refuse(got + "; pass a number");
     if (parameter_.kind == Kind::Pointer) refuse(got + "; pass an array, a Buffer, an address or None");
+    if (takes_components()) refuse(got + "; pass a tuple of " + counted(component_count(), "number"));
     refuse(got + "; pass a NumPy or ctypes value of " + counted(parameter_.size, "byte") + (takes_pointer() ? ", an array or a Buffer" : ""));
   }
 
@@ -174,6 +189,17 @@ class Packer {
     if (type.is_integer()) note_raw_address();
   }
 
+  void pack_components() {
+    const Ref items = Ref::take(PySequence_Tuple(value_));
+    const auto count = static_cast<std::size_t>(PyTuple_GET_SIZE(items.get()));
+    if (count != component_count()) refuse(counted(count, "number") + ", not " + std::to_string(component_count()));
+    Parameter component{parameter_.offset, parameter_.component.bits / 8u, Kind::Number, parameter_.component, false, parameter_.spelling};
+    for (PyObject* item : unpack(items.get(), count)) {
+      Packer(arguments_, signature_, index_, component, item, stream_).pack();
+      component.offset += component.size;
+    }
+  }
+
   void pack_buffer() {
     if (!takes_pointer() && !is_wide_integer() && !(parameter_.kind == Kind::Bytes && parameter_.size == sizeof(Address))) refuse_kind();
     const Allocation& allocation = use_buffer(value_, "a Buffer", {}, false);
@@ -223,12 +249,23 @@ class Packer {
     if (!array.buffer) arguments_.arrays_.push_back({std::move(array.keeper), array.size()});
   }
 
+  // The dtype that an array must be converted to, if any. Vectors often just move bytes of another type, so
+  // for them only NumPy's defaults are taken for a mistake: 64-bit numbers where narrower ones of that kind belong.
+  DataType needed_dtype(DataType given) const {
+    const DataType component = parameter_.component;
+    if (!component.is_known()) return given == parameter_.dtype ? DataType{} : parameter_.dtype;
+    if (component.bits == 64) return {};
+    if (component.is_integer()) return given == DataType{dlpack::kInt, 64} ? component : DataType{};
+    if (given == DataType{dlpack::kComplex, 128}) return {dlpack::kComplex, 64};
+    return given == DataType{dlpack::kFloat, 64} ? component : DataType{};
+  }
+
   void check_pointee(const Array& array) const {
-    if (parameter_.dtype.is_known() && array.dtype != parameter_.dtype) {
+    if (const DataType needed = needed_dtype(array.dtype); needed.is_known()) {
       std::string got = name_of(array.dtype);
       if (got.empty() && PyObject_HasAttrString(value_, "dtype")) got = to_text(Ref::take(PyObject_GetAttrString(value_, "dtype")).get());
       if (got == "None") got.clear();  // a view that has only an item size
-      const std::string wanted = name_of(parameter_.dtype);
+      const std::string wanted = name_of(needed);
       const bool is_torch = PyObject_HasAttrString(value_, "requires_grad");
       const std::string remedy = array.buffer ? "pass an array of " + wanted
                                  : is_torch   ? "convert it with .to(torch." + wanted + ")"
@@ -277,14 +314,14 @@ class Packer {
 Arguments::Arguments(const Signature& signature, Args values, Timeline& stream) {
   const std::size_t count = signature.parameters.size();
   if (values.size() != count)
-    raise_argument_error(signature.kernel + ": expected " + counted(count, "argument") + ", got " + std::to_string(values.size()));
+    raise_argument_error(signature.kernel + ": expected " + counted(count, "argument") + ", got " + std::to_string(values.size()) + count_advice(signature, values));
   packed = {static_cast<std::byte*>(arena_.allocate(signature.packed_size + 1, 16)), signature.packed_size};
   std::ranges::fill(packed, std::byte{0});
   pointers = static_cast<void**>(arena_.allocate((count + 1) * sizeof(void*), alignof(void*)));
   buffers_.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
     pointers[i] = packed.data() + signature.parameters[i].offset;
-    Packer(*this, signature, i, values[i], stream).pack();
+    Packer(*this, signature, i, signature.parameters[i], values[i], stream).pack();
   }
   for (const UsedBuffer& used : buffers_)
     if (used.is_ordered) used.allocation->await_conflicts(stream, used.access);

@@ -22,6 +22,7 @@ struct Parameter {
   DataType dtype;
   bool is_const;
   std::string spelling;
+  DataType component{};  // of a vector type such as float4, by value or pointed to
 };
 
 struct Signature {

@@ -186,6 +186,8 @@ PyObject* subscript_kernel(PyObject* self, PyObject* key) {
   return enter([&] {
     const Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
     if (count < 2 || count > 4) raise(PyExc_TypeError, "write kernel[grid, block], and optionally a stream and a size of shared memory after them");
+    if (count > 2 && PyLong_CheckExact(PyTuple_GET_ITEM(key, 2)) && to_bool(PyTuple_GET_ITEM(key, 2)))
+      raise(PyExc_TypeError, "a stream comes third, and not an int: unlike <<<>>>, the order is kernel[grid, block, stream or None, shared bytes]");
     const Dim3 grid = parse_dimensions(PyTuple_GET_ITEM(key, 0), "grid", true), block = parse_dimensions(PyTuple_GET_ITEM(key, 1), "block", true);
     return make_launcher(self, grid, block, count > 2 ? named_stream(PyTuple_GET_ITEM(key, 2)) : nullptr,
                          count > 3 ? parse_shared_bytes(PyTuple_GET_ITEM(key, 3)) : 0);

@@ -36,14 +36,17 @@ class Array(_native.View):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self._item_size
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all its elements."""
         return self.size * self._item_size
 
     @property
@@ -63,10 +66,12 @@ class Array(_native.View):
 
     @property
     def device(self) -> Device:
+        """The device whose memory holds it."""
         return self._buffer._home().device
 
     @property
     def T(self) -> Self:  # noqa: N802
+        """A view with the axes reversed."""
         return self._arranged(self.ptr, self.shape[::-1], self._steps[::-1])
 
     def reshape(self, *shape: _Shape) -> Self:
@@ -132,6 +137,14 @@ class Array(_native.View):
     def item(self) -> Any:
         """The one element, as a Python value."""
         return self.to_numpy().item()
+
+    def __eq__(self, other: object) -> bool:
+        # Python's own answer would be False, whatever the elements are.
+        if isinstance(other, int | float | complex | list):
+            raise TypeError("an Array has no arithmetic; compare its to_numpy()")
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         return bool(self.to_numpy())

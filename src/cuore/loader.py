@@ -48,11 +48,13 @@ class Loader:
             self._teardowns.callback(undo)
 
     def acquire(self) -> "Loader":
+        """Add one to the count, and return the loader."""
         with self.lock:
             self._count += 1
         return self
 
     def release(self) -> None:
+        """Undo one `acquire`. The last one awaits pending work and resets cuore."""
         with self.lock:
             if self._count == 0:
                 raise NotInitializedError(

@@ -3,7 +3,8 @@
 import os
 import re
 import threading
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from cuore.runtime.device import Device
 from cuore.runtime.globals import Globals
 from cuore.runtime.kernel import Kernel
 from cuore.runtime.object_code import PICKLE_FORMAT, ObjectCode, require_format
+from cuore.runtime.options import read_options
 from cuore.runtime.program import build, make_source, with_expressions
 from cuore.runtime.program_options import ProgramOptions
 
@@ -100,6 +102,10 @@ class Module:
             raise NameNotFoundError(
                 f'{stem} is a template; give its arguments, as in module["{stem}<float>"]'
             )
+        if any(each.name == name for each in self._code._library.compiled.variables):
+            raise NameNotFoundError(f'{name} is a variable and not a kernel; write module.globals["{name}"]')
+        if name in ("get_kernel", "get_function"):  # As cuda.core, CuPy and PyCUDA have it.
+            raise NameNotFoundError(f'a Module has no {name}; write module.name or module["name"]')
         arguments = name[name.index("<") :] if has_arguments else "<...>"
         names = [each.name for each in self._code._symbols()] + [each + arguments for each in templates]
         raise not_found(self._code.name, name, names)
@@ -129,6 +135,12 @@ class Module:
             return False
         return True
 
+    def __iter__(self) -> Iterator[str]:
+        """A name for each of `kernels`; an overloaded one has its parameters."""
+        found = {each.signature: each.name for code in self._builds for each in code._symbols()}
+        uses = Counter(found.values())
+        return (name if uses[name] == 1 else signature for signature, name in found.items())
+
     def _names(self) -> set[str]:
         kernels = self._code._library.compiled.kernels
         return {kernel.name.partition("<")[0].rpartition("::")[2] for kernel in kernels}
@@ -152,7 +164,7 @@ def compile(  # noqa: A001
     `options` are the fields of `ProgramOptions`, and `name_expressions` are templates to instantiate at once.
     A file finds the headers beside it. Source that also holds host code is compiled by nvcc.
     """
-    settings = ProgramOptions(**options)
+    settings = read_options(ProgramOptions, options)
     is_file_name = isinstance(source_or_path, str) and _FILE_NAME.fullmatch(source_or_path)
     if isinstance(source_or_path, bytes):
         text = decode(source_or_path)

@@ -68,9 +68,11 @@ class ProfilerGuard:
 
     @property
     def is_active(self) -> bool:
+        """Whether it is between `begin` and `end`."""
         return self in _open_guards
 
     def begin(self) -> Self:
+        """Start the capture, unless another guard already has."""
         with _guard_lock:
             if not _open_guards:
                 start()
@@ -78,6 +80,7 @@ class ProfilerGuard:
         return self
 
     def end(self) -> None:
+        """Stop the capture, unless another guard is still active."""
         with _guard_lock:
             if self in _open_guards:
                 _open_guards.remove(self)

@@ -31,12 +31,16 @@ IsStreamT: TypeAlias = IsStreamType
 
 
 class SourceCodeType(StrEnum):
+    """The language of a `Program`."""
+
     CXX = "c++"
     PTX = "ptx"
     NVVM = "nvvm"
 
 
 class ObjectCodeFormatType(StrEnum):
+    """The format of an `ObjectCode`."""
+
     PTX = "ptx"
     CUBIN = "cubin"
     LTOIR = "ltoir"
@@ -46,6 +50,8 @@ class ObjectCodeFormatType(StrEnum):
 
 
 class CompilerBackendType(StrEnum):
+    """What compiles or links a program."""
+
     NVRTC = "NVRTC"
     NVVM = "NVVM"
     NVJITLINK = "nvJitLink"
@@ -53,24 +59,32 @@ class CompilerBackendType(StrEnum):
 
 
 class PCHStatusType(StrEnum):
+    """What became of a precompiled header."""
+
     CREATED = "created"
     NOT_ATTEMPTED = "not_attempted"
     FAILED = "failed"
 
 
 class GraphConditionalType(StrEnum):
+    """The kind of a conditional node."""
+
     IF = "if"
     WHILE = "while"
     SWITCH = "switch"
 
 
 class GraphMemoryType(StrEnum):
+    """The kind of memory that a graph allocates."""
+
     DEVICE = "device"
     HOST = "host"
     MANAGED = "managed"
 
 
 class ManagedMemoryLocationType(StrEnum):
+    """The kind of place where managed memory can be."""
+
     DEVICE = "device"
     HOST = "host"
     HOST_NUMA = "host_numa"

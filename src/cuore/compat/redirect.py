@@ -17,6 +17,7 @@ class Redirection:
         sys.meta_path.insert(0, self)
 
     def close(self) -> None:
+        """Remove the redirection."""
         if self in sys.meta_path:
             sys.meta_path.remove(self)
             _evict()

@@ -12,6 +12,7 @@ from cuore.runtime.graph import Graph
 from cuore.runtime.graph_builder import GraphBuilder
 from cuore.runtime.launch import LaunchConfig
 from cuore.runtime.linker import Linker
+from cuore.runtime.object_code import ObjectCode
 
 EVENT_OPTIONS = {
     "enable_timing": "timing_enabled",
@@ -74,6 +75,8 @@ _extend(
     **_fields(_LAUNCH_CONFIG),
 )
 _extend(Linker, backend=property(lambda linker: linker.which_backend()))
+# 0.3 has no public way to this, so its programs use the private one.
+_extend(ObjectCode, _sym_map=ObjectCode.symbol_mapping)
 _extend(Graph, update=_taking(Graph.update, builder="source"))
 _extend(
     GraphBuilder,

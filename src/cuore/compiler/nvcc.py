@@ -55,7 +55,9 @@ def is_needed(source: Source, log: str) -> bool:
     """Whether NVRTC's complaints about `source` come of host code, or of the host's headers."""
     if missing := _MISSING_HEADER.search(log):
         return "." not in missing[1] or os.path.isfile(f"/usr/include/{missing[1]}")  # noqa: PTH113
-    return bool(_HOST_CODE.search(log) or _HOST_SYNTAX.search(source.text))
+    # A kernel whose first parameter has an unknown type is read as a host variable.
+    is_misread = 'attribute "__global__" does not apply' in log
+    return bool((_HOST_CODE.search(log) and not is_misread) or _HOST_SYNTAX.search(source.text))
 
 
 class Compilation:

@@ -1,18 +1,23 @@
 """Checked calls into nvJitLink, which is loaded by the first of them."""
 
+import ctypes
 import logging
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from cuore.compiler import libraries
+from cuore.compiler.demangle import demangle
 from cuore.compiler.images import for_assembler
 from cuore.errors import NVRTCError
 
 _logger = logging.getLogger("cuore")
 # Once nvJitLink has refused PTX that is too new, it lets undefined references pass on that thread.
 _this_thread = threading.local()
+# nvJitLink keeps pointers to what each handle was given.
+_given: dict[int, list[bytes]] = {}
 
 
 class Input(NamedTuple):
@@ -64,17 +69,32 @@ def create(inputs: Sequence[Input], flags: Sequence[str]) -> int:
         handle: int = api.create(len(flags), list(flags))
     try:
         with _checked(inputs, flags, handle):
-            for code_type, name, code in inputs:
-                data, label = for_assembler(code), name.encode(errors="replace").decode()
-                api.add_data(handle, getattr(api.InputType, code_type.upper()), data, len(data), label)
+            for each in inputs:
+                _add(handle, each)
     except BaseException:
         destroy(handle)
         raise
     return handle
 
 
+def _add(handle: int, item: Input) -> None:
+    """The bindings free their copy of the name at once, which leaves garbage in the linker's messages."""
+    api, path = _api(), libraries.load("nvJitLink")
+    kind = getattr(api.InputType, item.code_type.upper())
+    data, name = bytes(for_assembler(item.code)), item.name.encode(errors="replace")
+    _given.setdefault(handle, []).extend((data, name))
+    if path is None:
+        api.add_data(handle, kind, data, len(data), name.decode())
+    elif status := ctypes.CDLL(str(path)).nvJitLinkAddData(
+        ctypes.c_void_p(handle), int(kind), data, ctypes.c_size_t(len(data)), name
+    ):
+        raise api.nvJitLinkError(status)
+
+
 def destroy(handle: int) -> None:
+    given = _given.pop(handle, [])  # First, since another thread may get the same handle next.
     _api().destroy(handle)
+    given.clear()
 
 
 def _api() -> Any:
@@ -95,7 +115,10 @@ def _checked(inputs: Sequence[Input], flags: Sequence[str], handle: int | None) 
         name = f"NVJITLINK_{api.Result(error.status).name}"
         _logger.debug("%s: %s", action, name)
         log = "Check the options." if handle is None else _read_log("error_log", handle)
-        failure = LinkError(f"{action} failed ({name})\n{log.strip()}", code=int(error.status), name=name)
+        readable = re.sub(
+            r"'(_Z\w+)'", lambda found: f"{found[0]} ({demangle(found[1]) or '?'})", log.strip()
+        )
+        failure = LinkError(f"{action} failed ({name})\n{readable}", code=int(error.status), name=name)
         failure.log = log
         raise failure from None
     _logger.debug("%s: NVJITLINK_SUCCESS", action)

@@ -22,6 +22,11 @@ _ADVICE = {
     "NVRTC_ERROR_TIME_FILE_WRITE_FAILED": "Give the time option a path that can be written.",
 }
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+_DECLARED_IN = (
+    (r'identifier "(__)?half2?" is undefined', "cuda_fp16.h"),
+    (r'identifier "(__)?nv_bfloat162?" is undefined', "cuda_bf16.h"),
+    (r'identifier "cudaGraphSetConditional" is undefined', "cuda_runtime.h"),
+)
 _PCH_STATUS = {"NVRTC_SUCCESS": "created", "NVRTC_ERROR_NO_PCH_CREATE_ATTEMPTED": "not_attempted"}
 
 
@@ -45,6 +50,10 @@ def _advice(status_name: str, log: str) -> str:
         if wheel := headers.wheel_for(missing[1], major):
             return f"That header is missing for NVRTC {major}.{minor}; run `pip install {wheel}`."
         return "Add that header's folder to include_path. NVRTC cannot use the host compiler's headers."
+    if "missing closing quote" in log:
+        return 'In a Python string, \\n becomes a line break; write the source as a raw string, r"""...""".'
+    if found := next((header for names, header in _DECLARED_IN if re.search(names, log)), None):
+        return f"Add #include <{found}>, if that is missing."
     if "--gpu-architecture" in log:
         major, minor = version()
         archs = ", ".join(f"sm_{arch}" for arch in supported_archs())

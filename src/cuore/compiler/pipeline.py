@@ -1,5 +1,6 @@
 """From a `Source` to code for one architecture, through the cache."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,18 @@ _NEVER_CACHED = (
 )
 _CLOCK_MACROS = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _STANDARD_HEADERS = Path(__file__).with_name("include")
+# Files written for nvcc use these names without their headers, which its own headers tend to bring in.
+_IMPLIED_HEADERS = {
+    "math.h": r"M_(E|LOG(2|10)E|LN(2|10)|PI(_[24])?|[12]_PI|2_SQRTPI|SQRT(1_)?2)|INFINITY|NAN|HUGE_VALF?",
+    "cmath": r"std::(a?(sin|cos|tan)h?|atan2|sqrt|cbrt|hypot|exp2?|expm1|log(2|10|1p)?|pow|erfc?"
+    r"|f?abs|fm(a|in|ax|od)|floor|ceil|round|trunc|copysign|is(nan|inf|finite))",
+    "algorithm": r"std::(min|max)",
+    "float.h": r"(FLT|DBL)_(MIN|MAX|EPSILON)",
+    "limits.h": r"(U?(CHAR|SHRT|INT|LONG|LLONG)|SCHAR)_M(IN|AX)|CHAR_BIT",
+    "stdint.h": r"u?int(8|16|32|64|ptr)_t|U?INT(8|16|32|64)_M(IN|AX)|SIZE_MAX",
+    "stdlib.h": r"RAND_MAX",
+    "sys/types.h": r"ushort|uint|ulong|ssize_t",
+}
 _LIBRARIES: dict[str, tuple[libraries.Name, ...]] = {
     "c++": ("nvrtc",),
     "ptx": ("nvJitLink",),
@@ -100,16 +113,21 @@ def _compile(source: Source, arch: str, target: Target) -> tuple[Compiled, Seque
     return replace(compiled, log=log + compiled.log), ()
 
 
-def _compile_cxx(source: Source, arch: str, target: Target) -> tuple[Compiled, Sequence[Stamp]]:
+def _compile_cxx(
+    source: Source, arch: str, target: Target, implied: Sequence[str] = ()
+) -> tuple[Compiled, Sequence[Stamp]]:
     # A real architecture makes NVRTC generate SASS too, which PTX needs only if options are meant for that.
     is_virtual = target == "ptx" and not any(flag.startswith(_ASSEMBLER_FLAGS) for flag in source.flags)
     own = [flag for flag in source.flags if flag not in (_BUNDLED_HEADERS, _LTO)]
     own.append(f"--gpu-architecture={f'compute_{split_arch(arch)[1]}' if is_virtual else arch}")
     flags = [*own, *[_LTO] * (target == "ltoir"), *_header_flags(source)]
+    flags += [includes.PRE_INCLUDE + header for header in implied]
     stamps = includes.stamp_headers(source, includes.flag_values(flags, includes.INCLUDE_PATH))
 
     with nvrtc.run(source, flags) as result:
         if result.status == 0 or not nvcc.is_needed(source, result.log):
+            if result.status != 0 and (more := sorted(_implied_headers(source, result.log) - {*implied})):
+                return _compile_cxx(source, arch, target, [*implied, *more])
             result.check()
             compiled = _collect(nvrtc.run, source, flags, result, target)
             if any(flag.startswith(_PCH_FLAGS) for flag in flags):
@@ -126,8 +144,19 @@ def _compile_cxx(source: Source, arch: str, target: Target) -> tuple[Compiled, S
 
     # So that a program that is too large for a GPU fails here, as it would there.
     if is_virtual and arch.startswith("sm_") and images.may_exceed_limits(compiled.code):
-        _compile_cxx(source, arch, "cubin")
+        _compile_cxx(source, arch, "cubin", implied)
     return compiled, stamps
+
+
+def _implied_headers(source: Source, log: str) -> set[str]:
+    """The standard headers that define what `log` misses, for a source that may be meant for nvcc."""
+    if not source.allows_host_code:
+        return set()
+    missing = re.findall(r'identifier "(\w+)" is undefined', log)
+    missing += [f"std::{name}" for name in re.findall(r'namespace "std" has no member "(\w+)"', log)]
+    return {
+        header for header, names in _IMPLIED_HEADERS.items() for name in missing if re.fullmatch(names, name)
+    }
 
 
 def _header_flags(source: Source) -> list[str]:

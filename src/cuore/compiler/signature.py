@@ -32,6 +32,7 @@ _DTYPES = {
     "double": "float64",
 }
 _COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
+_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|__half|__nv_bfloat16)([1-4])")
 _QUALIFIER = re.compile(r"\s*\b(?:const|volatile|(?:__)?restrict(?:__)?)\b")
 
 
@@ -58,6 +59,12 @@ class Parameter:
     kind: Literal["number", "pointer", "bytes"]
     dtype: str | None
     const: bool
+
+    @property
+    def component(self) -> str | None:
+        """The dtype of the components, if this is a vector or a pointer to vectors."""
+        vector = split_vector(_QUALIFIER.sub("", self.spelling).strip().removesuffix("*"))
+        return number_dtype(vector[0]) if vector else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +107,14 @@ def number_dtype(type_name: str) -> str | None:
     if match := _COMPLEX.fullmatch(type_name):
         return "complex64" if match[1] == "float" else "complex128"
     return _DTYPES.get(type_name)
+
+
+def split_vector(type_name: str) -> tuple[str, int] | None:
+    """The type and the number of the components of one of CUDA's vectors, such as "uchar4"."""
+    vector = _VECTOR.fullmatch("uint3" if type_name == "dim3" else type_name)
+    if vector is None:
+        return None
+    return "unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long"), int(vector[3])
 
 
 def _qualifiers_first(text: str) -> str:

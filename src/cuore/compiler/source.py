@@ -50,7 +50,7 @@ class Compiled:
 
 def split_arch(arch: str) -> tuple[str, str]:
     """Split "sm_90a" into "sm" and "90a", or raise if `arch` names no architecture."""
-    match = re.fullmatch(r"(sm|compute)_(\d{2,3}[af]?)", arch)
+    match = re.fullmatch(r"(sm|compute)_(\d{2,3}[af]?)", str(arch))
     if match is None:
         raise InvalidValueError(f'arch must look like "sm_90" or "compute_90", not {arch!r}')
     return match[1], match[2]

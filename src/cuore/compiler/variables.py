@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from cuore.compiler.demangle import demangle
 from cuore.compiler.images import Declaration
-from cuore.compiler.signature import number_dtype
+from cuore.compiler.signature import number_dtype, split_vector
 
 # What the compiler and CUDA's headers define for themselves.
 _RESERVED = re.compile(r"__|cuore_|(cuda|cub|thrust|nv|cooperative_groups)::|.*\$|[\w ]+ for ")
-_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|__half|__nv_bfloat16)([1-4])")
 _PTX_DTYPES = {"f32": "float32", "f64": "float64", "u16": "uint16", "u32": "uint32", "u64": "uint64"}
 
 
@@ -41,8 +40,7 @@ def with_type(variable: VariableSymbol, address_type: str) -> VariableSymbol:
     element = match[1] if match else address_type.removesuffix("*")
     shape = tuple(map(int, re.findall(r"\d+", match[2]))) if match else ()
     element = re.sub(r" (const|volatile|restrict)\b", "", element)
-    if vector := _VECTOR.fullmatch(element):
-        element = "unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long")
-        shape = (*shape, int(vector[3]))
+    if vector := split_vector(element):
+        element, shape = vector[0], (*shape, vector[1])
     dtype = "uint64" if element.endswith("*") else number_dtype(element)
     return replace(variable, dtype=dtype, shape=shape if dtype else ())

@@ -48,16 +48,19 @@ def packed_parameters(
 ) -> tuple[PackedParameter, ...]:
     """Join the code's layout with the source's types, where there is a source."""
     if signature is not None and len(signature) == len(slots):
-        return tuple(
-            PackedParameter(slot.offset, slot.size, typed.kind, typed.dtype, typed.const, typed.spelling)
-            for slot, typed in zip(slots, signature, strict=True)
-        )
+        return tuple(map(_typed_parameter, slots, signature))
     return tuple(
         PackedParameter(offset, size, "number", f"float{size * 8}", spelling=f"f{size * 8}")
         if is_float
         else PackedParameter(offset, size, "unknown" if is_float is None else "untyped")
         for offset, size, is_float in slots
     )
+
+
+def _typed_parameter(slot: Slot, typed: "Parameter") -> PackedParameter:
+    vector_kind = "vector pointer" if typed.kind == "pointer" else "vector"
+    kind, dtype = (vector_kind, typed.component) if typed.component else (typed.kind, typed.dtype)
+    return PackedParameter(slot.offset, slot.size, kind, dtype, typed.const, typed.spelling)
 
 
 class _TypeTraits(NamedTuple):

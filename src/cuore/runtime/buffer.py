@@ -33,10 +33,12 @@ class MemoryResource:
 
     @property
     def is_device_accessible(self) -> bool:
+        """Whether kernels can reach its memory."""
         raise self._missing("is_device_accessible")
 
     @property
     def is_host_accessible(self) -> bool:
+        """Whether the host can read and write its memory in place."""
         raise self._missing("is_host_accessible")
 
     @property
@@ -46,6 +48,7 @@ class MemoryResource:
 
     @property
     def is_managed(self) -> bool:
+        """Whether its memory moves between the host and devices on demand."""
         return False
 
     def _is_open_to(self, ordinal: int) -> bool:
@@ -92,16 +95,19 @@ class Buffer(_native.Buffer):
 
     @property
     def is_device_accessible(self) -> bool:
+        """Whether kernels can reach the memory."""
         resource = self.memory_resource
         return self._placement().is_device_accessible if resource is None else resource.is_device_accessible
 
     @property
     def is_host_accessible(self) -> bool:
+        """Whether the host can read and write the memory in place."""
         resource = self.memory_resource
         return self._placement().is_host_accessible if resource is None else resource.is_host_accessible
 
     @property
     def is_managed(self) -> bool:
+        """Whether the memory moves between the host and devices on demand."""
         if getattr(self.memory_resource, "is_managed", False):
             return True
         return self._context is None and self._home().locate(self._address).is_managed

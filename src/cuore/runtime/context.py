@@ -36,6 +36,7 @@ class Context:
 
     @property
     def device(self) -> "Device":
+        """The device that it belongs to."""
         return self._state.device
 
     @property
@@ -45,9 +46,11 @@ class Context:
 
     @property
     def is_green(self) -> bool:
+        """Always False: cuore has no green contexts."""
         return False
 
     def create_stream(self, options: "StreamOptions | None" = None) -> "Stream":
+        """A new stream on its device."""
         return self.device.create_stream(options=options)
 
     def close(self) -> None:

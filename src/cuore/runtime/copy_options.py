@@ -12,12 +12,16 @@ if TYPE_CHECKING:
 
 
 class MemcpySrcAccessOrder(StrEnum):
+    """When a copy may read its source."""
+
     STREAM = "stream"
     DURING_API_CALL = "during_api_call"
     ANY = "any"
 
 
 class MemcpyOverlapMode(StrEnum):
+    """Whether a copy should rather run beside kernels."""
+
     DEFAULT = "default"
     PREFER_OVERLAP_WITH_COMPUTE = "prefer_overlap_with_compute"
 

@@ -57,6 +57,7 @@ class Device:
 
     @property
     def device_id(self) -> int:
+        """Its number among the devices of its backend."""
         return self._state.ordinal
 
     @property
@@ -71,23 +72,28 @@ class Device:
 
     @property
     def name(self) -> str:
+        """The model of the GPU or of the processor."""
         return self._hardware.name
 
     @property
     def uuid(self) -> str:
+        """Its identifier, as hexadecimal digits in five groups."""
         digits = self._hardware.uuid.hex()
         return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
     @property
     def pci_bus_id(self) -> str:
+        """Its PCI address, as domain:bus:device.function."""
         return self._hardware.pci_bus_id
 
     @property
     def properties(self) -> DeviceProperties:
+        """Its limits and features, by the names of the driver's attributes."""
         return DeviceProperties(self._hardware)
 
     @property
     def compute_capability(self) -> ComputeCapability:
+        """The major and minor version, such as (9, 0), which is also the CPU device's."""
         properties = self.properties
         return ComputeCapability(properties.compute_capability_major, properties.compute_capability_minor)
 
@@ -98,6 +104,7 @@ class Device:
 
     @property
     def context(self) -> Context:
+        """Its primary context."""
         return self._state.context
 
     @property

@@ -33,22 +33,27 @@ class Event(_native.Event):
 
     @property
     def device(self) -> "Device":
+        """The device that it was made on."""
         return self.context.device
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return not self.handle
 
     @property
     def is_timing_enabled(self) -> bool:
+        """Whether it can be timed: `end - start` gives milliseconds."""
         return not self._flags & _UNTIMED
 
     @property
     def is_blocking_sync(self) -> bool:
+        """Whether `sync` sleeps instead of spinning."""
         return bool(self._flags & _BLOCKING_SYNC)
 
     @property
     def is_ipc_enabled(self) -> bool:
+        """Always False: cuore does not share events between processes."""
         return False
 
     def __sub__(self, start: "Event") -> float:

@@ -84,6 +84,7 @@ class Graph(_native.Graph):
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return not self.handle
 
     def upload(self, stream: IsStreamType | None = None) -> None:

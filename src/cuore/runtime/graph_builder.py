@@ -89,15 +89,18 @@ class GraphBuilder:
 
     @property
     def stream(self) -> Stream:
+        """The stream that it captures."""
         self._open()
         return self._stream
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return self._draft is None
 
     @property
     def is_building(self) -> bool:
+        """Whether it is between `begin_building` and `end_building`."""
         if self._draft is None or not self._has_begun or self._stream.is_closed:
             return False
         return _native.captured_by(self._stream) is self._draft.definition

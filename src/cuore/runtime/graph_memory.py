@@ -94,6 +94,7 @@ class GraphMemoryResource(MemoryResource):
 
     @property
     def attributes(self) -> GraphMemoryResourceAttributes:
+        """How much memory the device's graphs hold."""
         return GraphMemoryResourceAttributes(self._device)
 
     @property

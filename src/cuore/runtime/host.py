@@ -26,6 +26,7 @@ class Host:
 
     @classmethod
     def numa_current(cls) -> Self:
+        """The NUMA node of whichever thread uses the location."""
         return cls(is_numa_current=True)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

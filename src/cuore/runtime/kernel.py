@@ -106,6 +106,7 @@ class Kernel(_native.Kernel):
 
     @property
     def name(self) -> str:
+        """Its name in C++, with any template arguments."""
         return self._display_name
 
     @property
@@ -127,6 +128,7 @@ class Kernel(_native.Kernel):
 
     @property
     def num_arguments(self) -> int:
+        """The number of its parameters."""
         return len(self._function().slots)
 
     @property

@@ -116,6 +116,7 @@ class Linker:
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return self._is_closed
 
     def close(self) -> None:

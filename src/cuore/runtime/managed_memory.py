@@ -126,6 +126,7 @@ class ManagedMemoryResource(PoolResource):
 
     @property
     def preferred_location(self) -> tuple[ManagedMemoryLocationType, int | None] | None:
+        """The kind and number of the place that its options prefer, or None."""
         if self._preferred is None:
             return None
         kind, number = self._preferred

@@ -33,6 +33,7 @@ class Timing:
 
     @property
     def median(self) -> float:
+        """The middle sample."""
         return statistics.median(self.samples)
 
     @property
@@ -45,10 +46,12 @@ class Timing:
 
     @property
     def min(self) -> float:
+        """The fastest sample."""
         return min(self.samples)
 
     @property
     def max(self) -> float:
+        """The slowest sample."""
         return max(self.samples)
 
     def __repr__(self) -> str:
@@ -71,6 +74,7 @@ def benchmark(
     The streams that cuore's launches and copies use are found during the `warmup` calls; name in `stream` one
     that only another library uses. `repeats` is the number of samples, by default what takes about 0.2 s.
     """
+    _require_callable(fn, "benchmark")
     if index(warmup) < 1 or (repeats is not None and index(repeats) < 1):
         raise InvalidValueError("warmup and repeats must each be at least 1")
     call, context = partial(fn, *args), context_of(stream)
@@ -94,6 +98,14 @@ def benchmark(
         repeats = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
     samples = tuple(_sample(call, streams, calls, head_start_ms)[0] for _ in range(repeats))
     return Timing(samples, calls, context.device.name)
+
+
+def _require_callable(fn: object, taker: str) -> None:
+    if not callable(fn):
+        raise TypeError(
+            f"{taker} takes a function and not its result, {type(fn).__name__}; "
+            f"write cuore.{taker}(kernel[grid, block], *arguments)"
+        )
 
 
 def _streams_used(context: Context, work: dict[int, int], named: IsStreamType | None) -> list[Stream]:
@@ -138,6 +150,7 @@ def capture(fn: Callable[..., object], *args: Any, stream: IsStreamType | None =
     Work that names no stream is captured, and so is work on `stream`. The graph replays the same kernels
     with the same scalars on the same memory, whatever that then holds.
     """
+    _require_callable(fn, "capture")
     context = context_of(stream)
     captured = None if stream is None else as_stream(stream, context)
     if captured is None or captured == context.device.default_stream:

@@ -178,10 +178,12 @@ class PoolResource(BuiltInResource):
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return self._is_closed
 
     @property
     def attributes(self) -> PoolAttributes:
+        """The pool's usage and settings."""
         return PoolAttributes(self)
 
     def trim(self, min_bytes_to_keep: int = 0) -> None:

@@ -90,14 +90,17 @@ class ObjectCode:
 
     @property
     def code(self) -> bytes:
+        """The code's bytes, as a file of its type would hold them."""
         return self._library.compiled.code
 
     @property
     def name(self) -> str:
+        """What errors and the linker call it."""
         return self._name
 
     @property
     def code_type(self) -> ObjectCodeFormatType:
+        """Its format, such as "ptx" or "cubin"."""
         return ObjectCodeFormatType(self._library.code_type)
 
     @property

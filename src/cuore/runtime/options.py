@@ -1,6 +1,7 @@
 """How an `options` parameter is read."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 _Options = TypeVar("_Options")
@@ -11,5 +12,14 @@ def read_options(kind: type[_Options], options: _Options | Mapping[str, Any] | N
     if isinstance(options, kind):
         return options
     if options is None or isinstance(options, Mapping):
-        return kind(**(options or {}))
+        try:
+            return kind(**(options or {}))
+        except TypeError as error:
+            known = getattr(kind, "__dataclass_fields__", ())
+            for name in (str(each) for each in options or () if each not in known):
+                nearest = get_close_matches(name, known, n=1, cutoff=0.7)
+                advice = f'did you mean "{nearest[0]}"?' if nearest else f"it has {', '.join(known)}"
+                if f"'{name}'" in str(error):  # Another may be an old spelling, which is taken.
+                    raise TypeError(f'{kind.__name__} has no option "{name}"; {advice}') from None
+            raise
     raise TypeError(f"options must be {kind.__name__} or a dict, not {type(options).__name__}")

@@ -112,6 +112,7 @@ class Program:
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return self._is_closed
 
     def close(self) -> None:

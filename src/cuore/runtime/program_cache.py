@@ -38,15 +38,18 @@ class ProgramCacheResource(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        """Remove every entry."""
 
     def get(self, key: _Key, default: bytes | None = None) -> bytes | None:
+        """The entry for `key`, or else `default`."""
         try:
             return self[key]
         except KeyError:
             return default
 
     def update(self, items: Mapping[Any, _Value] | Iterable[tuple[_Key, _Value]], /) -> None:
+        """Store each entry of a mapping, or each (key, value) pair."""
         for key, value in items.items() if isinstance(items, Mapping) else items:
             self[key] = value
 

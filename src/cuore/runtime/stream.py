@@ -73,22 +73,27 @@ class Stream(_native.Stream):
 
     @property
     def context(self) -> Context:
+        """The context of its device."""
         return self._context()
 
     @property
     def device(self) -> "Device":
+        """The device that runs its work."""
         return self._context().device
 
     @property
     def is_nonblocking(self) -> bool:
+        """Whether it runs without synchronising with the legacy default stream."""
         return self._describe()[0]
 
     @property
     def priority(self) -> int:
+        """Its priority; a lower number is more urgent."""
         return self._describe()[1]
 
     @property
     def is_closed(self) -> bool:
+        """Whether it has been closed."""
         return not self.handle
 
     def wait(self, event_or_stream: Event | IsStreamType) -> None:
