@@ -4,6 +4,7 @@ It is loaded by every pytest run in the environment, so nothing here starts a de
 """
 
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import pytest
@@ -44,10 +45,15 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     """Findings that the test did not wait for are its own too."""
     if not item.config.getoption("cuore_check"):
         return (yield)
+    from cuore.errors import KernelFaultError
     from cuore.runtime.checking import check
 
-    with check():
-        return (yield)
+    with ExitStack() as checking:
+        checking.enter_context(check())
+        outcome = yield
+        with suppress(KernelFaultError):  # The test may have expected it, and it is sticky anyway.
+            checking.close()
+    return outcome
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

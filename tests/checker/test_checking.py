@@ -318,8 +318,12 @@ def test_the_command_counts_even_findings_that_are_caught(tmp_path, index, statu
 def test_the_pytest_option_fails_the_guilty_test_alone(tmp_path):
     program = """
     def test_guilty(): module.put[1, 1](cuore.Device().allocate(4), 1)
+    def test_faulting(cuore_device):
+        import pytest
+        with pytest.raises(cuore.KernelFaultError):
+            cuore.compile("__global__ void stop(int*) { __trap(); }").stop[1, 1](np.zeros(1, "i4"))
     def test_innocent(cuore_device): module.put[1, 1](np.zeros(1, "i4"), 0)
     """
     done = run(tmp_path, program, "-m", "pytest", "--cuore-check", "-p", "no:cacheprovider")
     assert "FAILED test_program.py::test_guilty" in done.stdout
-    assert "1 failed, 1 passed" in done.stdout
+    assert "1 failed, 2 passed" in done.stdout
