@@ -94,8 +94,15 @@ class KernelFaultError(DriverError):
 class KernelCheckError(CUDAError):
     """The checker found races or memory errors, which are in `findings`. The device can be used as before."""
 
-    def __init__(self, message: str = "", findings: "tuple[Finding, ...]" = ()) -> None:
-        super().__init__(message)
+    def __init__(
+        self,
+        message: str = "",
+        findings: "tuple[Finding, ...]" = (),
+        *,
+        code: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(message, code=code, name=name)
         self.findings = list(findings)
 
 
