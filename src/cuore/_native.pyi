@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, final
 
-from cuore.runtime import buffer, context, event, stream
+from cuore.runtime import buffer, context, event
+from cuore.typing import IsStreamType
 
 FINDINGS_STATUS: int
 MULTIPROCESSORS: int
@@ -13,7 +14,7 @@ _Dim3: TypeAlias = tuple[int, int, int]
 _Dimensions: TypeAlias = int | tuple[int, ...]
 _LenientDimensions: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _EventOptions: TypeAlias = event.EventOptions | Mapping[str, Any] | None
-_AnyStream: TypeAlias = stream.IsStreamType
+_AnyStream: TypeAlias = IsStreamType
 _MemoryKind: TypeAlias = Literal["device", "pinned", "managed"]
 # The address, shape, strides in elements, item size and dtype.
 _Layout: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...] | None, int, Any]

@@ -13,7 +13,8 @@ from cuore.runtime.event import Event, EventOptions
 from cuore.runtime.memory_resources import DeviceMemoryResource, SynchronousMemoryResource
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
-from cuore.runtime.stream import IsStreamType, Stream, StreamOptions, as_stream
+from cuore.runtime.stream import Stream, StreamOptions, as_stream
+from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.graph_builder import GraphBuilder

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from cuore import _native
 from cuore.errors import InvalidValueError
-from cuore.runtime.stream import IsStreamType
+from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.graph_builder import GraphBuilder

@@ -8,7 +8,8 @@ from cuore import _native
 from cuore.errors import CaptureError, InvalidValueError
 from cuore.runtime.buffer import Buffer, MemoryResource
 from cuore.runtime.device import Device
-from cuore.runtime.stream import IsStreamType, context_of
+from cuore.runtime.stream import context_of
+from cuore.typing import IsStreamType
 
 
 class _Counter(IntEnum):

@@ -9,7 +9,7 @@ from typing import Any
 from cuore import _native
 from cuore.errors import InvalidValueError
 from cuore.runtime.buffer import Buffer
-from cuore.runtime.stream import IsStreamType
+from cuore.typing import IsStreamType
 
 _COPY_RECORD = struct.Struct("@PPN")
 _PROTOTYPE = "ctypes.CFUNCTYPE(None, ctypes.c_void_p)"

@@ -19,7 +19,7 @@ from cuore.runtime.launch_limits import broken_limit
 from cuore.runtime.library import Library
 from cuore.runtime.occupancy import KernelOccupancy
 from cuore.runtime.session import Session
-from cuore.runtime.stream import IsStreamType
+from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.compiler.signature import Parameter

@@ -14,7 +14,8 @@ from cuore.errors import CaptureError, InvalidValueError
 from cuore.runtime.context import Context
 from cuore.runtime.graph import Graph
 from cuore.runtime.host_functions import host_launch
-from cuore.runtime.stream import IsStreamType, Stream, as_stream, context_of
+from cuore.runtime.stream import Stream, as_stream, context_of
+from cuore.typing import IsStreamType
 
 _TIMED = {"timing_enabled": True}
 _SAMPLE_MS = 1.0  # An event's time is good to about a microsecond.

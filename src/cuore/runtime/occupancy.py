@@ -12,7 +12,8 @@ from cuore.backends.base import BackendDevice, Dim3, Function
 from cuore.errors import InvalidValueError, OccupancyError
 from cuore.runtime.launch import LaunchConfig
 from cuore.runtime.launch_limits import broken_limit
-from cuore.runtime.stream import IsStreamType, context_of
+from cuore.runtime.stream import context_of
+from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.kernel import Kernel

@@ -9,7 +9,7 @@ from cuore.errors import InvalidValueError
 from cuore.runtime.context import Context
 from cuore.runtime.event import Event
 from cuore.runtime.session import session
-from cuore.typing import IsStreamType as IsStreamType
+from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device

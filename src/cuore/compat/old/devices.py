@@ -9,6 +9,7 @@ from cuore.compat.old.memory import DeviceMemoryResource, SynchronousMemoryResou
 from cuore.loader import LOADER
 from cuore.runtime import device, event, graph_builder, stream
 from cuore.runtime.buffer import Buffer, MemoryResource
+from cuore.typing import IsStreamType
 
 
 @counterpart("create_event", "create_graph_builder", "create_stream", "default_stream", "get_all_devices")
@@ -36,7 +37,7 @@ class Device(device.Device):
     def memory_resource(self, resource: MemoryResource) -> None:
         vars(device.Device)["memory_resource"].__set__(self, resource)
 
-    def allocate(self, size: int, stream: stream.IsStreamType | None = None) -> Buffer:
+    def allocate(self, size: int, stream: IsStreamType | None = None) -> Buffer:
         resource: Any = self.memory_resource
         buffer: Buffer = resource.allocate(size, self.default_stream if stream is None else stream)
         return buffer

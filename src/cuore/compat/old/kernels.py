@@ -11,7 +11,7 @@ from cuore.runtime import kernel, kernel_attributes, occupancy
 from cuore.runtime.launch import LaunchConfig as NewLaunchConfig
 from cuore.runtime.launch import launch as new_launch
 from cuore.runtime.options import read_options
-from cuore.runtime.stream import IsStreamType
+from cuore.typing import IsStreamType
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuore.compat.old.kernels import require_stream
 from cuore.runtime import buffer, memory_resources
-from cuore.runtime.stream import IsStreamType
+from cuore.typing import IsStreamType
 
 
 class MemoryResource(buffer.MemoryResource, ABC):
