@@ -165,8 +165,9 @@ class Packer {
   // A Python float or complex, which is a `natural` where nothing says otherwise.
   void pack_float(const Number& number, DataType natural) {
     if (parameter_.kind == Kind::Number) return put_number(number, parameter_.dtype);
+    if (natural.code == dlpack::kComplex && parameter_.component == DataType{dlpack::kFloat, 32}) natural.bits = 64;  // cuFloatComplex
     const bool may_be_natural = natural.code == dlpack::kComplex ? parameter_.kind != Kind::Pointer : parameter_.kind == Kind::Unknown;
-    if (!may_be_natural || parameter_.size != natural.bits / 8u) refuse_kind();
+    if (!may_be_natural || parameter_.size != natural.bits / 8u || (takes_components() && component_count() != 2)) refuse_kind();
     put_number(number, natural);
   }
 

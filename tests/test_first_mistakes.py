@@ -70,6 +70,21 @@ def test_a_pointer_to_narrow_vectors_refuses_numpys_default_dtypes(module, name,
         assert out.view("u1").any()
 
 
+@pytest.mark.parametrize(
+    ("header", "name", "dtype"),
+    [
+        ("cuComplex.h", "cuFloatComplex", "c8"),
+        ("cuComplex.h", "cuDoubleComplex", "c16"),
+        ("thrust/complex.h", "thrust::complex<float>", "c8"),
+        ("complex", "std::complex<double>", "c16"),
+    ],
+)
+def test_every_complex_type_takes_a_python_complex(device, header, name, dtype):
+    module = cuore.compile(f"#include <{header}>\n__global__ void f({name} z, {name}* out) {{ *out = z; }}")
+    module.f[1, 1](1 + 2j, out := np.zeros(1, dtype))
+    assert out[0] == 1 + 2j
+
+
 def test_names_that_nvcc_knows_need_no_header(device):
     source = """__global__ void f(double* out) {
         uint i = 0; uint8_t small = UCHAR_MAX;
