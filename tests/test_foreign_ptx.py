@@ -1,5 +1,7 @@
 """PTX that Triton, Numba and nvcc made, against NumPy and the conformance recordings."""
 
+import re
+
 import conformance
 import ml_dtypes
 import numpy as np
@@ -21,7 +23,12 @@ def named(prefix):
 def code_of(device, name):
     if device.backend == "gpu" and device.arch != "90":
         pytest.skip("some of this PTX is for compute capability 9.0 alone")
-    return cuore.ObjectCode.from_ptx(recorded()[name]["ptx"].encode())
+    ptx = recorded()[name]["ptx"]
+    if (
+        device.backend == "gpu"
+    ):  # It declares a version that a CUDA 13.0 driver refuses, but needs nothing new.
+        ptx = re.sub(r"\.version 9\.\d+", ".version 9.0", ptx)
+    return cuore.ObjectCode.from_ptx(ptx.encode())
 
 
 def run_triton(device, name, grid, *arguments):

@@ -181,7 +181,8 @@ def test_handles_are_the_libraries_own(device):
 def test_what_no_gpu_could_load_is_refused(device, source, message):
     with pytest.raises(NVRTCError, match=f"(?i){message}"):
         cuore.compile(source)
-    if message != "param":  # which the C++ compiler itself refuses
+    # The C++ compiler itself refuses the parameters, and an H200's driver loads such shared memory from PTX.
+    if message == "constant" or (message == "shared" and device.backend == "cpu"):
         with pytest.raises(InvalidValueError, match=message):
             build(source, arch="compute_90").get_kernel("k")
 

@@ -110,6 +110,8 @@ def _block_sum(kinds, a, b, c):
     if d_kind == "f32":
         last_place = 2.0 ** (np.maximum(_exponents("f32", total), -126) - min(fraction, 23))
         total = np.trunc(total / last_place) * last_place
+    else:
+        total = np.where(abs(total) <= 2.0**-25, 0.0, total)
     return encode(d_kind, np.where(np.isfinite(terms).all(-1), total, terms.sum(-1)))
 
 

@@ -100,7 +100,9 @@ class Product:
 
     def _store_columns(self, accumulator: Value, columns: Value) -> None:
         positions = self._positions()
-        columns = F16.narrow(columns) if self.accumulator == "f16" else columns
+        if self.accumulator == "f16":  # a sum that rounds to zero loses its sign
+            columns = F16.narrow(columns)
+            columns = columns.compare("eq", 0x8000).select(0, columns)
         accumulator.store(columns.shuffle(sorted(range(len(positions)), key=positions.__getitem__)), align=64)
 
 
