@@ -299,7 +299,7 @@ void Access::judge_initialization(const Group& group, unsigned lane) const {
   if (!group.is_shared && !group.is_poisoned) return;
   // Cooperative groups clear their part of the reserved bytes with atomics.
   const std::uintptr_t offset = addresses_[lane] - reinterpret_cast<std::uintptr_t>(block_.shared);
-  if (group.is_shared && offset < kReservedSharedBytes) return;
+  if (group.is_shared && (offset < kReservedSharedBytes || site_.flags & Site::kReadsSlack)) return;
   const Page& page = group.page;
   const auto is_stamped = [&](std::uintptr_t address) {
     return page.plane(Page::kWriter)[page.cell(address)] >= (group.is_shared ? group.horizon.floor : 1);

@@ -39,6 +39,7 @@ struct Site {
     kScalar = 16,       // a load from one address, whose value goes only where that of lane 0 would
     kInPlace = 32,      // the kernel moves the data itself
     kOwnLoad = 64,      // a plain load, which the kernel makes itself if every lane is admitted
+    kReadsSlack = 128,  // may read unwritten shared memory, and then discards the value
   };
 
   Event event;

@@ -120,6 +120,7 @@ class Checker:
         hints = self._hints * is_described
         order = _order_of(access) or (Order.RELAXED if hints & SEEDS_ATOMIC else Order.WEAK)
         flags |= Flag.ORIGIN_VARIES * (self.origin().lanes > 1)
+        flags |= Flag.READS_SLACK * _is_in_cub(access.instruction.source)
         scope = _scope_of(access.instruction)
         event = EVENTS[access.kind]
         return Site(
@@ -148,6 +149,11 @@ def _order_of(access: Access) -> Order:
         return {AccessKind.LOAD: Order.ACQUIRE, AccessKind.ATOMIC: Order.RELEASE}.get(access.kind, Order.WEAK)
     is_volatile = access.kind is AccessKind.ATOMIC or not _VOLATILE.isdisjoint(instruction.modifiers)
     return _named_order(instruction, Order.VOLATILE if is_volatile else Order.WEAK)
+
+
+def _is_in_cub(source: ir.SourceLine | None) -> bool:
+    """Its merges and raking scans read past the items in their temporary storage, by design."""
+    return source is not None and ("/cub/" in source.file or _is_in_cub(source.inlined_at))
 
 
 def _named_order(instruction: ir.Instruction, default: Order) -> Order:

@@ -51,6 +51,7 @@ class Flag(IntFlag):
     SCALAR = 16
     IN_PLACE = 32
     OWN_LOAD = 64
+    READS_SLACK = 128
 
 
 class Site(NamedTuple):
