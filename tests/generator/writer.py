@@ -199,7 +199,8 @@ class _FunctionWriter(ValueWriter):
         turns = self.do("and.b32", rng.choice(self.unchanging) if together else self.value(), 3)
         stride = rng.choice((1, 1, -1, 8, 32, 1 << 30))
         counter = self.do("mov.b32", start)
-        last = self.do("mad.lo.s32", turns, stride, start)
+        # The turns are counted apart: ptxas 13.0 can unroll a loop whose counter wraps into an endless one.
+        done = self.do("mov.b32", 0)
         if together and context.team:
             inner = inner._replace(whole_block=context.whole_block)
         elif context.team and self.chance(0.6):
@@ -208,14 +209,12 @@ class _FunctionWriter(ValueWriter):
             inner = inner._replace(team=None, escapes=(*context.escapes, (step, None), (end, None)))
 
         def test():
-            more = self.do("setp.ne.u32", counter, last)
+            more = self.do("setp.lt.u32", done, turns)
             if inner.team and not together:
                 self.do("mov.b32", self._ballot(inner.team, more), into=inner.team)
             return more
 
         at_top = self.chance(0.5)
-        if not at_top:
-            self.do("sub.s32", counter, stride, into=counter)
         self.known.append(counter)
         self._place(head)
         if at_top:
@@ -223,6 +222,7 @@ class _FunctionWriter(ValueWriter):
         self._body(inner)
         self._place(step)
         self.do("add.s32", counter, stride, into=counter)
+        self.do("add.s32", done, 1, into=done)
         self.emit(lang.Jump(head, None if at_top else test()))
         self._place(end)
 
@@ -470,7 +470,9 @@ class _FunctionWriter(ValueWriter):
         self.emit(lang.Store(count, (self.do("add.s32", ticket, 1),)))
         self.emit(lang.Lock(lock, acquire=False))
         self._statements(context)
-        self.emit(lang.Atomic(None, "add", lock._replace(displacement=lock.displacement + 8), ticket))
+        # ptxas 13.0 takes the bare ticket for uniform, and would add one lane's times the number of lanes.
+        term = self.do("add.s32", ticket, self.thread)
+        self.emit(lang.Atomic(None, "add", lock._replace(displacement=lock.displacement + 8), term))
 
     def _barrier(self, _):
         if self.chance(0.5):
