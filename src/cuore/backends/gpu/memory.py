@@ -23,6 +23,7 @@ _HOST_ID, _NO_ID = -1, -2
 _LEGACY_STREAM = 1
 # What a driver says of a kind of pool that it or the device lacks.
 _LACKING = (driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, driver.CUresult.CUDA_ERROR_INVALID_VALUE)
+_PINNED = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED  # Device memory counts as pinned too.
 _ACCESS = driver.CUmemAccess_flags
 
 
@@ -69,7 +70,10 @@ class GpuPool(Pool):
 
 
 class GpuMemory:
-    """Pinned and managed pools need CUDA 13. Without them, such memory is allocated at once."""
+    """Pinned pools need CUDA 13, and without them such memory is allocated at once.
+
+    Managed memory always is, since the driver refuses advice on what comes from a managed pool.
+    """
 
     def __init__(self, library: ctypes.CDLL, context: _native.Context, ordinal: int) -> None:
         self._library = library
@@ -78,11 +82,13 @@ class GpuMemory:
         self._shared: dict[int, GpuPool] = {}
 
     def shared_pool(self, kind: MemoryKind, location: Location | None) -> Pool:
+        if kind == "managed":
+            return self.create_pool(kind, location, 0)
         with entered(self._context):
             if kind == "device":
                 status, handle = driver.cuDeviceGetMemPool(self._ordinal)
             elif self._has_cuda_13():
-                status, handle = driver.cuMemGetMemPool(_driver_location(location), _allocation_type(kind))
+                status, handle = driver.cuMemGetMemPool(_driver_location(location), _PINNED)
             else:
                 return self.create_pool(kind, location, 0)
         if status in _LACKING and kind != "device":
@@ -99,10 +105,10 @@ class GpuMemory:
         return self._shared[handle]
 
     def create_pool(self, kind: MemoryKind, location: Location | None, max_size: int) -> Pool:
-        if kind == "managed" and not self._has_cuda_13():
+        if kind == "managed":
             return Pool(self._context, kind, 0, max_size)
         properties = driver.CUmemPoolProps()
-        properties.allocType = _allocation_type(kind)
+        properties.allocType = _PINNED
         properties.maxSize = max_size
         _set_location(properties.location, location)
         with entered(self._context):
@@ -185,10 +191,6 @@ def _destroy_pool(context: _native.Context, native: _native.Pool, pool: Any, is_
 
 def _pool_attribute(name: str) -> Any:
     return getattr(driver.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name.upper()}")
-
-
-def _allocation_type(kind: MemoryKind) -> Any:
-    return driver.CUmemAllocationType(2 if kind == "managed" else 1)
 
 
 def _located(name: str) -> Any:
