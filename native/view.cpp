@@ -24,6 +24,10 @@ void read_tensor(View& view, const dlpack::Tensor& tensor) {
   view.has_strides = tensor.strides != nullptr;
   if (tensor.strides) std::copy_n(tensor.strides, tensor.ndim, view.strides().begin());
   else view.set_dense_strides();
+  // CuPy divides a negative stride in bytes by the item's size as if it were unsigned. This undoes that.
+  if (const auto size = static_cast<std::int64_t>(tensor.dtype.bits / 8 * tensor.dtype.lanes); size > 1)
+    for (std::int64_t& stride : view.strides())
+      if (stride >> 48 > 0) stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * static_cast<std::uint64_t>(size)) / size;
 }
 
 bool read_numpy(View& view, PyObject* value) {

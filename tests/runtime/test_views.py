@@ -263,3 +263,10 @@ def test_streams_pass_both_ways(device, kernels, stream, read):
     assert cuore.typing.IsStreamT is cuore.typing.IsStreamType
     with pytest.raises(ValueError, match=r"\(0, handle\)"):
         device.create_stream(SimpleNamespace(__cuda_stream__=lambda: (1, 0)))
+
+
+def test_a_negative_stride_that_was_divided_as_unsigned():
+    """As CuPy exports one."""
+    producer, strides = HandMade(), np.array([(2**64 - 4) // 4], "int64")
+    producer.tensor.strides, producer.tensor.byte_offset = strides.ctypes.data, 16
+    assert view_of(producer).strides == (-1,)
