@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import importlib.metadata
 import pickle
 import warnings
 
@@ -11,6 +12,12 @@ import pytest
 
 ONE = np.int32(1)
 SET = 'extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long, unsigned);'
+
+
+@pytest.fixture
+def graph_nodes(is_real):
+    if is_real and not importlib.metadata.version("cuda-bindings").startswith("12."):
+        pytest.skip("cuda.core 0.3 adds nodes to a graph with CUDA 12's bindings only")
 
 
 def test_the_system_is_an_object(old, old_bench):
@@ -177,8 +184,8 @@ def test_a_users_resource_gets_its_stream_by_position(old, old_bench):
 
 def test_program_options(old, old_bench):
     assert old.ProgramOptions().name == "<default program>"
-    assert old.ProgramOptions(*[None] * 21, True, "c++17").no_source_include
-    assert old.ProgramOptions(*[None] * 21, True, "c++17").std == "c++17"
+    by_position = old.ProgramOptions("name", *[None] * 20, True, "c++17")
+    assert (by_position.no_source_include, by_position.std) == (True, "c++17")
     code = old.Program('extern "C" __global__ void k() {}', "c++").compile("cubin")
     assert code.name == "<default program>"
     for copy in (pickle.loads(pickle.dumps(code)), old.ObjectCode.from_cubin(code.code)):
@@ -206,6 +213,7 @@ def test_views_are_constructed(old):
         assert (view.shape, view.strides) == ((2, 2), (3, 2))
 
 
+@pytest.mark.usefixtures("graph_nodes")
 def test_graph_spellings(old, old_bench):
     bench, buffer = old_bench, old_bench.upload([0])
     choose, add = bench.kernel("unsigned long long h", "cudaGraphSetConditional(h, 1);", SET), bench.add
@@ -224,6 +232,7 @@ def test_graph_spellings(old, old_bench):
     assert bench.download(buffer) == [11]
 
 
+@pytest.mark.usefixtures("graph_nodes")
 def test_child_graphs_and_update(old_bench):
     bench, buffer, add = old_bench, old_bench.upload([0]), old_bench.add
 

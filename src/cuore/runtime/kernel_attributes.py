@@ -47,7 +47,9 @@ class KernelAttributes:
         return self
 
     def __getitem__(self, device: Device | SupportsIndex | str) -> Self:
-        return self._create(self._kernel, Device(device))
+        """The attributes on another device. An ordinal counts within the current device's backend."""
+        named = Device(device) if isinstance(device, Device | str) else Device()._state.sibling(device).device
+        return self._create(self._kernel, named)
 
     max_threads_per_block = _Attribute(int, "The largest block that the kernel can be launched with.")
     shared_size_bytes = _Attribute(int, "Static shared memory for each block.")
