@@ -1,8 +1,8 @@
 """Host time of the calls that programs make most, beside the bare driver's and other libraries' in one run.
 
 The kernel is empty and takes three pointers and two scalars. Each figure is the median of 60 batches of 200
-calls, with the contenders' batches interleaved. A peer that is not installed is left out; without a GPU only
-cuore's CPU device is timed. Exits 1 if a target is missed.
+calls, with the contenders' batches interleaved. A peer that is missing or fails is left out; without a GPU
+only cuore's CPU device is timed. Exits 1 if a target is missed.
 """
 
 import ctypes
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import timeit
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -160,9 +161,17 @@ def triton_calls():
 
 
 def torch_calls():
+    import torch
 
-    x, y, z = tensors()
-    return batches({TENSORS: "add(x, y, out=z)"}, locals())
+    return batches({TENSORS: "add(x, y, out=z)"}, dict(zip("xyz", tensors(), strict=True), add=torch.add))
+
+
+@contextmanager
+def left_out_on_failure(peer):
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - peers fail in their own ways
+        print(f"{peer} is left out: {error!r}", flush=True)
 
 
 def contenders():
@@ -176,7 +185,12 @@ def contenders():
             ("torch.add", ["torch"], torch_calls),
         ):
             if all(map(is_installed, needs)):
-                found[name] = prepare()
+                found[name] = {}
+                with left_out_on_failure(name):
+                    for row, batch in prepare().items():
+                        with left_out_on_failure(f"{name}'s {row}"):
+                            batch()
+                            found[name][row] = batch
     return found
 
 
