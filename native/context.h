@@ -174,6 +174,11 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
     hold_new(object, bytes);
   }
 
+  // For when its Stream ends. What it holds may refer back to it, so that goes to the context to await the work.
+  void hand_over_held() {
+    if (owned_ && context->is_open()) fence(std::exchange(held_, {}));
+  }
+
   // Returns the stream's status, and throws only if a signal's handler raised.
   Status drain();
   void synchronize();

@@ -160,8 +160,16 @@ Ref synchronize_stream(PyObject* self, Args) {
 
 Ref close_stream(PyObject* self, Args) {
   Stream& stream = Box<Stream>::of(self);
-  if (const auto timeline = std::exchange(stream.timeline, {})) stream.closed_handle = timeline->handle;
+  if (const auto timeline = std::exchange(stream.timeline, {})) {
+    stream.closed_handle = timeline->handle;
+    timeline->hand_over_held();
+  }
   return Ref::none();
+}
+
+void destroy_stream(PyObject* self) {
+  if (const auto& timeline = Box<Stream>::of(self).timeline) timeline->hand_over_held();
+  Box<Stream>::destroy(self);
 }
 
 Ref describe_stream(PyObject* self, Args) {
@@ -258,6 +266,7 @@ void define_streams(PyObject* module) {
   static PyGetSetDef stream_properties[] = {property<Stream, stream_handle>("handle", "The CUstream, or 0 once closed."),
                                             property<Stream, first_handle>("_first_handle"), {}};
   Box<Stream>::define(module, "cuore._native.Stream", {{Py_tp_methods, stream_methods}, {Py_tp_getset, stream_properties}});
+  Box<Stream>::type->tp_dealloc = destroy_stream;
 
   static PyMethodDef event_methods[] = {
       method<synchronize_event, 0>("sync", "sync($self, /)\n--\n\nWait for the work that came before the event."),

@@ -55,6 +55,16 @@ def test_an_object_that_holds_a_buffer_of_its_own_is_collected(device):
     assert owner() is None
 
 
+def test_dropped_streams_let_go_without_a_device_sync(device, kernels):
+    used = weakref.WeakSet()
+    for _ in range(20):
+        stream, pinned = device.create_stream(), cuore.LegacyPinnedMemoryResource().allocate(4)
+        kernels.set[1, 1, stream](pinned, 1)
+        stream.record().sync()
+        used.add(pinned)
+    assert len(used) <= 3
+
+
 EXITS = {
     "daemon threads at work": """
         def forever():
