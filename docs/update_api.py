@@ -6,6 +6,7 @@ Signatures are read from the source, and the extension's from its stubs, so ever
 import ast
 import functools
 import inspect
+import itertools
 import sys
 from enum import Enum
 from importlib import import_module
@@ -89,7 +90,12 @@ def _describe_class(name, kind, public):
         lines.append(f"Members: {', '.join(f'`{member.name}`' for member in kind)}.")
     if fields and not is_made:
         lines.append(f"Fields: {', '.join(f'`{field}{default}`' for field, default in fields.items())}.")
-    rows = []
+    body = [member for each in nodes if each for member in each.body]
+    rows = [
+        f"| `{field.target.id}` | {' '.join(doc.value.value.split())} |"
+        for field, doc in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr) and field.target.id in fields
+    ]
     for member, node in sorted(members.items()):
         is_property = node is None or any("property" in ast.unparse(each) for each in node.decorator_list)
         rows.append(f"| `{member if is_property else _call(member, node)}` | {_doc(kind, member)} |")

@@ -19,3 +19,4 @@ def test_the_page_is_current(page):
 def test_every_public_name_has_a_docstring(page):
     assert re.findall(r"^\| (`.*`) \|  \|$", page, re.MULTILINE) == []
     assert re.findall(r"^### (.*)\n\n\n", page, re.MULTILINE) == []
+    assert re.findall(r"^### `(\w+)`\n\n\1\(", page, re.MULTILINE) == []  # What `dataclass` makes up.

@@ -16,11 +16,14 @@ _BLOCKING_SYNC, _UNTIMED = 1, 2
 
 @dataclass
 class EventOptions:
+    """For `Stream.record` and `Device.create_event`."""
+
     timing_enabled: bool | None = False
     """Whether events can be subtracted, which makes recording them slower."""
     blocking_sync: bool | None = False
     """Whether `sync` sleeps rather than spins."""
     ipc_enabled: bool | None = False
+    """Must be False: events are not shared between processes."""
 
 
 class Event(_native.Event):

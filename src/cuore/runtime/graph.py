@@ -26,6 +26,8 @@ _ids = count(1)
 
 @dataclass
 class GraphCompleteOptions:
+    """For `GraphBuilder.complete`."""
+
     auto_free_on_launch: bool = False
     """Whether a launch first frees what the last one left allocated. In cuore every launch does."""
     upload_stream: IsStreamType | None = None

@@ -91,6 +91,8 @@ class ManagedBuffer(Buffer):
 
 @dataclass
 class ManagedMemoryResourceOptions:
+    """For a new pool of managed memory."""
+
     preferred_location: int | None = None
     """A device's ordinal, or a NUMA node if the type says so. With no type, -1 is the host."""
     preferred_location_type: ManagedMemoryLocationType | str | None = None

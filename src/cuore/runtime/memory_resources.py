@@ -24,6 +24,8 @@ _Value = TypeVar("_Value", bool, int)
 
 @dataclass
 class DeviceMemoryResourceOptions:
+    """For a new pool of a device's memory."""
+
     ipc_enabled: bool = False
     """Must be False: memory is not shared between processes."""
     max_size: int = 0
@@ -32,6 +34,8 @@ class DeviceMemoryResourceOptions:
 
 @dataclass
 class PinnedMemoryResourceOptions:
+    """For a new pool of page-locked host memory."""
+
     ipc_enabled: bool = False
     """Must be False: memory is not shared between processes."""
     max_size: int = 0

@@ -20,6 +20,8 @@ _LEGACY, _PER_THREAD = 1, 2
 
 @dataclass
 class StreamOptions:
+    """For `Device.create_stream`."""
+
     nonblocking: bool = True
     """Whether the stream runs independently of the legacy default stream."""
     priority: int | None = None
