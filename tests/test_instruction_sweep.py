@@ -6,13 +6,12 @@ from collections import defaultdict
 import pytest
 from sweep.forms import candidates, form_of, pick
 from sweep.replay import replay
-from sweep.verdict import RECORDING, REFUSED, digest, is_approximate, recorded
+from sweep.verdict import REFUSED, departures, digest, is_approximate, recorded
 
 from cuore.errors import InvalidValueError
 from cuore.simt import jit
 
 pytestmark = pytest.mark.timeout(1800)
-needs_recording = pytest.mark.skipif(not RECORDING.exists(), reason="run sweep.record on a GPU first")
 
 
 def target_for(isa, monkeypatch):
@@ -41,16 +40,18 @@ def digests(texts, target, lanes):
     return {text: digest(form_of(text), rows) for text, rows in replay(texts, target, lanes)}
 
 
-@needs_recording
 def test_the_recording_covers_the_table():
     assert set(candidates()) == set(recorded())
 
 
-@needs_recording
+def test_the_table_tells_of_every_departure_from_the_manual():
+    assert [text for text in departures() if not form_of(text).declaration.differs] == []
+
+
 def test_results_are_a_gpus(monkeypatch):
     texts = [text for text in sample(200) if recorded()[text] != REFUSED]
     found = digests(texts, target_for("native", monkeypatch), 32)
-    assert [text for text in texts if found[text] != recorded()[text]] == []
+    assert {text for text in texts if found[text] != recorded()[text]} == departures().intersection(texts)
 
 
 @pytest.mark.parametrize(

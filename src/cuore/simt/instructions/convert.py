@@ -18,10 +18,10 @@ _PACKED_INTEGERS = "u8|s8|u4|s4|u2|s2"
 
 
 def _real(form: Form, x: Value) -> Value:
-    """The source as a float or a double. `ftz` applies to `f32` alone."""
+    """The source as a float or a double. `ftz` applies to `f32` alone, and not on its way to `f16`."""
     if not x.is_float:
         return unpacked(form.type, x)
-    return flush(x) if "ftz" in form and x.bits == 32 else x
+    return flush(x) if "ftz" in form and x.bits == 32 and form.types[0] != "f16" else x
 
 
 def _finish(form: Form, x: Value) -> Value:
@@ -34,8 +34,10 @@ def _finish(form: Form, x: Value) -> Value:
     if target != "f32":
         return format_of(target).narrow(x if x.bits == 32 else to_float(x, "odd"), mode)
     if x.bits == 64:
-        x = to_float(x, mode)
-    return flush(x) if "ftz" in form and form.type in ("f64", "bf16") else x
+        rounded = to_float(x, mode)
+        flushes = "ftz" in form and form.type == "f64"
+        return rounding.flush_rounded(rounded, to_float(x + x, mode)) if flushes else rounded
+    return flush(x) if "ftz" in form and form.type == "bf16" else x
 
 
 @lanewise("cvt", f"[sat] {_INTEGERS} {_INTEGERS}", "D = T", manual=_MANUAL)
@@ -123,10 +125,10 @@ def _between_pairs(form: Form, x: Value) -> Value:
 def _to_tf32(form: Form, x: Value) -> Value:
     bits = (rectify(x) if "relu" in form else x).as_integer()
     kept = drop_bits(bits, 13) if "rn" in form else (bits + 0x1000 if "rna" in form else bits) >> 13
-    result = kept << 13
+    result = is_nan(x).select(bits >> 13, kept) << 13
     if "satfinite" in form:
-        result = (result & 0x7FFFFFFF).compare("eq", 0x7F800000).select(result - 0x2000, result)
-    return is_nan(x).select(0x7FFFE000, result)
+        result = (result & 0x7FFFFFFF).compare("uge", 0x7F800000).select(result - 0x2000, result)
+    return result if "rna" in form else is_nan(x).select(0x7FFFE000, result)
 
 
 @lanewise("cvt", "pack sat u16|s16 s32", "u32 = s32 s32", manual=f"{_MANUAL}-pack")

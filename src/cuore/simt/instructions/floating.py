@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cuore.simt.builder import Value
 from cuore.simt.instructions import rounding
@@ -18,9 +18,10 @@ def inputs(form: Form, *sources: Value) -> Sequence[Value]:
     return [flush(source) for source in sources] if "ftz" in form and sources[0].bits == 32 else sources
 
 
-def output(form: Form, result: Value) -> Value:
+def output(form: Form, result: Value, doubled: Callable[[], Value] | None = None) -> Value:
+    """`doubled` computes twice the result, for operations that can round up to the least normal float."""
     if "ftz" in form and result.bits == 32:
-        result = flush(result)
+        result = rounding.flush_rounded(result, doubled()) if doubled else flush(result)
     return rounding.saturate(result) if "sat" in form else result
 
 
@@ -40,19 +41,22 @@ def _binary(form: Form, *sources: Value) -> Value:
     if form.opcode == "sub":
         return output(form, a - b if mode == "rn" else rounding.add(a, -b, mode))
     operation = {"add": rounding.add, "mul": rounding.multiply, "div": rounding.divide}[form.opcode]
-    return output(form, operation(a, b, mode))
+    doubled = None if form.opcode == "add" else lambda: operation(a + a, b, mode)
+    return output(form, operation(a, b, mode), doubled)
 
 
 @lanewise("fma|mad", f"{MODES} [ftz] [sat] f32", "T = T T T", manual=_MANUAL, differs=NAN_BITS)
 @lanewise("fma|mad", f"{MODES} f64", "T = T T T", manual=_MANUAL, differs=NAN_BITS)
 def _fma(form: Form, *sources: Value) -> Value:
     a, b, c = inputs(form, *sources)
-    return output(form, rounding.fma(a, b, c, form.which(MODES)))
+    mode = form.which(MODES)
+    return output(form, rounding.fma(a, b, c, mode), lambda: rounding.fma(a + a, b, c + c, mode))
 
 
 @lanewise("rcp", f"{MODES} [ftz] f32|f64", "T = T", manual=_MANUAL, differs=NAN_BITS)
 def _rcp(form: Form, a: Value) -> Value:
-    return output(form, rounding.divide(a.like(1.0), inputs(form, a)[0], form.which(MODES)))
+    (a,), mode = inputs(form, a), form.which(MODES)
+    return output(form, rounding.divide(a.like(1.0), a, mode), lambda: rounding.divide(a.like(2.0), a, mode))
 
 
 @lanewise("sqrt", f"{MODES} [ftz] f32", "T = T", manual=_MANUAL, differs=NAN_BITS)

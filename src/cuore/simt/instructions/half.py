@@ -26,6 +26,8 @@ def output(form: Form, result: Value) -> Value:
         result = rounding.saturate(result)
     elif "relu" in form:
         result = rectify(result)
+    if "ftz" in form and small is F16:  # a GPU rounds to a full 11 bits and then flushes
+        result = rounding.magnitude(result).compare("olt", 2.0**-14 - 2.0**-26).select(result * 0.0, result)
     bits = small.narrow(result)
     return (small.flush(bits) if "ftz" in form else bits).bitcast(
         "i32" if form.type.endswith("x2") else "i16"

@@ -13,6 +13,7 @@ _BITS = "b16|b32|b64"
 _LOGIC = "logic-and-shift-instructions-{}"
 _ARITHMETIC = "integer-arithmetic-instructions-{}"
 _PERMUTE = "data-movement-and-conversion-instructions-prmt"
+_BEYOND_THE_TOP = "With a constant start or length beyond the type's width, a GPU may depart from the manual."
 
 # The selector that each `prmt` mode stands for, by the two low bits of its third source.
 _PERMUTE_MODES = {
@@ -140,12 +141,18 @@ def _find_set_bit(mask: Value, base: Value, offset: Value) -> Value:
         below = (candidates & _low_bits(mask, position + step)).intrinsic("ctpop")
         position += below.compare("ult", wanted).select(mask.like(step), 0)
     exists = candidates.intrinsic("ctpop").compare("uge", wanted)
-    return exists.select(down.select(31 - position, position), -1)
+    missing = offset.compare("eq", 1 << 31).select(mask.like(0), -1)
+    return exists.select(down.select(31 - position, position), missing)
 
 
-@lanewise("bfe", "u32|u64|s32|s64", "T = T u32 u32", manual=_ARITHMETIC)
+def _field_bounds(form: Form, start: Value, length: Value) -> tuple[Value, Value]:
+    """A GPU takes the low 8 bits of each, as the manual says, only for a 32-bit field."""
+    return (masked(start, 0xFF), masked(length, 0xFF)) if form.type.endswith("32") else (start, length)
+
+
+@lanewise("bfe", "u32|u64|s32|s64", "T = T u32 u32", manual=_ARITHMETIC, differs=_BEYOND_THE_TOP)
 def _bfe(form: Form, a: Value, start: Value, length: Value) -> Value:
-    start, length = masked(start, 0xFF), masked(length, 0xFF)
+    start, length = _field_bounds(form, start, length)
     if not form.signed:
         return _shift("lshr", a, start) & _low_bits(a, length)
     return _sign_extend(_shift("ashr", a, start), length)
@@ -157,9 +164,9 @@ def _sign_extend(value: Value, length: Value) -> Value:
     return _shift("ashr", _shift("shl", value, spare), spare)
 
 
-@lanewise("bfi", "b32|b64", "T = T T u32 u32", manual=_ARITHMETIC)
+@lanewise("bfi", "b32|b64", "T = T T u32 u32", manual=_ARITHMETIC, differs=_BEYOND_THE_TOP)
 def _bfi(form: Form, inserted: Value, base: Value, start: Value, length: Value) -> Value:
-    start, length = masked(start, 0xFF), masked(length, 0xFF)
+    start, length = _field_bounds(form, start, length)
     mask = _shift("shl", _low_bits(base, length), start)
     return (base & ~mask) | (_shift("shl", inserted, start) & mask)
 

@@ -38,6 +38,12 @@ def flush(x: Value) -> Value:
     return (bits & 0x7F800000).compare("eq", 0).select(bits & 0x80000000, bits).bitcast("float")
 
 
+def flush_rounded(x: Value, doubled: Value) -> Value:
+    """A GPU rounds to a full 24 bits and then flushes. Twice the result still has all those bits."""
+    bits = x.as_integer()
+    return magnitude(doubled).compare("olt", 2.0**-125).select(bits & 0x80000000, bits).bitcast("float")
+
+
 def saturate(x: Value) -> Value:
     """Clamps to [+0, 1]. NaN becomes 0."""
     positive = x.compare("ogt", 0.0).select(x, 0.0)

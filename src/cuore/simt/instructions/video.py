@@ -17,6 +17,10 @@ _ARITHMETIC = ("vadd", "vsub", "vabsdiff", "vmin", "vmax")
 _PACKED = ("vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax")
 _SCALAR_MANUAL = f"scalar-video-instructions-{'-'.join(_ARITHMETIC)}"
 _SHIFT_MANUAL = "scalar-video-instructions-vshl-vshr"
+_EMULATED = (
+    "The CPU follows the manual, from which sm_90's emulation departs in some forms of `vmad` and in some "
+    "that saturate, merge, or take a minimum or maximum with the third source."
+)
 
 
 def _selector(operand: Operand) -> str | None:
@@ -73,16 +77,25 @@ def _operate(form: Form, a: Value, b: Value) -> Value:
 
 
 @lanewise(
-    "|".join(_ARITHMETIC), f"{_THREE_TYPES} [sat] [{_SECOND}]", "b32 = b32*2 b32?", manual=_SCALAR_MANUAL
+    "|".join(_ARITHMETIC),
+    f"{_THREE_TYPES} [sat] [{_SECOND}]",
+    "b32 = b32*2 b32?",
+    manual=_SCALAR_MANUAL,
+    differs=_EMULATED,
 )
 @lanewise(
-    "vshl|vshr", f"{_TYPE} {_TYPE} u32 [sat] clamp|wrap [{_SECOND}]", "b32 = b32*2 b32?", manual=_SHIFT_MANUAL
+    "vshl|vshr",
+    f"{_TYPE} {_TYPE} u32 [sat] clamp|wrap [{_SECOND}]",
+    "b32 = b32*2 b32?",
+    manual=_SHIFT_MANUAL,
+    differs=_EMULATED,
 )
 @lanewise(
     "vset",
     f"{_TYPE} {_TYPE} {_TESTS} [{_SECOND}]",
     "b32 = b32*2 b32?",
     manual="scalar-video-instructions-vset",
+    differs=_EMULATED,
 )
 def _scalar(form: Form, a: Value, b: Value, c: Value | None = None) -> Value:
     result = _operate(form, *_scalar_sources(form, a, b))
@@ -103,7 +116,11 @@ def _scalar(form: Form, a: Value, b: Value, c: Value | None = None) -> Value:
 
 
 @lanewise(
-    "vmad", f"{_THREE_TYPES} [po] [sat] [shr7|shr15]", "b32 = b32*3", manual="scalar-video-instructions-vmad"
+    "vmad",
+    f"{_THREE_TYPES} [po] [sat] [shr7|shr15]",
+    "b32 = b32*3",
+    manual="scalar-video-instructions-vmad",
+    differs=_EMULATED,
 )
 def _vmad(form: Form, a: Value, b: Value, c: Value) -> Value:
     minus_a, minus_b, minus_c = (isinstance(source, Register) and source.negated for source in form.sources)
