@@ -5,6 +5,7 @@ TESTS ?= tests/runtime tests/checker tests/test_cpu_*.py tests/test_forward_prog
 
 VENV := .venv
 BIN := $(VENV)/bin
+NATIVE = $(shell find native -name '*.cpp' -o -name '*.h')
 BUILD := build/native
 # The extension is left to `make build`, which keeps its objects between runs.
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
@@ -61,12 +62,14 @@ bench: build
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
 
 clean:
 	rm -rf build dist src/cuore/_native*.so

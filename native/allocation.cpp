@@ -28,32 +28,39 @@ void allocate_or_raise(Context& context, std::size_t size, const char* source, A
     context.synchronize();
     status = allocate();
   }
-  if (status != kSuccess) context.check(status, ("allocating " + std::to_string(size) + " bytes " + source).c_str());
+  if (status != kSuccess)
+    context.check(status, ("allocating " + std::to_string(size) + " bytes " + source).c_str());
 }
 
 void require_same_backend(const Context& context, const Timeline& stream) {
   if (context.device().is_host != stream.context->device().is_host)
-    raise_invalid_value("memory of a GPU needs a GPU's stream, and memory of the CPU device needs one of its own");
+    raise_invalid_value(
+        "memory of a GPU needs a GPU's stream, and memory of the CPU device needs one of its own");
 }
 
-Status allocate_on_device(Address& address, std::size_t size, Handle pool, Context& context, const Timeline& stream) {
+Status allocate_on_device(Address& address, std::size_t size, Handle pool, Context& context,
+                          const Timeline& stream) {
   Device& allocator = pool && !context.device().is_host ? stream.context->device() : context.device();
   return Context::enqueue([&] { return allocator.allocate(address, size, pool, stream.handle); });
 }
 
 Status allocate_from(Address& address, std::size_t size, const Pool& source, const Timeline& stream) {
   if (size > source.limit - source.used) return kOutOfMemory;
-  if (source.handle || source.memory == Pool::Memory::Device) return allocate_on_device(address, size, source.handle, *source.context, stream);
+  if (source.handle || source.memory == Pool::Memory::Device)
+    return allocate_on_device(address, size, source.handle, *source.context, stream);
   Device& device = source.context->device();
   ReleasedGil released;
-  return source.memory == Pool::Memory::Pinned ? device.allocate_pinned(address, size) : device.allocate_managed(address, size);
+  return source.memory == Pool::Memory::Pinned ? device.allocate_pinned(address, size)
+                                               : device.allocate_managed(address, size);
 }
 
 std::shared_ptr<Timeline> home_for(std::shared_ptr<Timeline> stream) {
   return stream->handle == kPerThreadStream ? stream->books().shared_from_this() : std::move(stream);
 }
 
-bool overlap(Range one, Range other) { return std::max(one.begin, other.begin) < std::min(one.end, other.end); }
+bool overlap(Range one, Range other) {
+  return std::max(one.begin, other.begin) < std::min(one.end, other.end);
+}
 
 Range bounds(Range one, Range other) {
   return one.begin == one.end ? other : Range{std::min(one.begin, other.begin), std::max(one.end, other.end)};
@@ -74,12 +81,14 @@ void destroy_later(std::unique_ptr<Allocation> allocation) {
 
 }  // namespace
 
-std::shared_ptr<Allocation> Allocation::on_device(std::size_t size, Handle pool, Context& context, std::shared_ptr<Timeline> stream) {
+std::shared_ptr<Allocation> Allocation::on_device(std::size_t size, Handle pool, Context& context,
+                                                  std::shared_ptr<Timeline> stream) {
   require_same_backend(context, *stream);
   auto allocation = std::make_shared<Allocation>(Kind::Device);
   Address address = 0;
   if (size != 0)
-    allocate_or_raise(context, size, pool ? "from a pool" : "of device memory", [&] { return allocate_on_device(address, size, pool, context, *stream); });
+    allocate_or_raise(context, size, pool ? "from a pool" : "of device memory",
+                      [&] { return allocate_on_device(address, size, pool, context, *stream); });
   allocation->place(address, size, context);
   allocation->on_gpu = !context.device().is_host;
   allocation->pool = pool;
@@ -87,17 +96,24 @@ std::shared_ptr<Allocation> Allocation::on_device(std::size_t size, Handle pool,
   return allocation;
 }
 
-std::shared_ptr<Allocation> Allocation::from_pool(std::size_t size, std::shared_ptr<Pool> source, std::shared_ptr<Timeline> stream) {
+std::shared_ptr<Allocation> Allocation::from_pool(std::size_t size, std::shared_ptr<Pool> source,
+                                                  std::shared_ptr<Timeline> stream) {
   Context& context = *source->context;
   require_same_backend(context, *stream);
   const bool is_legacy_pinned = !source->handle && source->memory == Pool::Memory::Pinned;
-  if (stream->capture() && !is_legacy_pinned) [[unlikely]] return allocate_beside_capture(size, std::move(source), *stream);
+  if (stream->capture() && !is_legacy_pinned) [[unlikely]]
+    return allocate_beside_capture(size, std::move(source), *stream);
   auto allocation = std::make_shared<Allocation>(is_legacy_pinned ? Kind::Pinned : Kind::Device);
   // What is allocated during a capture is the graph's. The legacy stream is never captured.
-  allocation->may_be_cached_ = source->handle && (stream->handle == kLegacyStream || !stream->context->device().is_capturing(stream->handle));
-  Address address = allocation->may_be_cached_ && size <= source->limit - source->used ? context.cache.take(*source, *stream, size) : 0;
+  allocation->may_be_cached_ = source->handle && (stream->handle == kLegacyStream ||
+                                                  !stream->context->device().is_capturing(stream->handle));
+  Address address = allocation->may_be_cached_ && size <= source->limit - source->used
+                        ? context.cache.take(*source, *stream, size)
+                        : 0;
   if (!address && size != 0) {
-    const char* from = source->handle ? "from a pool" : is_legacy_pinned ? "of pinned memory" : "of device memory";
+    const char* from = source->handle     ? "from a pool"
+                       : is_legacy_pinned ? "of pinned memory"
+                                          : "of device memory";
     allocate_or_raise(context, size, from, [&] { return allocate_from(address, size, *source, *stream); });
   }
   source->used += size;
@@ -124,7 +140,8 @@ void Allocation::place(Address address, std::size_t bytes, Context& owner_contex
 void Allocation::unlist() {
   // Graphs can give one address to several allocations.
   if (std::exchange(is_indexed_, false))
-    if (const auto entry = index().find(range.begin); entry != index().end() && entry->second == this) index().erase(entry);
+    if (const auto entry = index().find(range.begin); entry != index().end() && entry->second == this)
+      index().erase(entry);
   if (!link_) return;
   if (next_unindexed_) next_unindexed_->link_ = link_;
   *std::exchange(link_, nullptr) = next_unindexed_;
@@ -146,7 +163,8 @@ Allocation::~Allocation() {
   if (Context::is_in_host_call) [[unlikely]] {
     auto heir = std::make_unique<Allocation>(kind);
     const auto estate = [](Allocation& of) {
-      return std::tie(of.range, of.context, of.pool, of.source, of.home, of.home_object, of.deallocate, of.owner, of.uses_, of.may_be_cached_);
+      return std::tie(of.range, of.context, of.pool, of.source, of.home, of.home_object, of.deallocate,
+                      of.owner, of.uses_, of.may_be_cached_);
     };
     estate(*heir) = estate(*this);
     destroy_later(std::move(heir));
@@ -158,8 +176,10 @@ Allocation::~Allocation() {
     give_back();
   } catch (const PythonError&) {
     // Ctrl-C during a wait cannot propagate from here, so it is raised again at Python's next check.
-    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-    else PyErr_WriteUnraisable(deallocate.get());
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+      PyErr_SetInterrupt();
+    else
+      PyErr_WriteUnraisable(deallocate.get());
   }
 }
 
@@ -215,30 +235,41 @@ void Allocation::set_home(PyObject* stream) {
 
 // Failures are left for the next synchronisation to report: they are sticky.
 void Allocation::await_uses(Timeline* consumer) {
-  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
+  if (Context::host_calls) [[unlikely]]
+    Context::require_outside_host_call();
   const auto await = [&](Timeline& stream) {
-    if (consumer) stream.context->order(stream.handle, *consumer->context, consumer->handle);
-    else stream.drain();
+    if (consumer)
+      stream.context->order(stream.handle, *consumer->context, consumer->handle);
+    else
+      stream.drain();
   };
   for (std::size_t i = 0; i < uses_.size(); ++i)
-    if (uses_[i].stream.get() != consumer && uses_[i].stream->may_be_pending(uses_[i].work)) await(*std::shared_ptr(uses_[i].stream));
+    if (uses_[i].stream.get() != consumer && uses_[i].stream->may_be_pending(uses_[i].work))
+      await(*std::shared_ptr(uses_[i].stream));
   // Work on its own stream may reach the memory by address, which leaves no trace in `uses_`.
-  if (kind != Kind::Borrowed && home && home.get() != consumer && home->context->may_be_working()) await(*std::shared_ptr(home));
+  if (kind != Kind::Borrowed && home && home.get() != consumer && home->context->may_be_working())
+    await(*std::shared_ptr(home));
 }
 
 void Allocation::await_conflicts(Timeline& consumer, Access access) {
   if (pool && !std::exchange(is_birth_booked_, true)) use(*home, home->advance());
   for (std::size_t i = 0; i < uses_.size(); ++i) {
     const Use& known = uses_[i];
-    if (known.stream.get() == &consumer || known.follower.get() == &consumer || !known.stream->may_be_pending(known.work)) continue;
+    if (known.stream.get() == &consumer || known.follower.get() == &consumer ||
+        !known.stream->may_be_pending(known.work))
+      continue;
     if (!overlap(access.range, access.writes ? known.touched : known.written)) continue;
     // A capture and the work outside it cannot wait for each other; whoever launches the graph orders that.
     const auto producer = known.stream;
-    if (consumer.context->device().is_capturing(consumer.handle) || producer->context->device().is_capturing(producer->handle)) continue;
+    if (consumer.context->device().is_capturing(consumer.handle) ||
+        producer->context->device().is_capturing(producer->handle))
+      continue;
     const std::uint64_t work = known.work;
-    producer->context->check(producer->context->order(producer->handle, *consumer.context, consumer.handle), "waiting for an array's producer");
+    producer->context->check(producer->context->order(producer->handle, *consumer.context, consumer.handle),
+                             "waiting for an array's producer");
     // The per-thread stream's handle names another stream on each thread.
-    if (i < uses_.size() && uses_[i].stream == producer && uses_[i].work == work && consumer.handle != kPerThreadStream)
+    if (i < uses_.size() && uses_[i].stream == producer && uses_[i].work == work &&
+        consumer.handle != kPerThreadStream)
       uses_[i].follower = consumer.shared_from_this();
   }
 }

@@ -33,7 +33,8 @@ class Answers {
 Array array_of_tensor(const dlpack::Tensor& tensor, PyObject* keeper) {
   Array array;
   const Address begin = reinterpret_cast<Address>(tensor.data) + tensor.byte_offset;
-  array.range = {begin, begin + (dlpack::count_elements(tensor) * tensor.dtype.bits * tensor.dtype.lanes + 7) / 8};
+  array.range = {begin,
+                 begin + (dlpack::count_elements(tensor) * tensor.dtype.bits * tensor.dtype.lanes + 7) / 8};
   array.is_contiguous = dlpack::is_contiguous(tensor);
   array.dtype = tensor.dtype;
   array.location = tensor.device;
@@ -110,8 +111,8 @@ TypeTraits traits_of(PyObject* value) {
   return answers.get(type, [&] {
     const Ref answer = call(hooks.classify_type, type);
     const Args fields = unpack(answer.get(), 5);
-    return TypeTraits{dtype_named(to_text(fields[0])), to_bool(fields[1]), to_bool(fields[2]), Box<View>::holds(value),
-                      to_bool(fields[3]), dlpack::exchange_api(fields[4])};
+    return TypeTraits{dtype_named(to_text(fields[0])), to_bool(fields[1]), to_bool(fields[2]),
+                      Box<View>::holds(value),         to_bool(fields[3]), dlpack::exchange_api(fields[4])};
   });
 }
 
@@ -119,14 +120,16 @@ NumpyType numpy_type(PyObject* dtype) {
   static auto& answers = *new Answers<NumpyType>();
   return answers.get(dtype, [&] {
     const auto attribute = [&](const char* name) { return Ref::take(PyObject_GetAttrString(dtype, name)); };
-    return NumpyType{to_bool(attribute("isnative").get()) ? dtype_named(to_text(attribute("name").get())) : DataType{},
-                     to_bool(attribute("hasobject").get()) ? 0 : to_unsigned(attribute("itemsize").get())};
+    return NumpyType{
+        to_bool(attribute("isnative").get()) ? dtype_named(to_text(attribute("name").get())) : DataType{},
+        to_bool(attribute("hasobject").get()) ? 0 : to_unsigned(attribute("itemsize").get())};
   });
 }
 
 // A CUDA Array Interface does not say where its memory is, and the CPU device's is in this process.
 bool Array::is_on_gpu(const Device& user) const {
-  return location.type == dlpack::kCuda && (location.id >= 0 || !user.is_host || (size() && !cpu::is_known_memory(range.begin)));
+  return location.type == dlpack::kCuda &&
+         (location.id >= 0 || !user.is_host || (size() && !cpu::is_known_memory(range.begin)));
 }
 
 std::optional<Array> quick_array_of(PyObject* value, const TypeTraits& traits) {
@@ -140,7 +143,8 @@ Ref describe(PyObject* value, Timeline* stream, bool wants_pointer) {
   Ref handle = Ref::none();
   // To DLPack, -1 asks for no ordering: a capture cannot wait for work outside it.
   if (stream && !stream->context->device().is_host)
-    handle = stream->context->device().is_capturing(stream->handle) ? Ref::take(PyLong_FromLong(-1)) : Ref::of_unsigned(stream->handle);
+    handle = stream->context->device().is_capturing(stream->handle) ? Ref::take(PyLong_FromLong(-1))
+                                                                    : Ref::of_unsigned(stream->handle);
   return call(hooks.describe_argument, value, handle.get(), Ref::of_bool(wants_pointer).get());
 }
 
@@ -167,8 +171,11 @@ Array array_of_description(PyObject* value, PyObject* description) {
 Array array_of(PyObject* value, Timeline* stream) {
   if (auto array = quick_array_of(value, traits_of(value))) return *array;
   const Ref described = describe(value, stream, true);
-  if (PyTuple_Check(described.get()) || PyCapsule_CheckExact(described.get())) return array_of_description(value, described.get());
-  raise(PyExc_TypeError, "expected a Buffer or an array, got " + (PyUnicode_Check(described.get()) ? to_text(described.get()) : Py_TYPE(value)->tp_name));
+  if (PyTuple_Check(described.get()) || PyCapsule_CheckExact(described.get()))
+    return array_of_description(value, described.get());
+  raise(PyExc_TypeError,
+        "expected a Buffer or an array, got " +
+            (PyUnicode_Check(described.get()) ? to_text(described.get()) : Py_TYPE(value)->tp_name));
 }
 
 void await_producer(Handle producer, Timeline& stream) {
@@ -188,7 +195,9 @@ bool is_page_locked(Range memory, Device& device) {
 std::shared_ptr<Timeline> implied_timeline(Args values) {
   Context* own = nullptr;
   for (PyObject* value : values) {
-    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || Py_TYPE(value) == reinterpret_cast<PyTypeObject*>(hooks.buffer_type)) continue;
+    if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
+        Py_TYPE(value) == reinterpret_cast<PyTypeObject*>(hooks.buffer_type))
+      continue;
     const TypeTraits traits = traits_of(value);
     if (traits.is_view && !own && Box<View>::of(value).buffer) {
       const auto& allocation = Box<Buffer>::of(Box<View>::of(value).buffer.get()).allocation;
@@ -201,9 +210,12 @@ std::shared_ptr<Timeline> implied_timeline(Args values) {
       Context& context = Context::current();
       if (!context.device().is_host && context.device().ordinal == tensor.device.id) {
         if (stream == kLegacyStream) return default_timeline_of(context);
-        if (context.recent_timeline && context.recent_timeline->handle == stream) return context.recent_timeline;
-        // A library that can name its stream's owner is asked to, since the handle may outlast that owner here.
-        if (!traits.has_current_stream || context.has_timeline(stream)) return context.recent_timeline = context.timeline(stream);
+        if (context.recent_timeline && context.recent_timeline->handle == stream)
+          return context.recent_timeline;
+        // A library that can name its stream's owner is asked to, since the handle may outlast that owner
+        // here.
+        if (!traits.has_current_stream || context.has_timeline(stream))
+          return context.recent_timeline = context.timeline(stream);
       }
     }
     if (traits.has_current_stream)

@@ -18,7 +18,8 @@ struct TypeTraits {
 
 TypeTraits traits_of(PyObject* value);
 
-// The head of NumPy's array object. Its C API reads these fields through inline functions, so they cannot move.
+// The head of NumPy's array object. Its C API reads these fields through inline functions, so they cannot
+// move.
 struct NumpyArray {
   enum Flags : int { kContiguous = 1, kWritable = 0x400 };
   PyObject head;
@@ -69,8 +70,8 @@ void await_producer(Handle producer, Timeline& stream);
 // Whether host memory is pinned or managed, rather than pageable.
 bool is_page_locked(Range memory, Device& device);
 
-// Where a launch that names no stream runs: on the current stream of the first device array's library, or on the
-// default stream of that array's device, or else on the current device's.
+// Where a launch that names no stream runs: on the current stream of the first device array's library, or on
+// the default stream of that array's device, or else on the current device's.
 std::shared_ptr<Timeline> implied_timeline(Args values);
 
 }  // namespace cuore

@@ -16,7 +16,8 @@ bool BlockCache::is_over_budget() const { return blocks_.size() > kMostBlocks ||
 Address BlockCache::take(Pool& pool, const Timeline& stream, std::size_t size) {
   for (auto block = blocks_.end(); block != blocks_.begin();) {
     --block;
-    if (block->memory.end - block->memory.begin != size || block->pool != &pool || block->stream != &stream) continue;
+    if (block->memory.end - block->memory.begin != size || block->pool != &pool || block->stream != &stream)
+      continue;
     const Address address = block->memory.begin;
     blocks_.erase(block);
     bytes_ -= size;
@@ -35,7 +36,8 @@ void BlockCache::put(Pool& pool, Timeline& stream, Range memory) {
   blocks_.push_back({&pool, &stream, memory});
   bytes_ += size;
   pool.cached += size;
-  if (is_over_budget()) [[unlikely]] release_if([&](const Block&) { return is_over_budget(); }, false);
+  if (is_over_budget()) [[unlikely]]
+    release_if([&](const Block&) { return is_over_budget(); }, false);
 }
 
 template <class Predicate>
@@ -61,9 +63,12 @@ void BlockCache::release_if(Predicate is_chosen, bool even_if_capturing) {
     bytes_ -= size;
     block.pool->cached -= size;
     // Failing that, the block is lost until the context ends: no stream is sure to come after its last use.
-    if (!capturing) released.push_back({device, block.memory, block.pool->handle, block.stream->handle, block.stream->weak_from_this().lock()});
+    if (!capturing)
+      released.push_back({device, block.memory, block.pool->handle, block.stream->handle,
+                          block.stream->weak_from_this().lock()});
   }
-  for (const Released& each : released) Context::enqueue([&] { each.device.free(each.memory, each.pool, each.stream); });
+  for (const Released& each : released)
+    Context::enqueue([&] { each.device.free(each.memory, each.pool, each.stream); });
 }
 
 void BlockCache::release(const Timeline& stream) {

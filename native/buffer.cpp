@@ -39,7 +39,8 @@ Ref export_dlpack(PyObject* self, Args arguments) {
   const auto allocation = Box<Buffer>::of(self).open();
   std::int64_t length = static_cast<std::int64_t>(allocation->size()), stride = 1;
   const dlpack::Location location{to_int(arguments[0]), to_int(arguments[1])};
-  const dlpack::Tensor tensor{reinterpret_cast<void*>(allocation->range.begin), location, 1, {dlpack::kInt, 8}, &length, &stride, 0};
+  const dlpack::Tensor tensor{
+      reinterpret_cast<void*>(allocation->range.begin), location, 1, {dlpack::kInt, 8}, &length, &stride, 0};
   return dlpack::export_tensor(tensor, false, to_bool(arguments[2]), allocation);
 }
 
@@ -52,7 +53,8 @@ Ref borrow_memory(PyObject*, Args arguments) {
   allocation->owner = Ref::borrow(arguments[3]);
   if (is_given(arguments[4])) allocation->set_home(arguments[4]);
   if (is_given(arguments[5])) allocation->deallocate = Ref::borrow(arguments[5]);
-  return make_buffer(arguments.size() > 6 ? arguments[6] : hooks.buffer_type, std::move(allocation), arguments[2]);
+  return make_buffer(arguments.size() > 6 ? arguments[6] : hooks.buffer_type, std::move(allocation),
+                     arguments[2]);
 }
 
 Ref buffer_handle(Buffer& buffer) { return Ref::of_unsigned(buffer.allocation ? buffer.range.begin : 0); }
@@ -60,10 +62,15 @@ Ref buffer_address(Buffer& buffer) { return Ref::of_unsigned(buffer.range.begin)
 Ref buffer_size(Buffer& buffer) { return Ref::of_unsigned(buffer.range.end - buffer.range.begin); }
 Ref buffer_is_closed(Buffer& buffer) { return Ref::of_bool(!buffer.allocation); }
 Ref buffer_resource(Buffer& buffer) { return buffer.resource ? buffer.resource : Ref::none(); }
-Ref buffer_owner(Buffer& buffer) { return buffer.allocation && buffer.allocation->owner ? buffer.allocation->owner : Ref::none(); }
-Ref buffer_context(Buffer& buffer) { return buffer.open()->context ? buffer.allocation->context->owner : Ref::none(); }
+Ref buffer_owner(Buffer& buffer) {
+  return buffer.allocation && buffer.allocation->owner ? buffer.allocation->owner : Ref::none();
+}
+Ref buffer_context(Buffer& buffer) {
+  return buffer.open()->context ? buffer.allocation->context->owner : Ref::none();
+}
 
-// An object may hold a Buffer that it owns. A resource is not shown, since it must still be whole to deallocate.
+// An object may hold a Buffer that it owns. A resource is not shown, since it must still be whole to
+// deallocate.
 int traverse(PyObject* self, visitproc visit, void* arg) {
   const auto& allocation = Box<Buffer>::of(self).allocation;
   Py_VISIT(Py_TYPE(self));
@@ -79,14 +86,16 @@ void destroy(PyObject* self) {
 }  // namespace
 
 const std::shared_ptr<Allocation>& Buffer::open() const {
-  if (!allocation) [[unlikely]] raise_invalid_value("the buffer is closed");
+  if (!allocation) [[unlikely]]
+    raise_invalid_value("the buffer is closed");
   if (allocation->context) allocation->context->require_open();
   return allocation;
 }
 
 void Buffer::close(PyObject* stream) {
   if (!allocation) return;
-  if (is_given(stream) && (!allocation->context || allocation->context->is_open())) std::shared_ptr(allocation)->set_home(stream);
+  if (is_given(stream) && (!allocation->context || allocation->context->is_open()))
+    std::shared_ptr(allocation)->set_home(stream);
   if (const auto closed = std::exchange(allocation, {})) closed->buffer = nullptr;
 }
 
@@ -103,25 +112,35 @@ Ref make_buffer(PyObject* type, std::shared_ptr<Allocation> allocation, PyObject
 void define_buffers(PyObject* module) {
   static constexpr Keywords<1> kClose{"close", {"stream"}, 0};
   static PyMethodDef methods[] = {
-      keyword_method<kClose, close>("close($self, /, stream=None)\n--\n\n"
-                                    "Give the memory back on `stream`, or else on the stream that it was allocated on."),
-      method<set_home, 1>("_set_home"), method<await_uses, 1>("_await_uses"), method<book, 1>("_book"),
-      method<export_dlpack, 3>("_export"), {}};
+      keyword_method<kClose, close>(
+          "close($self, /, stream=None)\n--\n\n"
+          "Give the memory back on `stream`, or else on the stream that it was allocated on."),
+      method<set_home, 1>("_set_home"),
+      method<await_uses, 1>("_await_uses"),
+      method<book, 1>("_book"),
+      method<export_dlpack, 3>("_export"),
+      {}};
   static PyGetSetDef properties[] = {
       property<Buffer, buffer_handle>("handle", "The address, or 0 once closed."),
       property<Buffer, buffer_size>("size", "The size in bytes."),
       property<Buffer, buffer_is_closed>("is_closed", "Whether `close` has been called."),
-      property<Buffer, buffer_resource>("memory_resource", "The resource that the memory came from, or None."),
-      property<Buffer, buffer_owner>("owner", "The object that `from_handle` was given to keep alive, or None."),
+      property<Buffer, buffer_resource>("memory_resource",
+                                        "The resource that the memory came from, or None."),
+      property<Buffer, buffer_owner>("owner",
+                                     "The object that `from_handle` was given to keep alive, or None."),
       property<Buffer, buffer_address>("_address"),
       property<Buffer, buffer_context>("_context"),
       {}};
   Box<Buffer>::define(module, "cuore._native.Buffer",
-                      {{Py_tp_methods, methods}, {Py_tp_getset, properties}, {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
+                      {{Py_tp_methods, methods},
+                       {Py_tp_getset, properties},
+                       {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
                       Py_TPFLAGS_HAVE_GC);
   Box<Buffer>::type->tp_dealloc = destroy;
-  static PyMethodDef functions[] = {method<borrow_memory, 6, true>("borrow_memory"), method<copy_memory, 3>("copy"),
-                                    method<fill_memory, 4>("fill"), {}};
+  static PyMethodDef functions[] = {method<borrow_memory, 6, true>("borrow_memory"),
+                                    method<copy_memory, 3>("copy"),
+                                    method<fill_memory, 4>("fill"),
+                                    {}};
   if (PyModule_AddFunctions(module, functions) < 0) throw PythonError();
 }
 

@@ -23,15 +23,17 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   ~Allocation();
 
   // Straight from the device.
-  static std::shared_ptr<Allocation> on_device(std::size_t size, Handle pool, Context& context, std::shared_ptr<Timeline> stream);
+  static std::shared_ptr<Allocation> on_device(std::size_t size, Handle pool, Context& context,
+                                               std::shared_ptr<Timeline> stream);
   // The same, by way of the pool's books and the cache.
-  static std::shared_ptr<Allocation> from_pool(std::size_t size, std::shared_ptr<Pool> source, std::shared_ptr<Timeline> stream);
+  static std::shared_ptr<Allocation> from_pool(std::size_t size, std::shared_ptr<Pool> source,
+                                               std::shared_ptr<Timeline> stream);
   // The live allocation, not a borrowed one, that holds `address`.
   static Allocation* find(Address address);
 
   const Kind kind;
   Range range{};
-  std::shared_ptr<Context> context;  // null for borrowed memory
+  std::shared_ptr<Context> context;            // null for borrowed memory
   bool on_gpu = false, on_cpu_device = false;  // where it is known to be out of the other backend's reach
   Handle pool = 0;
   std::shared_ptr<Pool> source;    // null if it is borrowed or straight from the device
@@ -54,7 +56,8 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   void set_home(PyObject* stream);
   // Orders `consumer`, or else the host, after the work that may be using this memory.
   void await_uses(Timeline* consumer);
-  // Orders `consumer` after the allocation itself, and after the work on other streams that `access` races with.
+  // Orders `consumer` after the allocation itself, and after the work on other streams that `access` races
+  // with.
   void await_conflicts(Timeline& consumer, Access access);
 
  private:
@@ -93,8 +96,10 @@ struct Buffer {
 };
 
 // Books `work` as a use of `allocation`, which is the memory of the Buffer `buffer`.
-inline void book_use(PyObject* buffer, Allocation& allocation, Timeline& books, std::uint64_t work, Access access = {}) {
-  if (Capture* capture = books.capture()) [[unlikely]] return capture->use(allocation.shared_from_this(), books);
+inline void book_use(PyObject* buffer, Allocation& allocation, Timeline& books, std::uint64_t work,
+                     Access access = {}) {
+  if (Capture* capture = books.capture()) [[unlikely]]
+    return capture->use(allocation.shared_from_this(), books);
   allocation.use(books, work, access);
   // Freeing other memory would have to wait for the work, so dropping its Buffer must not free it yet.
   if (!allocation.pool) books.hold(buffer, allocation.size());

@@ -19,9 +19,12 @@ void raise_capture_error(const std::string& message) {
 const std::shared_ptr<Timeline>& stand_in_stream() { return stand_in; }
 void set_stand_in_stream(std::shared_ptr<Timeline> stream) { stand_in = std::move(stream); }
 
-std::shared_ptr<Allocation> allocate_beside_capture(std::size_t size, std::shared_ptr<Pool> source, const Timeline& stream) {
+std::shared_ptr<Allocation> allocate_beside_capture(std::size_t size, std::shared_ptr<Pool> source,
+                                                    const Timeline& stream) {
   if (&stream != stand_in.get())
-    raise_capture_error("this resource cannot allocate on a stream that is being captured; allocate beforehand, or from a GraphMemoryResource");
+    raise_capture_error(
+        "this resource cannot allocate on a stream that is being captured; allocate beforehand, or from a "
+        "GraphMemoryResource");
   const auto beside = stream.context->default_timeline();
   auto allocation = Allocation::from_pool(size, std::move(source), beside);
   beside->synchronize();
@@ -32,8 +35,10 @@ Capture::Capture(GraphDefinition& definition_, Handle graph_, bool is_body_)
     : definition(definition_), graph(graph_), is_body(is_body_), id(++last_capture_id) {}
 
 void Capture::settle(Timeline& stream) {
-  if (stream.handle <= kPerThreadStream) raise_capture_error("a default stream cannot be captured; use Device.create_stream()");
-  if (stream.capture() || stream.context->device().is_capturing(stream.handle)) raise_capture_error("the stream is already being captured");
+  if (stream.handle <= kPerThreadStream)
+    raise_capture_error("a default stream cannot be captured; use Device.create_stream()");
+  if (stream.capture() || stream.context->device().is_capturing(stream.handle))
+    raise_capture_error("the stream is already being captured");
   if (stream.may_be_pending(stream.enqueued_)) stream.synchronize();
 }
 
@@ -63,8 +68,10 @@ void Capture::use(const std::shared_ptr<Allocation>& memory, Timeline& stream) {
   if (found == definition.blocks_.end()) return definition.use(memory);
   GraphDefinition::Block& block = found->second;
   if (block.memory.expired()) block.memory = memory;
-  if (block.capture != id) block.used_elsewhere = true;
-  else if (std::ranges::find(block.users, stream.shared_from_this()) == block.users.end()) block.users.push_back(stream.shared_from_this());
+  if (block.capture != id)
+    block.used_elsewhere = true;
+  else if (std::ranges::find(block.users, stream.shared_from_this()) == block.users.end())
+    block.users.push_back(stream.shared_from_this());
 }
 
 GraphDefinition::~GraphDefinition() {
@@ -72,7 +79,8 @@ GraphDefinition::~GraphDefinition() {
   abandon();
   GraphDevice& graphs = context->device().graphs();
   if (launched_)
-    for (const auto& [address, block] : blocks_) graphs.free_leftover({address, address + block.size}, kLegacyStream);
+    for (const auto& [address, block] : blocks_)
+      graphs.free_leftover({address, address + block.size}, kLegacyStream);
   if (graph_) graphs.destroy_graph(graph_);
 }
 
@@ -90,7 +98,8 @@ Handle GraphDefinition::finished() const {
 }
 
 Capture& GraphDefinition::capture_on(Timeline& stream) const {
-  if (!stream.capture() || &stream.capture()->definition != this) raise_capture_error("the graph builder is not building");
+  if (!stream.capture() || &stream.capture()->definition != this)
+    raise_capture_error("the graph builder is not building");
   return *stream.capture();
 }
 
@@ -98,7 +107,8 @@ void GraphDefinition::begin(const std::shared_ptr<Timeline>& stream, Handle body
   if (failed_) finished();
   Capture::settle(*stream);
   Handle graph = body;
-  stream->context->check(stream->context->device().graphs().begin_capture(stream->handle, graph, mode), "beginning a capture");
+  stream->context->check(stream->context->device().graphs().begin_capture(stream->handle, graph, mode),
+                         "beginning a capture");
   if (!body) context = stream->context, graph_ = graph;
   Capture& capture = *captures_.emplace_back(std::make_unique<Capture>(*this, graph, body != 0));
   capture.admit(stream);
@@ -108,7 +118,8 @@ void GraphDefinition::begin(const std::shared_ptr<Timeline>& stream, Handle body
 void GraphDefinition::end(Timeline& stream) {
   Capture& capture = capture_on(stream);
   // Were the graph's own capture to fail, it would take its bodies with it from under theirs.
-  if (!capture.is_body && captures_.size() > 1) raise_capture_error("a conditional's body is still building; call its end_building() first");
+  if (!capture.is_body && captures_.size() > 1)
+    raise_capture_error("a conditional's body is still building; call its end_building() first");
   const Status status = capture.end();
   if (status != kSuccess) {
     failed_ = true;
@@ -129,8 +140,10 @@ void GraphDefinition::embed(Timeline& stream, PyObject* child_object, GraphDefin
   Capture& capture = capture_on(stream);
   const Handle graph = child.finished();
   if (child.context != context) raise_invalid_value("a child graph must be of its parent's device");
-  if (child.features & (kConditionals | kAllocations)) raise_capture_error("a child graph cannot hold conditional nodes or allocations");
-  if (capture.is_body && child.features & kHostCalls) raise_capture_error("a conditional's body cannot hold host callbacks");
+  if (child.features & (kConditionals | kAllocations))
+    raise_capture_error("a child graph cannot hold conditional nodes or allocations");
+  if (capture.is_body && child.features & kHostCalls)
+    raise_capture_error("a conditional's body cannot hold host callbacks");
   context->check(device().add_child(stream.handle, graph), "embedding a graph");
   features |= child.features;
   capture.keep(child_object);
@@ -139,10 +152,12 @@ void GraphDefinition::embed(Timeline& stream, PyObject* child_object, GraphDefin
 
 Address GraphDefinition::allocate(const std::shared_ptr<Timeline>& stream, std::size_t size) {
   const Capture& capture = capture_on(*stream);
-  if (capture.is_body) raise_capture_error("a conditional's body cannot allocate; do it before the conditional");
+  if (capture.is_body)
+    raise_capture_error("a conditional's body cannot allocate; do it before the conditional");
   Address address = 0;
   if (size == 0) return address;
-  context->check(device().add_allocation(stream->handle, address, size), ("allocating " + std::to_string(size) + " bytes in a graph").c_str());
+  context->check(device().add_allocation(stream->handle, address, size),
+                 ("allocating " + std::to_string(size) + " bytes in a graph").c_str());
   features |= kAllocations;
   blocks_.insert_or_assign(address, Block{size, capture.id, {stream}});
   return address;
@@ -152,12 +167,17 @@ void GraphDefinition::free(Address address, std::shared_ptr<Timeline> after) {
   const auto found = blocks_.find(address);
   if (found == blocks_.end() || !context->is_open()) return;
   Block& block = found->second;
-  const auto is_in_capture = [&](const auto& stream) { return stream && stream->capture() && stream->capture()->id == block.capture; };
+  const auto is_in_capture = [&](const auto& stream) {
+    return stream && stream->capture() && stream->capture()->id == block.capture;
+  };
   if (block.used_elsewhere || !is_in_capture(block.users.front())) return;
   const auto freeing = is_in_capture(after) ? std::move(after) : block.users.front();
   for (const auto& user : block.users)
-    if (user != freeing) context->check(context->order_by_event(user->handle, *context, freeing->handle), "freeing memory in a graph");
-  context->check(device().add_free(freeing->handle, {address, address + block.size}), "freeing memory in a graph");
+    if (user != freeing)
+      context->check(context->order_by_event(user->handle, *context, freeing->handle),
+                     "freeing memory in a graph");
+  context->check(device().add_free(freeing->handle, {address, address + block.size}),
+                 "freeing memory in a graph");
   blocks_.erase(found);
 }
 

@@ -23,7 +23,8 @@ class Capture {
   const std::uint64_t id;
   PyObject* owner = nullptr;  // the object that holds `definition`, and so outlives this
 
-  // Call before the device's capture takes `stream` in. Its earlier work is awaited: nothing may wait for it later.
+  // Call before the device's capture takes `stream` in. Its earlier work is awaited: nothing may wait for it
+  // later.
   static void settle(Timeline& stream);
   void admit(std::shared_ptr<Timeline> stream);
   Timeline& origin() const { return *members_.front(); }
@@ -96,12 +97,14 @@ class GraphDefinition {
 
 [[noreturn]] void raise_capture_error(const std::string& message);
 
-// While `cuore.capture` runs a function, the stream that takes the place of this thread's default ones; else null.
+// While `cuore.capture` runs a function, the stream that takes the place of this thread's default ones; else
+// null.
 const std::shared_ptr<Timeline>& stand_in_stream();
 void set_stand_in_stream(std::shared_ptr<Timeline> stream);
 
-// What a function under `cuore.capture` allocates is ready at once, and lasts as long as a graph that uses it.
-// Any other capture refuses.
-std::shared_ptr<Allocation> allocate_beside_capture(std::size_t size, std::shared_ptr<Pool> source, const Timeline& stream);
+// What a function under `cuore.capture` allocates is ready at once, and lasts as long as a graph that uses
+// it. Any other capture refuses.
+std::shared_ptr<Allocation> allocate_beside_capture(std::size_t size, std::shared_ptr<Pool> source,
+                                                    const Timeline& stream);
 
 }  // namespace cuore

@@ -49,11 +49,12 @@ bool Context::is_own() const { return fork_count_ == fork_count; }
 
 void Context::raise_unusable() const {
   if (is_own())
-    raise_cuore("DeinitializedError", "this object was made before the last cuore.deinit(); make a new one", 4,
-                "CUDA_ERROR_DEINITIALIZED");
-  raise_cuore("NotInitializedError",
-              "this object belongs to the process that forked this one; start processes with the 'spawn' method", 3,
-              "CUDA_ERROR_NOT_INITIALIZED");
+    raise_cuore("DeinitializedError", "this object was made before the last cuore.deinit(); make a new one",
+                4, "CUDA_ERROR_DEINITIALIZED");
+  raise_cuore(
+      "NotInitializedError",
+      "this object belongs to the process that forked this one; start processes with the 'spawn' method", 3,
+      "CUDA_ERROR_NOT_INITIALIZED");
 }
 
 void Context::raise_status(Status status, const char* action) const {
@@ -68,7 +69,8 @@ void Context::await_late_work() {
 }
 
 void Context::check_signals() {
-  if (host_calls && is_finalizing()) raise(PyExc_RuntimeError, "the device awaits a host function that Python stopped at exit");
+  if (host_calls && is_finalizing())
+    raise(PyExc_RuntimeError, "the device awaits a host function that Python stopped at exit");
   if (PyErr_CheckSignals() == 0) return;
   {
     ReleasedGil released;
@@ -91,14 +93,16 @@ Status Context::drain() {
   std::vector<Ref> released = std::exchange(unfenced_, {});
   for (const auto& timeline : timelines) {
     enqueued.push_back(timeline->enqueued_);
-    for (Timeline::Held& held : std::exchange(timeline->held_, {})) released.push_back(std::move(held.object));
+    for (Timeline::Held& held : std::exchange(timeline->held_, {}))
+      released.push_back(std::move(held.object));
   }
   const Status status = block_on([&] { return device_->synchronize(); });
   if (status != kSuccess && !device_->is_host) {
     std::ranges::move(released, std::back_inserter(unfenced_));  // a GPU may have refused to wait
     return status;
   }
-  for (std::size_t i = 0; i < timelines.size(); ++i) timelines[i]->finished_ = std::max(timelines[i]->finished_, enqueued[i]);
+  for (std::size_t i = 0; i < timelines.size(); ++i)
+    timelines[i]->finished_ = std::max(timelines[i]->finished_, enqueued[i]);
   release_passed_fences();
   return status;
 }
@@ -109,13 +113,16 @@ void Context::abandon_captures() {
 
 void Context::require_outside_host_call() {
   if (is_in_host_call)
-    raise_cuore("UnsupportedError", "a host function cannot use the device, which is waiting for it", 800, "CUDA_ERROR_NOT_PERMITTED");
+    raise_cuore("UnsupportedError", "a host function cannot use the device, which is waiting for it", 800,
+                "CUDA_ERROR_NOT_PERMITTED");
 }
 
 void Context::synchronize() {
   require_open();
   require_outside_host_call();
-  if (!captures.empty()) raise_capture_error("a device cannot be synchronised while a graph is building on it; synchronise a stream instead");
+  if (!captures.empty())
+    raise_capture_error(
+        "a device cannot be synchronised while a graph is building on it; synchronise a stream instead");
   check(drain(), "synchronising the device");
 }
 
@@ -128,7 +135,8 @@ void Context::reset() {
     device_->cancel();
   }
   device_->clear_fault();
-  if (const Status status = drain(); status != cuore::check::kFindingsStatus) check(status, "resetting the device");
+  if (const Status status = drain(); status != cuore::check::kFindingsStatus)
+    check(status, "resetting the device");
 }
 
 void Context::close() {
@@ -184,7 +192,8 @@ std::vector<std::pair<Handle, std::uint64_t>> Context::work_counts() const {
 }
 
 bool Context::is_captured(Handle stream) const {
-  if (captures.empty()) [[likely]] return false;
+  if (captures.empty()) [[likely]]
+    return false;
   const auto found = timelines_.find(stream);
   const auto timeline = found == timelines_.end() ? nullptr : found->second.lock();
   return timeline && timeline->capture();
@@ -217,7 +226,8 @@ void Context::release_passed_fences() {
       ++pending, ++fence;
       continue;
     }
-    if (const auto stream = fence->stream.lock()) stream->finished_ = std::max(stream->finished_, fence->work);
+    if (const auto stream = fence->stream.lock())
+      stream->finished_ = std::max(stream->finished_, fence->work);
     recycle_event(fence->event);
     passed.push_back(std::move(*fence));
     fence = fences_.erase(fence);
@@ -229,9 +239,11 @@ Context* Context::chosen() {
 }
 
 Context& Context::current() {
-  if (Context* context = chosen()) [[likely]] return *context;
+  if (Context* context = chosen()) [[likely]]
+    return *context;
   call(hooks.current_context);
-  if (choice.epoch != choice_epoch) raise_cuore("DeinitializedError", "another thread called cuore.deinit()", 4, "CUDA_ERROR_DEINITIALIZED");
+  if (choice.epoch != choice_epoch)
+    raise_cuore("DeinitializedError", "another thread called cuore.deinit()", 4, "CUDA_ERROR_DEINITIALIZED");
   return *choice.context;
 }
 
@@ -245,7 +257,8 @@ void Context::forget_choices() { ++choice_epoch; }
 Timeline::~Timeline() {
   if (!context->is_own()) return;
   context->cache.release(*this);
-  if (const auto entry = context->timelines_.find(handle); entry != context->timelines_.end() && entry->second.expired())
+  if (const auto entry = context->timelines_.find(handle);
+      entry != context->timelines_.end() && entry->second.expired())
     context->timelines_.erase(entry);
   if (context->is_open()) fence(std::exchange(held_, {}));
   if (owned_) context->device().destroy_stream(handle);
@@ -280,7 +293,8 @@ void Timeline::fence(std::vector<Held> objects) {
 
 void Timeline::synchronize() {
   Context::require_outside_host_call();
-  if (capture_) raise_capture_error("a stream cannot be synchronised while it is being captured: its work has not run");
+  if (capture_)
+    raise_capture_error("a stream cannot be synchronised while it is being captured: its work has not run");
   context->check(drain(), "synchronising a stream");
 }
 

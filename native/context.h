@@ -36,14 +36,17 @@ class Context : public std::enable_shared_from_this<Context> {
   // False in a child process, which must leave its parent's device alone.
   bool is_own() const;
   bool is_open() const { return !closed_ && is_own(); }
-  // As `is_open`, but true until `close` has awaited the pending work, while other threads may be freeing memory.
+  // As `is_open`, but true until `close` has awaited the pending work, while other threads may be freeing
+  // memory.
   bool may_be_working() const { return !stopped_ && is_own(); }
   void require_open() const {
-    if (!is_open()) [[unlikely]] raise_unusable();
+    if (!is_open()) [[unlikely]]
+      raise_unusable();
   }
 
   void check(Status status, const char* action) const {
-    if (status != kSuccess) [[unlikely]] raise_status(status, action);
+    if (status != kSuccess) [[unlikely]]
+      raise_status(status, action);
   }
 
   // Runs a blocking call of the device without the GIL. If a signal's handler raises meanwhile, the device's
@@ -57,8 +60,10 @@ class Context : public std::enable_shared_from_this<Context> {
         ReleasedGil released;
         status = call();
       }
-      if (closed_ != was_closed) [[unlikely]] await_late_work();
-      if (status != kNotReady) [[likely]] return status;
+      if (closed_ != was_closed) [[unlikely]]
+        await_late_work();
+      if (status != kNotReady) [[likely]]
+        return status;
       check_signals();
     }
   }
@@ -73,12 +78,13 @@ class Context : public std::enable_shared_from_this<Context> {
   // How many Python host functions are under way.
   static inline int host_calls = 0;
 
-  // Runs a call that is brief unless a GPU's stream is full. What fills it may be waiting for a host function, and
-  // that for the GIL, so the call goes without the GIL once any GPU has been given one.
+  // Runs a call that is brief unless a GPU's stream is full. What fills it may be waiting for a host
+  // function, and that for the GIL, so the call goes without the GIL once any GPU has been given one.
   static inline bool gpus_have_host_calls = false;
   template <class Call>
   static auto enqueue(Call call) {
-    if (!gpus_have_host_calls) [[likely]] return call();
+    if (!gpus_have_host_calls) [[likely]]
+      return call();
     ReleasedGil released;
     return call();
   }
@@ -155,9 +161,11 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   const Handle handle;
   Ref lender;  // the foreign object whose stream this is
 
-  // Where this stream's work is booked. The per-thread stream's handle means another stream on each thread, so
-  // its work is booked on the legacy stream, which waits for them all.
-  Timeline& books() { return handle == kPerThreadStream && context->is_open() ? *context->default_timeline() : *this; }
+  // Where this stream's work is booked. The per-thread stream's handle means another stream on each thread,
+  // so its work is booked on the legacy stream, which waits for them all.
+  Timeline& books() {
+    return handle == kPerThreadStream && context->is_open() ? *context->default_timeline() : *this;
+  }
 
   // The capture of cuore's that is taking this stream's work, if any. All earlier work has then ended.
   Capture* capture() const { return capture_; }
@@ -168,13 +176,15 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   // Keeps `object`, which owns about `bytes` of memory, alive for the work enqueued so far.
   void hold(PyObject* object, std::size_t bytes) {
-    if (capture_) [[unlikely]] return hold_new(object, bytes);
+    if (capture_) [[unlikely]]
+      return hold_new(object, bytes);
     for (const Held& held : held_)
       if (held.object.get() == object) return;
     hold_new(object, bytes);
   }
 
-  // For when its Stream ends. What it holds may refer back to it, so that goes to the context to await the work.
+  // For when its Stream ends. What it holds may refer back to it, so that goes to the context to await the
+  // work.
   void hand_over_held() {
     if (owned_ && context->is_open()) fence(std::exchange(held_, {}));
   }

@@ -19,24 +19,29 @@ class Operand {
       access_ = {allocation_->range, is_written};
     } else {
       array_ = array_of(value, &stream);
-      if (!array_->is_contiguous) raise_invalid_value("a copy needs a C-contiguous array; StridedMemoryView copies strided ones");
+      if (!array_->is_contiguous)
+        raise_invalid_value("a copy needs a C-contiguous array; StridedMemoryView copies strided ones");
       if (is_written && array_->is_read_only) raise_invalid_value("the destination is read-only");
       buffer_ = array_->buffer;
       if (buffer_) allocation_ = Box<Buffer>::of(buffer_.get()).open();
       access_ = {array_->range, is_written};
     }
     const bool on_gpu = (allocation_ && allocation_->on_gpu) || (array_ && array_->is_on_gpu(device));
-    if (on_gpu && device.is_host) raise_invalid_value("a stream of the CPU device cannot reach GPU memory; use a stream of that GPU");
+    if (on_gpu && device.is_host)
+      raise_invalid_value("a stream of the CPU device cannot reach GPU memory; use a stream of that GPU");
     if (is_host_array() && size() && stream.context->device().is_capturing(stream.handle) &&
         !is_page_locked(access_.range, stream.context->device()))
-      raise_invalid_value("a pageable host array cannot be captured in a graph; pass device or pinned memory");
+      raise_invalid_value(
+          "a pageable host array cannot be captured in a graph; pass device or pinned memory");
   }
 
   Address address() const { return access_.range.begin; }
   std::size_t size() const { return access_.range.end - access_.range.begin; }
   bool is_host_array() const { return array_ && array_->is_on_host(); }
   // The GPU that the memory is on, if that is known.
-  const Device* gpu() const { return allocation_ && allocation_->on_gpu ? &allocation_->context->device() : nullptr; }
+  const Device* gpu() const {
+    return allocation_ && allocation_->on_gpu ? &allocation_->context->device() : nullptr;
+  }
 
   void await_producers() const {
     if (array_ && allocation_) allocation_->await_conflicts(stream_, access_);
@@ -44,8 +49,10 @@ class Operand {
   }
 
   void book(std::uint64_t work) const {
-    if (allocation_) book_use(buffer_.get(), *allocation_, stream_.books(), work, access_);
-    else stream_.books().hold(array_->keeper.get(), size());
+    if (allocation_)
+      book_use(buffer_.get(), *allocation_, stream_.books(), work, access_);
+    else
+      stream_.books().hold(array_->keeper.get(), size());
   }
 
  private:
@@ -58,7 +65,8 @@ class Operand {
 
 // Enqueues work that may block on pageable memory, and returns its number.
 template <class Enqueue>
-std::uint64_t enqueue(Timeline& stream, const char* kind, std::size_t size, const char* action, Enqueue work) {
+std::uint64_t enqueue(Timeline& stream, const char* kind, std::size_t size, const char* action,
+                      Enqueue work) {
   stream.context->require_open();
   const Traced traced(stream, kind, size);
   stream.context->check(stream.context->block_on(work), action);
@@ -72,8 +80,8 @@ Ref copy_memory(PyObject*, Args arguments) {
   const Operand to(arguments[0], true, *stream), from(arguments[1], false, *stream);
   const std::size_t size = to.size();
   if (size != from.size())
-    raise_invalid_value("a copy needs buffers of equal size; the source has " + std::to_string(from.size()) + " bytes and the destination " +
-                        std::to_string(size));
+    raise_invalid_value("a copy needs buffers of equal size; the source has " + std::to_string(from.size()) +
+                        " bytes and the destination " + std::to_string(size));
   if (size == 0) return Ref::none();
   to.await_producers();
   from.await_producers();
@@ -85,7 +93,8 @@ Ref copy_memory(PyObject*, Args arguments) {
   });
   to.book(work);
   from.book(work);
-  if ((to.is_host_array() || from.is_host_array()) && !device.is_capturing(stream->handle)) stream->synchronize();
+  if ((to.is_host_array() || from.is_host_array()) && !device.is_capturing(stream->handle))
+    stream->synchronize();
   return Ref::none();
 }
 
@@ -97,8 +106,9 @@ Ref fill_memory(PyObject*, Args arguments) {
   if (to.size() == 0) return Ref::none();
   to.await_producers();
   Device& device = stream->context->device();
-  to.book(enqueue(*stream, "fill", to.size(), "filling memory",
-                  [&] { return device.fill(to.address(), pattern, width, to.size() / width, stream->handle); }));
+  to.book(enqueue(*stream, "fill", to.size(), "filling memory", [&] {
+    return device.fill(to.address(), pattern, width, to.size() / width, stream->handle);
+  }));
   return Ref::none();
 }
 

@@ -19,11 +19,14 @@ PyObject* device_of(Context& context) {
   return last_device;
 }
 
-PyObject* call_device_type(PyObject* type, PyObject* const* arguments, std::size_t count, PyObject* keywords) {
+PyObject* call_device_type(PyObject* type, PyObject* const* arguments, std::size_t count,
+                           PyObject* keywords) {
   return enter([&] {
     if (PyVectorcall_NARGS(count) == 0 && !keywords)
-      if (Context* context = Context::chosen()) [[likely]] return Ref::borrow(device_of(*context));
-    const Ref create = Ref::take(PyMethod_New(Ref::take(PyObject_GetAttrString(type, "__new__")).get(), type));
+      if (Context* context = Context::chosen()) [[likely]]
+        return Ref::borrow(device_of(*context));
+    const Ref create =
+        Ref::take(PyMethod_New(Ref::take(PyObject_GetAttrString(type, "__new__")).get(), type));
     return Ref::take(PyObject_Vectorcall(create.get(), arguments, count, keywords));
   });
 }

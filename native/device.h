@@ -96,21 +96,26 @@ class Device {
   virtual void free(Range memory, Handle pool, Handle stream) = 0;
   virtual Status allocate_pinned(Address& address, std::size_t size) = 0;
   // Freed as memory of no pool is.
-  virtual Status allocate_managed(Address& address, std::size_t size) { return allocate(address, size, 0, 0); }
+  virtual Status allocate_managed(Address& address, std::size_t size) {
+    return allocate(address, size, 0, 0);
+  }
   virtual void free_pinned(Range memory) = 0;
   // The address by which kernels reach this host memory in place, or 0 if they cannot.
   virtual Address map_host_memory(Range memory) = 0;
 
   virtual Status copy(Address to, Address from, std::size_t size, Handle stream) = 0;
   // The same for the memory of two devices, which need not be peers.
-  virtual Status copy_between(Address to, const Device&, Address from, const Device&, std::size_t size, Handle stream) {
+  virtual Status copy_between(Address to, const Device&, Address from, const Device&, std::size_t size,
+                              Handle stream) {
     return copy(to, from, size, stream);
   }
-  virtual Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) = 0;
+  virtual Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count,
+                      Handle stream) = 0;
 };
 
 // Retains the primary context for the device's life. `find_symbol` gives a driver function's address.
-Status open_gpu(std::unique_ptr<Device>& device, int ordinal, const std::function<Address(const char*)>& find_symbol);
+Status open_gpu(std::unique_ptr<Device>& device, int ordinal,
+                const std::function<Address(const char*)>& find_symbol);
 std::unique_ptr<Device> open_cpu(int ordinal, std::size_t memory_bytes);
 
 }  // namespace cuore

@@ -41,7 +41,8 @@ struct Export {
 
   // A consumer renames the capsule when it takes over.
   static void release_if_unused(PyObject* capsule) {
-    if (PyCapsule_IsValid(capsule, Wire::kName)) release(static_cast<Wire*>(PyCapsule_GetPointer(capsule, Wire::kName)));
+    if (PyCapsule_IsValid(capsule, Wire::kName))
+      release(static_cast<Wire*>(PyCapsule_GetPointer(capsule, Wire::kName)));
   }
 
   static Ref make(const Tensor& tensor, [[maybe_unused]] bool read_only, std::shared_ptr<void> owner) {
@@ -96,7 +97,8 @@ Handle current_stream(const ExchangeApi& api, Location device) {
 
 std::size_t count_elements(const Tensor& tensor) {
   std::size_t count = 1;
-  for (std::int32_t axis = 0; axis < tensor.ndim; ++axis) count *= static_cast<std::size_t>(tensor.shape[axis]);
+  for (std::int32_t axis = 0; axis < tensor.ndim; ++axis)
+    count *= static_cast<std::size_t>(tensor.shape[axis]);
   return count;
 }
 
@@ -116,12 +118,16 @@ Borrowed consume(PyObject* capsule) {
     raise(PyExc_BufferError, "expected an unused DLPack capsule, got " + repr(capsule));
   auto* managed = static_cast<ManagedVersioned*>(PyCapsule_GetPointer(capsule, ManagedVersioned::kName));
   Ref owner = take_over(capsule, managed);
-  if (managed->version.major != 1) raise(PyExc_BufferError, "DLPack version " + std::to_string(managed->version.major) + " is not supported");
-  return {managed->tensor, (managed->flags & kReadOnlyFlag) != 0, (managed->flags & kIsCopyFlag) != 0, std::move(owner)};
+  if (managed->version.major != 1)
+    raise(PyExc_BufferError,
+          "DLPack version " + std::to_string(managed->version.major) + " is not supported");
+  return {managed->tensor, (managed->flags & kReadOnlyFlag) != 0, (managed->flags & kIsCopyFlag) != 0,
+          std::move(owner)};
 }
 
 Ref export_tensor(const Tensor& tensor, bool read_only, bool versioned, std::shared_ptr<void> owner) {
-  return (versioned ? Export<ManagedVersioned>::make : Export<Managed>::make)(tensor, read_only, std::move(owner));
+  return (versioned ? Export<ManagedVersioned>::make : Export<Managed>::make)(tensor, read_only,
+                                                                              std::move(owner));
 }
 
 }  // namespace cuore::dlpack

@@ -7,7 +7,17 @@
 namespace cuore::dlpack {
 
 enum DeviceType : std::int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
-enum TypeCode : std::uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kOpaque = 3, kBfloat = 4, kComplex = 5, kBool = 6, kFirstFloat8 = 7, kLastFloat8 = 14 };
+enum TypeCode : std::uint8_t {
+  kInt = 0,
+  kUInt = 1,
+  kFloat = 2,
+  kOpaque = 3,
+  kBfloat = 4,
+  kComplex = 5,
+  kBool = 6,
+  kFirstFloat8 = 7,
+  kLastFloat8 = 14
+};
 
 struct Location {
   std::int32_t type, id;
@@ -65,7 +75,8 @@ struct Borrowed {
 // Takes the tensor out of a capsule, which goes by its name and not by what the producer was asked for.
 Borrowed consume(PyObject* capsule);
 
-// A capsule with its own copy of `tensor`'s shape and strides, which keeps `owner` until its consumer is done.
+// A capsule with its own copy of `tensor`'s shape and strides, which keeps `owner` until its consumer is
+// done.
 Ref export_tensor(const Tensor& tensor, bool read_only, bool versioned, std::shared_ptr<void> owner);
 
 }  // namespace cuore::dlpack

@@ -31,7 +31,8 @@ struct Graph {
   std::shared_ptr<Executable> executable;  // null once closed
 
   std::shared_ptr<Executable> open() const {
-    if (!executable) raise_cuore("InvalidValueError", "the graph is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
+    if (!executable)
+      raise_cuore("InvalidValueError", "the graph is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
     executable->context->require_open();
     return executable;
   }
@@ -69,7 +70,8 @@ Ref write_dot(PyObject* self, Args arguments) {
   const Handle graph = definition.finished();
   const char* path = PyBytes_AsString(arguments[0]);
   if (!path) throw PythonError();
-  definition.context->check(definition.device().write_dot(graph, path, to_flags(arguments[1])), "writing a graph as DOT");
+  definition.context->check(definition.device().write_dot(graph, path, to_flags(arguments[1])),
+                            "writing a graph as DOT");
   return Ref::none();
 }
 
@@ -78,7 +80,8 @@ Ref create_condition(PyObject* self, Args arguments) {
   const Handle graph = definition.capture_on(*timeline_of(arguments[0])).graph;
   const auto initial = is_given(arguments[1]) ? std::optional(to_flags(arguments[1])) : std::nullopt;
   Handle condition = 0;
-  definition.context->check(definition.device().create_condition(condition, graph, initial), "creating a condition");
+  definition.context->check(definition.device().create_condition(condition, graph, initial),
+                            "creating a condition");
   return Ref::of_unsigned(condition);
 }
 
@@ -88,7 +91,9 @@ Ref add_conditional(PyObject* self, Args arguments) {
   definition.capture_on(*stream);
   std::vector<Handle> bodies(to_flags(arguments[3]));
   const auto kind = static_cast<Conditional>(to_int(arguments[2]));
-  definition.context->check(definition.device().add_conditional(stream->handle, to_unsigned(arguments[1]), kind, bodies), "adding a conditional node");
+  definition.context->check(
+      definition.device().add_conditional(stream->handle, to_unsigned(arguments[1]), kind, bodies),
+      "adding a conditional node");
   definition.features |= GraphDefinition::kConditionals;
   Ref handles = Ref::take(PyList_New(0));
   for (const Handle body : bodies)
@@ -97,16 +102,19 @@ Ref add_conditional(PyObject* self, Args arguments) {
 }
 
 Ref embed(PyObject* self, Args arguments) {
-  Definition::of(self).embed(*timeline_of(arguments[0]), arguments[1], Definition::checked(arguments[1], "a graph"));
+  Definition::of(self).embed(*timeline_of(arguments[0]), arguments[1],
+                             Definition::checked(arguments[1], "a graph"));
   return Ref::none();
 }
 
 Ref allocate(PyObject* self, Args arguments) {
-  return Ref::of_unsigned(Definition::of(self).allocate(timeline_of(arguments[0]), to_unsigned(arguments[1])));
+  return Ref::of_unsigned(
+      Definition::of(self).allocate(timeline_of(arguments[0]), to_unsigned(arguments[1])));
 }
 
 Ref free_block(PyObject* self, Args arguments) {
-  Definition::of(self).free(to_unsigned(arguments[0]), is_given(arguments[1]) ? timeline_of(arguments[1]) : nullptr);
+  Definition::of(self).free(to_unsigned(arguments[0]),
+                            is_given(arguments[1]) ? timeline_of(arguments[1]) : nullptr);
   return Ref::none();
 }
 
@@ -118,8 +126,11 @@ Ref instantiate(PyObject* self, Args arguments) {
   const unsigned flags = to_flags(arguments[1]);
   GraphDevice& device = definition.device();
   Handle handle = 0;
-  definition.context->check(definition.context->block_on([&] { return device.instantiate(handle, graph, flags); }), "completing a graph");
-  Box<Graph>::of(self).executable = std::make_shared<Executable>(definition.context, handle, Ref::borrow(arguments[0]));
+  definition.context->check(
+      definition.context->block_on([&] { return device.instantiate(handle, graph, flags); }),
+      "completing a graph");
+  Box<Graph>::of(self).executable =
+      std::make_shared<Executable>(definition.context, handle, Ref::borrow(arguments[0]));
   return Ref::none();
 }
 
@@ -127,10 +138,12 @@ Ref update(PyObject* self, Args arguments) {
   const auto executable = Box<Graph>::of(self).open();
   const GraphDefinition& source = Definition::checked(arguments[0], "a graph");
   const Handle graph = source.finished();
-  if (source.context != executable->context) raise_invalid_value("a graph can only be updated from one of its own device");
+  if (source.context != executable->context)
+    raise_invalid_value("a graph can only be updated from one of its own device");
   GraphDevice& device = source.device();
   int reason = 0;
-  const Status status = source.context->block_on([&] { return device.update(executable->handle, graph, reason); });
+  const Status status =
+      source.context->block_on([&] { return device.update(executable->handle, graph, reason); });
   if (status == kGraphUpdateFailure) return Ref::of_unsigned(reason ? static_cast<unsigned>(reason) : 1);
   source.context->check(status, "updating a graph");
   executable->definition = Ref::borrow(arguments[0]);
@@ -139,7 +152,8 @@ Ref update(PyObject* self, Args arguments) {
 
 std::shared_ptr<Timeline> stream_for(const Executable& executable, PyObject* given) {
   auto stream = is_given(given) ? timeline_of(given) : default_timeline_of(*executable.context);
-  if (stream->context != executable.context) raise_invalid_value("a graph runs on a stream of the device that it was built on");
+  if (stream->context != executable.context)
+    raise_invalid_value("a graph runs on a stream of the device that it was built on");
   return stream;
 }
 
@@ -148,7 +162,9 @@ Ref upload(PyObject* self, Args arguments) {
   const auto stream = stream_for(*executable, arguments[0]);
   if (stream->capture()) raise_capture_error("a graph cannot be uploaded on a stream that is being captured");
   Context& context = *executable->context;
-  context.check(context.block_on([&] { return context.device().graphs().upload(executable->handle, stream->handle); }), "uploading a graph");
+  context.check(
+      context.block_on([&] { return context.device().graphs().upload(executable->handle, stream->handle); }),
+      "uploading a graph");
   return Ref::none();
 }
 
@@ -164,7 +180,8 @@ Ref launch(PyObject* self, PyObject* given) {
   Context& context = *executable->context;
   GraphDevice& device = context.device().graphs();
   const Traced traced(*stream, [] { return Py_BuildValue("ss{}", "graph", "graph"); });
-  context.check(context.block_on([&] { return device.launch(executable->handle, stream->handle); }), "launching a graph");
+  context.check(context.block_on([&] { return device.launch(executable->handle, stream->handle); }),
+                "launching a graph");
   Timeline& books = stream->books();
   definition.book(books, books.advance());
   books.hold(object.get(), definition.bytes());
@@ -187,15 +204,18 @@ Ref close(PyObject* self, Args) {
 
 Ref graph_handle(Graph& graph) { return Ref::of_unsigned(graph.executable ? graph.executable->handle : 0); }
 
-// The collector rests meanwhile: freeing what it finds may wait for the device, which is waiting for this call.
+// The collector rests meanwhile: freeing what it finds may wait for the device, which is waiting for this
+// call.
 void call_python(void* callable) {
   static int was_collecting = 0;  // guarded by the GIL
   if (is_finalizing()) return;
   const PyGILState_STATE state = PyGILState_Ensure();
   if (Context::host_calls++ == 0) was_collecting = PyGC_Disable();
   Context::is_in_host_call = true;
-  if (PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(callable))) Py_DECREF(result);
-  else PyErr_WriteUnraisable(static_cast<PyObject*>(callable));
+  if (PyObject* result = PyObject_CallNoArgs(static_cast<PyObject*>(callable)))
+    Py_DECREF(result);
+  else
+    PyErr_WriteUnraisable(static_cast<PyObject*>(callable));
   Context::is_in_host_call = false;
   if (--Context::host_calls == 0 && was_collecting) PyGC_Enable();
   PyGILState_Release(state);
@@ -214,14 +234,16 @@ void copy_on_host(void* record) {
 Ref launch_host(PyObject*, Args arguments) {
   const auto stream = timeline_of(arguments[0]);
   PyObject* keeper = arguments[3];
-  const HostCall call = is_given(arguments[1]) ? HostCall{reinterpret_cast<void (*)(void*)>(to_unsigned(arguments[1])),
-                                                          reinterpret_cast<void*>(to_unsigned(arguments[2]))}
-                                               : HostCall{call_python, keeper};
+  const HostCall call = is_given(arguments[1])
+                            ? HostCall{reinterpret_cast<void (*)(void*)>(to_unsigned(arguments[1])),
+                                       reinterpret_cast<void*>(to_unsigned(arguments[2]))}
+                            : HostCall{call_python, keeper};
   if (Capture* capture = stream->capture()) {
     if (capture->is_body) raise_capture_error("a conditional's body cannot hold host callbacks");
     capture->definition.features |= GraphDefinition::kHostCalls;
   }
-  if (call.function == call_python && !stream->capture() && is_finalizing()) {  // only this thread can still run Python
+  if (call.function == call_python && !stream->capture() &&
+      is_finalizing()) {  // only this thread can still run Python
     stream->synchronize();
     cuore::call(keeper);
     return Ref::none();
@@ -229,7 +251,8 @@ Ref launch_host(PyObject*, Args arguments) {
   Context& context = *stream->context;
   Context::gpus_have_host_calls |= !context.device().is_host;
   const Traced traced(*stream, [] { return Py_BuildValue("ss{}", "host", "host function"); });
-  context.check(context.block_on([&] { return context.device().graphs().launch_host(call, stream->handle); }), "launching a host function");
+  context.check(context.block_on([&] { return context.device().graphs().launch_host(call, stream->handle); }),
+                "launching a host function");
   stream->books().advance();
   stream->books().hold(keeper, 0);
   return Ref::none();
@@ -242,7 +265,9 @@ Ref captured_by(PyObject*, Args arguments) {
 
 Ref stand_in(PyObject*, Args arguments) {
   auto stream = is_given(arguments[0]) ? timeline_of(arguments[0]) : nullptr;
-  if (stream && stand_in_stream()) raise_capture_error("cuore.capture cannot be nested; capture the inner function first and launch its graph");
+  if (stream && stand_in_stream())
+    raise_capture_error(
+        "cuore.capture cannot be nested; capture the inner function first and launch its graph");
   set_stand_in_stream(std::move(stream));
   return Ref::none();
 }
@@ -251,7 +276,8 @@ Ref stand_in(PyObject*, Args arguments) {
 template <class Call>
 void manage_memory(PyObject* stream, Call call) {
   const auto context = timeline_of(stream)->context;
-  context->check(context->block_on([&] { return call(context->device().graphs()); }), "managing the memory of graphs");
+  context->check(context->block_on([&] { return call(context->device().graphs()); }),
+                 "managing the memory of graphs");
 }
 
 Ref read_memory(PyObject*, Args arguments) {
@@ -287,19 +313,24 @@ void define_graphs(PyObject* module) {
                                              method<free_block, 2>("free"),
                                              {}};
   static PyGetSetDef definition_properties[] = {property<GraphDefinition, features>("features"), {}};
-  Definition::define(module, "cuore._native.GraphDefinition", {{Py_tp_methods, definition_methods}, {Py_tp_getset, definition_properties}});
+  Definition::define(module, "cuore._native.GraphDefinition",
+                     {{Py_tp_methods, definition_methods}, {Py_tp_getset, definition_properties}});
 
   static PyMethodDef graph_methods[] = {
-      {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_entry)), METH_FASTCALL | METH_KEYWORDS,
+      {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_entry)),
+       METH_FASTCALL | METH_KEYWORDS,
        "launch($self, /, stream=None)\n--\n\n"
-       "Enqueue the graph on `stream`, or else on its device's default stream. In a capture it becomes a child graph."},
+       "Enqueue the graph on `stream`, or else on its device's default stream. In a capture it becomes a "
+       "child graph."},
       method<instantiate, 2>("_instantiate"),
       method<update, 1>("_update"),
       method<upload, 1>("_upload"),
       method<close, 0>("_close"),
       {}};
-  static PyGetSetDef graph_properties[] = {property<Graph, graph_handle>("handle", "The CUgraphExec, or 0 once closed."), {}};
-  Box<Graph>::define(module, "cuore._native.Graph", {{Py_tp_methods, graph_methods}, {Py_tp_getset, graph_properties}});
+  static PyGetSetDef graph_properties[] = {
+      property<Graph, graph_handle>("handle", "The CUgraphExec, or 0 once closed."), {}};
+  Box<Graph>::define(module, "cuore._native.Graph",
+                     {{Py_tp_methods, graph_methods}, {Py_tp_getset, graph_properties}});
 
   static PyMethodDef functions[] = {method<launch_host, 4>("launch_host"),
                                     method<captured_by, 1>("captured_by"),
@@ -309,7 +340,8 @@ void define_graphs(PyObject* module) {
                                     method<trim_memory, 1>("trim_graph_memory"),
                                     {}};
   if (PyModule_AddFunctions(module, functions) < 0 ||
-      PyModule_AddObjectRef(module, "HOST_COPY_FUNCTION", Ref::of_unsigned(reinterpret_cast<Address>(copy_on_host)).get()) < 0)
+      PyModule_AddObjectRef(module, "HOST_COPY_FUNCTION",
+                            Ref::of_unsigned(reinterpret_cast<Address>(copy_on_host)).get()) < 0)
     throw PythonError();
 }
 

@@ -1,5 +1,5 @@
-// A device's graph operations. Like device.h, nothing here touches Python. What the driver forbids in a graph is
-// refused above this layer, in the same words for both backends.
+// A device's graph operations. Like device.h, nothing here touches Python. What the driver forbids in a graph
+// is refused above this layer, in the same words for both backends.
 #pragma once
 
 #include "device.h"
@@ -22,8 +22,8 @@ class GraphDevice {
  public:
   virtual ~GraphDevice() = default;
 
-  // Captures into `graph`, a conditional node's body, or into a new graph if that is 0. Other streams join in by
-  // waiting for an event of the capture.
+  // Captures into `graph`, a conditional node's body, or into a new graph if that is 0. Other streams join in
+  // by waiting for an event of the capture.
   virtual Status begin_capture(Handle stream, Handle& graph, int mode) = 0;
   // If this fails, the graph is gone.
   virtual Status end_capture(Handle stream) = 0;
@@ -33,7 +33,8 @@ class GraphDevice {
 
   // These add a node to what `stream` is capturing.
   virtual Status add_child(Handle stream, Handle child) = 0;
-  virtual Status add_conditional(Handle stream, Handle condition, Conditional kind, std::span<Handle> bodies) = 0;
+  virtual Status add_conditional(Handle stream, Handle condition, Conditional kind,
+                                 std::span<Handle> bodies) = 0;
   virtual Status add_allocation(Handle stream, Address& address, std::size_t size) = 0;
   virtual Status add_free(Handle stream, Range memory) = 0;
   virtual Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) = 0;

@@ -14,9 +14,13 @@ struct Keywords {
   std::size_t required;
 
   // In the order of `names`; null where one is left out.
-  std::array<PyObject*, count> bind(PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) const {
-    const auto refuse = [&](const std::string& why) { raise(PyExc_TypeError, std::string(function) + "() " + why); };
-    if (static_cast<std::size_t>(positional) > count) refuse("takes at most " + std::to_string(count) + " arguments");
+  std::array<PyObject*, count> bind(PyObject* const* arguments, Py_ssize_t positional,
+                                    PyObject* keywords) const {
+    const auto refuse = [&](const std::string& why) {
+      raise(PyExc_TypeError, std::string(function) + "() " + why);
+    };
+    if (static_cast<std::size_t>(positional) > count)
+      refuse("takes at most " + std::to_string(count) + " arguments");
     std::array<PyObject*, count> values{};
     std::copy_n(arguments, positional, values.begin());
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
@@ -38,7 +42,8 @@ PyMethodDef keyword_method(const char* doc, int flags = 0) {
   auto entry = +[](PyObject* self, PyObject* const* arguments, Py_ssize_t positional, PyObject* names) {
     return enter([&] { return body(self, keywords.bind(arguments, positional, names)); });
   };
-  return {keywords.function, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry)), METH_FASTCALL | METH_KEYWORDS | flags, doc};
+  return {keywords.function, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(entry)),
+          METH_FASTCALL | METH_KEYWORDS | flags, doc};
 }
 
 }  // namespace cuore

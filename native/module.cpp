@@ -55,7 +55,8 @@ void create_stream(const ContextShare& self, nb::handle stream, bool nonblocking
   Stream& target = Box<Stream>::checked(stream.ptr(), "a Stream");
   self->require_open();
   Handle handle = 0;
-  self->check(self->device().create_stream(handle, nonblocking ? kNonBlockingStream : 0, priority), "creating a stream");
+  self->check(self->device().create_stream(handle, nonblocking ? kNonBlockingStream : 0, priority),
+              "creating a stream");
   target.timeline = self->timeline(handle, true);
 }
 
@@ -69,18 +70,22 @@ void borrow_stream(const ContextShare& self, nb::handle stream, Handle handle, n
   unsigned flags = 0;
   int priority = 0;
   // This only tests the handle, and the driver does not promise to answer during a capture.
-  if (!self->device().is_capturing(handle)) self->check(self->device().describe_stream(handle, flags, priority), "taking over a stream");
+  if (!self->device().is_capturing(handle))
+    self->check(self->device().describe_stream(handle, flags, priority), "taking over a stream");
   target.timeline = self->timeline(handle);
   target.timeline->lender = Ref::borrow(lender.ptr());
 }
 
 void set_hook(const std::string& name, nb::handle value) {
-  const std::map<std::string, PyObject**> slots{
-      {"event_type", &hooks.event_type},       {"buffer_type", &hooks.buffer_type},
-      {"as_stream", &hooks.as_stream},         {"current_context", &hooks.current_context},
-      {"event_flags", &hooks.event_flags},     {"classify_type", &hooks.classify_type},
-      {"library_stream", &hooks.library_stream}, {"numpy_dtype", &hooks.numpy_dtype},
-      {"describe_argument", &hooks.describe_argument}};
+  const std::map<std::string, PyObject**> slots{{"event_type", &hooks.event_type},
+                                                {"buffer_type", &hooks.buffer_type},
+                                                {"as_stream", &hooks.as_stream},
+                                                {"current_context", &hooks.current_context},
+                                                {"event_flags", &hooks.event_flags},
+                                                {"classify_type", &hooks.classify_type},
+                                                {"library_stream", &hooks.library_stream},
+                                                {"numpy_dtype", &hooks.numpy_dtype},
+                                                {"describe_argument", &hooks.describe_argument}};
   *slots.at(name) = Py_NewRef(value.ptr());
 }
 
@@ -93,28 +98,34 @@ void bind_context(nb::module_& module) {
       .def("set_owner", [](Self self, nb::handle owner) { self->owner = Ref::borrow(owner.ptr()); })
       .def("require_open", [](Self self) { self->require_open(); })
       .def("choose", [](Self self) { self->choose(); })
-      .def("make_current", [](Self self) {
-        self->choose();
-        self->check(self->device().make_current(), "making the device current");
-      })
+      .def("make_current",
+           [](Self self) {
+             self->choose();
+             self->check(self->device().make_current(), "making the device current");
+           })
       .def("synchronize", [](Self self) { self->synchronize(); })
       .def("abandon_captures", [](Self self) { self->abandon_captures(); })
-      .def("work_counts", [](Self self) {
-        nb::dict counts;
-        for (const auto& [stream, count] : self->work_counts()) counts[nb::int_(stream)] = count;
-        return counts;
-      })
+      .def("work_counts",
+           [](Self self) {
+             nb::dict counts;
+             for (const auto& [stream, count] : self->work_counts()) counts[nb::int_(stream)] = count;
+             return counts;
+           })
       .def("reset", [](Self self) { self->reset(); })
       .def("close", [](Self self) { self->close(); })
       .def("has_stream", [](Self self, Handle handle) { return self->has_timeline(handle); })
       .def("create_stream", create_stream)
       .def("borrow_stream", borrow_stream, "stream"_a, "handle"_a, "lender"_a.none())
-      .def("allocate", [](Self self, nb::handle size, nb::handle stream, nb::handle resource) {
-        self->require_open();
-        auto timeline = is_given(stream.ptr()) ? timeline_of(stream.ptr()) : self->default_timeline();
-        auto allocation = Allocation::on_device(to_unsigned(size.ptr()), self->pool, *self.context, std::move(timeline));
-        return to_object(make_buffer(hooks.buffer_type, std::move(allocation), resource.ptr()));
-      }, "size"_a.none(), "stream"_a.none(), "resource"_a.none())
+      .def(
+          "allocate",
+          [](Self self, nb::handle size, nb::handle stream, nb::handle resource) {
+            self->require_open();
+            auto timeline = is_given(stream.ptr()) ? timeline_of(stream.ptr()) : self->default_timeline();
+            auto allocation = Allocation::on_device(to_unsigned(size.ptr()), self->pool, *self.context,
+                                                    std::move(timeline));
+            return to_object(make_buffer(hooks.buffer_type, std::move(allocation), resource.ptr()));
+          },
+          "size"_a.none(), "stream"_a.none(), "resource"_a.none())
       .def("make_pool", [](Self self, const std::string& memory, Handle handle, std::size_t limit) {
         return to_object(make_pool(self.context, memory, handle, limit));
       });
@@ -132,7 +143,8 @@ void bind_context(nb::module_& module) {
 }
 
 void bind_checker(nb::module_& module) {
-  module.def("start_checking", [](bool same_value_races, double patience) { check::start({same_value_races, patience}); });
+  module.def("start_checking",
+             [](bool same_value_races, double patience) { check::start({same_value_races, patience}); });
   module.def("stop_checking", check::stop);
   module.def("is_checking", check::is_on);
   module.def("take_findings", check::take_findings);
@@ -145,7 +157,8 @@ void bind_executor(nb::module_& module) {
   module.def("forget_memory", [](Address begin, Address end) { cpu::forget_memory({begin, end}); });
   module.def("array_extent", [](nb::handle value) {
     const Array array = array_of(value.ptr());
-    if (!array.is_contiguous || array.is_read_only) raise_invalid_value("the array must be C-contiguous and writable");
+    if (!array.is_contiguous || array.is_read_only)
+      raise_invalid_value("the array must be C-contiguous and writable");
     return nb::make_tuple(array.range.begin, array.range.end);
   });
   module.def("set_thread_count", cpu::set_thread_count);

@@ -12,14 +12,19 @@ using namespace dlpack;
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::pair<std::string_view, DataType> kNames[] = {
-    {"bool", {kBool, 8}},          {"int8", {kInt, 8}},             {"int16", {kInt, 16}},      {"int32", {kInt, 32}},
-    {"int64", {kInt, 64}},         {"uint8", {kUInt, 8}},           {"uint16", {kUInt, 16}},    {"uint32", {kUInt, 32}},
-    {"uint64", {kUInt, 64}},       {"float16", {kFloat, 16}},       {"float32", {kFloat, 32}},  {"float64", {kFloat, 64}},
-    {"complex64", {kComplex, 64}}, {"complex128", {kComplex, 128}}, {"bfloat16", {kBfloat, 16}}};
+    {"bool", {kBool, 8}},          {"int8", {kInt, 8}},
+    {"int16", {kInt, 16}},         {"int32", {kInt, 32}},
+    {"int64", {kInt, 64}},         {"uint8", {kUInt, 8}},
+    {"uint16", {kUInt, 16}},       {"uint32", {kUInt, 32}},
+    {"uint64", {kUInt, 64}},       {"float16", {kFloat, 16}},
+    {"float32", {kFloat, 32}},     {"float64", {kFloat, 64}},
+    {"complex64", {kComplex, 64}}, {"complex128", {kComplex, 128}},
+    {"bfloat16", {kBfloat, 16}}};
 
 // These name arrays' elements only, with DLPack's codes from 7 on: no value is converted to or from them.
-constexpr std::string_view kEightBitFloats[] = {"float8_e3m4",     "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn",
-                                                "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",    "float8_e8m0fnu"};
+constexpr std::string_view kEightBitFloats[] = {"float8_e3m4",     "float8_e4m3",     "float8_e4m3b11fnuz",
+                                                "float8_e4m3fn",   "float8_e4m3fnuz", "float8_e5m2",
+                                                "float8_e5m2fnuz", "float8_e8m0fnu"};
 
 template <class T>
 T load(const void* bits) {
@@ -41,7 +46,8 @@ struct SmallFloat {
     const int exponent = static_cast<int>(magnitude >> fraction_bits);
     double value = magnitude == infinity() ? INFINITY : NAN;
     if (magnitude < infinity())
-      value = std::ldexp(exponent ? one + magnitude % one : magnitude, std::max(exponent - 1, 0) + least_exponent() - fraction_bits);
+      value = std::ldexp(exponent ? one + magnitude % one : magnitude,
+                         std::max(exponent - 1, 0) + least_exponent() - fraction_bits);
     return bits >> 15 ? -value : value;
   }
 
@@ -50,7 +56,8 @@ struct SmallFloat {
     unsigned magnitude = std::isnan(value) ? infinity() | 1u << (fraction_bits - 1) : infinity();
     if (std::isfinite(value)) {
       const int exponent = value == 0 ? least_exponent() : std::max(std::ilogb(value), least_exponent());
-      const auto significand = static_cast<unsigned>(std::nearbyint(std::ldexp(std::fabs(value), fraction_bits - exponent)));
+      const auto significand =
+          static_cast<unsigned>(std::nearbyint(std::ldexp(std::fabs(value), fraction_bits - exponent)));
       magnitude = (static_cast<unsigned>(exponent - least_exponent()) << fraction_bits) + significand;
       if (magnitude >= infinity()) return {};
     }
@@ -124,7 +131,8 @@ Number read_number(DataType type, const void* bits) {
     return {Number::Kind::Complex, 0, read_number(part, bits).real, read_number(part, second).real};
   }
   if (type.code == kFloat || type.code == kBfloat) {
-    if (type.bits == 16) return {Number::Kind::Real, 0, SmallFloat::of(type).decode(load<std::uint16_t>(bits))};
+    if (type.bits == 16)
+      return {Number::Kind::Real, 0, SmallFloat::of(type).decode(load<std::uint16_t>(bits))};
     return {Number::Kind::Real, 0, type.bits == 32 ? load<float>(bits) : load<double>(bits)};
   }
   __int128 value = 0;
@@ -136,7 +144,8 @@ Number read_number(DataType type, const void* bits) {
 Conversion write_number(const Number& number, DataType type, std::byte* out) {
   if (type.code != kComplex && number.kind == Number::Kind::Complex) return Conversion::NotReal;
   if (type.is_integer() || type.code == kBool) return write_integer(number, type, out);
-  const double real = number.kind == Number::Kind::Integer ? static_cast<double>(number.integer) : number.real;
+  const double real =
+      number.kind == Number::Kind::Integer ? static_cast<double>(number.integer) : number.real;
   if (type.code != kComplex) return write_real(real, type, out);
   const DataType part{kFloat, static_cast<std::uint8_t>(type.bits / 2)};
   const Conversion first = write_real(real, part, out);

@@ -17,23 +17,30 @@ struct Resource {
 
 Pool& pool_of(PyObject* self) { return *Box<PoolShare>::of(self); }
 
-Ref allocate_from(PoolShare pool, PyObject* size, PyObject* stream, PyObject* buffer_type, PyObject* resource) {
+Ref allocate_from(PoolShare pool, PyObject* size, PyObject* stream, PyObject* buffer_type,
+                  PyObject* resource) {
   pool->context->require_open();
   auto timeline = is_given(stream) ? timeline_of(stream) : default_timeline_of(*pool->context);
-  return make_buffer(buffer_type, Allocation::from_pool(to_unsigned(size), std::move(pool), std::move(timeline)), resource);
+  return make_buffer(
+      buffer_type, Allocation::from_pool(to_unsigned(size), std::move(pool), std::move(timeline)), resource);
 }
 
-Ref allocate_for(PyObject* self, Args arguments) { return allocate_from(Box<PoolShare>::of(self), arguments[0], nullptr, arguments[1], arguments[2]); }
+Ref allocate_for(PyObject* self, Args arguments) {
+  return allocate_from(Box<PoolShare>::of(self), arguments[0], nullptr, arguments[1], arguments[2]);
+}
 
 Ref usage(PyObject* self, Args) {
   const Pool& pool = pool_of(self);
-  return Ref::take(Py_BuildValue("kkkk", pool.used, pool.most_used, pool.used + pool.cached, pool.most_reserved));
+  return Ref::take(
+      Py_BuildValue("kkkk", pool.used, pool.most_used, pool.used + pool.cached, pool.most_reserved));
 }
 
 Ref reset_peak(PyObject* self, Args arguments) {
   Pool& pool = pool_of(self);
-  if (to_bool(arguments[0])) pool.most_reserved = pool.used + pool.cached;
-  else pool.most_used = pool.used;
+  if (to_bool(arguments[0]))
+    pool.most_reserved = pool.used + pool.cached;
+  else
+    pool.most_used = pool.used;
   return Ref::none();
 }
 
@@ -59,9 +66,11 @@ Ref attach(PyObject* self, Args arguments) {
 Ref allocate(PyObject* self, const std::array<PyObject*, 2>& arguments) {
   const Resource& resource = Box<Resource>::of(self);
   const auto [size, stream] = arguments;
-  if (!resource.pool) [[unlikely]] raise_invalid_value("the memory resource is closed");
+  if (!resource.pool) [[unlikely]]
+    raise_invalid_value("the memory resource is closed");
   Ref buffer = allocate_from(resource.pool, size, stream, resource.buffer_type.get(), self);
-  if (resource.lends) [[unlikely]] return Ref::take(PyObject_CallMethod(self, "_lend", "OO", buffer.get(), stream ? stream : Py_None));
+  if (resource.lends) [[unlikely]]
+    return Ref::take(PyObject_CallMethod(self, "_lend", "OO", buffer.get(), stream ? stream : Py_None));
   return buffer;
 }
 
@@ -72,10 +81,12 @@ Ref deallocate(PyObject*, Args arguments) {
   const Allocation* found = Allocation::find(address);
   if (!found && !Context::current().cache.holds(address)) return Ref::of_bool(false);
   // A weak reference's callback can get here while the Buffer is being destroyed.
-  if (!found || !found->buffer || Py_REFCNT(found->buffer) == 0) raise_invalid_value("the memory at that address has already been given back");
+  if (!found || !found->buffer || Py_REFCNT(found->buffer) == 0)
+    raise_invalid_value("the memory at that address has already been given back");
   if (found->range.begin != address || found->size() != size)
-    raise_invalid_value("memory is given back whole; this allocation has " + std::to_string(found->size()) + " bytes and begins " +
-                        std::to_string(address - found->range.begin) + " bytes before that address");
+    raise_invalid_value("memory is given back whole; this allocation has " + std::to_string(found->size()) +
+                        " bytes and begins " + std::to_string(address - found->range.begin) +
+                        " bytes before that address");
   Box<Buffer>::of(Ref::borrow(found->buffer).get()).close(arguments[2]);
   return Ref::of_bool(true);
 }
@@ -85,9 +96,12 @@ Ref find_allocation(PyObject*, Args arguments) {
   if (!found) return Ref::none();
   if (!found->notes) found->notes = Ref::take(PyDict_New());
   const Pool::Memory memory = found->source ? found->source->memory : Pool::Memory::Device;
-  const char* name = memory == Pool::Memory::Device ? "device" : memory == Pool::Memory::Pinned ? "pinned" : "managed";
+  const char* name = memory == Pool::Memory::Device   ? "device"
+                     : memory == Pool::Memory::Pinned ? "pinned"
+                                                      : "managed";
   const Device& device = found->context->device();
-  return Ref::take(Py_BuildValue("sisO", device.is_host ? "cpu" : "gpu", device.ordinal, name, found->notes.get()));
+  return Ref::take(
+      Py_BuildValue("sisO", device.is_host ? "cpu" : "gpu", device.ordinal, name, found->notes.get()));
 }
 
 Ref cache_allocations(PyObject*, Args arguments) {
@@ -104,7 +118,9 @@ Pool::~Pool() {
 Ref make_pool(std::shared_ptr<Context> context, const std::string& memory, Handle handle, std::size_t limit) {
   auto pool = std::make_shared<Pool>();
   pool->context = std::move(context);
-  pool->memory = memory == "device" ? Pool::Memory::Device : memory == "pinned" ? Pool::Memory::Pinned : Pool::Memory::Managed;
+  pool->memory = memory == "device"   ? Pool::Memory::Device
+                 : memory == "pinned" ? Pool::Memory::Pinned
+                                      : Pool::Memory::Managed;
   pool->handle = handle;
   if (limit) pool->limit = limit;
   Ref object = Box<PoolShare>::make(reinterpret_cast<PyObject*>(Box<PoolShare>::type));
@@ -113,20 +129,26 @@ Ref make_pool(std::shared_ptr<Context> context, const std::string& memory, Handl
 }
 
 void define_pools(PyObject* module) {
-  static PyMethodDef pool_methods[] = {method<allocate_for, 3>("allocate"), method<usage, 0>("usage"), method<reset_peak, 1>("reset_peak"),
-                                       method<release_blocks, 1>("release_blocks"), method<keep_blocks, 1>("keep_blocks"), {}};
-  Box<PoolShare>::define(module, "cuore._native.Pool", {{Py_tp_methods, pool_methods}}, Py_TPFLAGS_DISALLOW_INSTANTIATION);
+  static PyMethodDef pool_methods[] = {
+      method<allocate_for, 3>("allocate"),   method<usage, 0>("usage"),
+      method<reset_peak, 1>("reset_peak"),   method<release_blocks, 1>("release_blocks"),
+      method<keep_blocks, 1>("keep_blocks"), {}};
+  Box<PoolShare>::define(module, "cuore._native.Pool", {{Py_tp_methods, pool_methods}},
+                         Py_TPFLAGS_DISALLOW_INSTANTIATION);
 
   static constexpr Keywords<2> kAllocate{"allocate", {"size", "stream"}, 1};
   static PyMethodDef resource_methods[] = {
-      keyword_method<kAllocate, allocate>("allocate($self, /, size, stream=None)\n--\n\n"
-                                          "A buffer for work that `stream`, or else the default stream, is given from now on."),
+      keyword_method<kAllocate, allocate>(
+          "allocate($self, /, size, stream=None)\n--\n\n"
+          "A buffer for work that `stream`, or else the default stream, is given from now on."),
       method<attach, 3>("_attach"),
       {}};
   Box<Resource>::define(module, "cuore._native.Resource", {{Py_tp_methods, resource_methods}});
 
   static PyMethodDef functions[] = {method<deallocate, 3>("deallocate"),
-                                    method<find_allocation, 1>("find_allocation"), method<cache_allocations, 1>("cache_allocations"), {}};
+                                    method<find_allocation, 1>("find_allocation"),
+                                    method<cache_allocations, 1>("cache_allocations"),
+                                    {}};
   if (PyModule_AddFunctions(module, functions) < 0) throw PythonError();
 }
 

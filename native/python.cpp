@@ -32,9 +32,11 @@ void raise(PyObject* type, const std::string& message) {
 void raise_cuore(const char* type, const std::string& message, int code, const char* name) {
   const Ref errors = Ref::take(PyImport_ImportModule("cuore.errors"));
   const Ref error_type = Ref::take(PyObject_GetAttrString(errors.get(), type));
-  const Ref text = Ref::take(Py_BuildValue("(N)", PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")));
+  const Ref text =
+      Ref::take(Py_BuildValue("(N)", PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace")));
   const Ref status = Ref::take(Py_BuildValue("{s:i,s:s}", "code", code, "name", name));
-  PyErr_SetObject(error_type.get(), Ref::take(PyObject_Call(error_type.get(), text.get(), status.get())).get());
+  PyErr_SetObject(error_type.get(),
+                  Ref::take(PyObject_Call(error_type.get(), text.get(), status.get())).get());
   throw PythonError();
 }
 
@@ -55,7 +57,8 @@ int to_int(PyObject* object) {
   int overflow = 0;
   const long value = PyLong_AsLongAndOverflow(object, &overflow);
   if (value == -1 && PyErr_Occurred()) throw PythonError();
-  if (overflow || value < INT_MIN || value > INT_MAX) raise_invalid_value(repr(object) + " does not fit in 32 bits");
+  if (overflow || value < INT_MIN || value > INT_MAX)
+    raise_invalid_value(repr(object) + " does not fit in 32 bits");
   return static_cast<int>(value);
 }
 

@@ -27,8 +27,10 @@ class Ref {
     return *this;
   }
   ~Ref() {
-    if (object_ && Py_REFCNT(object_) == 1) [[unlikely]] drop_last(object_);
-    else Py_XDECREF(object_);
+    if (object_ && Py_REFCNT(object_) == 1) [[unlikely]]
+      drop_last(object_);
+    else
+      Py_XDECREF(object_);
   }
 
   static Ref borrow(PyObject* object) { return Ref(Py_XNewRef(object)); }
@@ -62,12 +64,13 @@ std::string to_text(PyObject* object);  // str(object)
 std::string repr(PyObject* object);     // cut short if long
 inline bool is_given(PyObject* argument) { return argument && argument != Py_None; }
 
-// Whether the interpreter has passed its exit handlers, so that no other thread gets the GIL again. It needs no GIL.
+// Whether the interpreter has passed its exit handlers, so that no other thread gets the GIL again. It needs
+// no GIL.
 bool is_finalizing();
 [[noreturn]] void sleep_forever();
 
-// Runs a call of the C API that may take the GIL. At exit Python ends a daemon thread there by unwinding it, which
-// would run destructors without the GIL, and abort if one was under way. The thread sleeps instead.
+// Runs a call of the C API that may take the GIL. At exit Python ends a daemon thread there by unwinding it,
+// which would run destructors without the GIL, and abort if one was under way. The thread sleeps instead.
 template <class Call>
 auto without_unwinding(Call call) {
   struct Guard {
@@ -84,7 +87,8 @@ auto without_unwinding(Call call) {
 template <class... Objects>
 Ref call(PyObject* callable, Objects... arguments) {
   PyObject* const stack[] = {arguments..., nullptr};
-  return Ref::take(without_unwinding([&] { return PyObject_Vectorcall(callable, stack, sizeof...(arguments), nullptr); }));
+  return Ref::take(
+      without_unwinding([&] { return PyObject_Vectorcall(callable, stack, sizeof...(arguments), nullptr); }));
 }
 
 // The items of a tuple that must hold exactly `count`.
@@ -92,7 +96,8 @@ Args unpack(PyObject* tuple, std::size_t count);
 
 // What the runtime's Python modules lend to native code as they load. `_native.pyi` describes each.
 struct Hooks {
-  PyObject *event_type, *buffer_type, *current_context, *as_stream, *event_flags, *classify_type, *describe_argument;
+  PyObject *event_type, *buffer_type, *current_context, *as_stream, *event_flags, *classify_type,
+      *describe_argument;
   PyObject *library_stream, *numpy_dtype;
 };
 extern Hooks hooks;
@@ -143,7 +148,8 @@ struct Box {
   static T& of(PyObject* object) { return reinterpret_cast<Box*>(object)->value; }
 
   static T& checked(PyObject* object, const char* what) {
-    if (!holds(object)) raise(PyExc_TypeError, std::string("expected ") + what + ", got " + Py_TYPE(object)->tp_name);
+    if (!holds(object))
+      raise(PyExc_TypeError, std::string("expected ") + what + ", got " + Py_TYPE(object)->tp_name);
     return of(object);
   }
 
@@ -166,11 +172,14 @@ struct Box {
   }
 
   // Adds the type to `module`. `name` is qualified and, like the tables in `slots`, static.
-  static void define(PyObject* module, const char* name, std::initializer_list<PyType_Slot> slots, unsigned flags = 0) {
-    std::array<PyType_Slot, 12> all{{{Py_tp_new, reinterpret_cast<void*>(create)}, {Py_tp_dealloc, reinterpret_cast<void*>(destroy)}}};
+  static void define(PyObject* module, const char* name, std::initializer_list<PyType_Slot> slots,
+                     unsigned flags = 0) {
+    std::array<PyType_Slot, 12> all{
+        {{Py_tp_new, reinterpret_cast<void*>(create)}, {Py_tp_dealloc, reinterpret_cast<void*>(destroy)}}};
     std::size_t count = 2;
     for (const PyType_Slot& slot : slots) all.at(count++) = slot;
-    PyType_Spec spec{name, sizeof(Box), 0, static_cast<unsigned>(Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | flags), all.data()};
+    PyType_Spec spec{name, sizeof(Box), 0,
+                     static_cast<unsigned>(Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | flags), all.data()};
     type = reinterpret_cast<PyTypeObject*>(Ref::take(PyType_FromSpec(&spec)).release());
     if (PyModule_AddType(module, type) < 0) throw PythonError();
   }
@@ -183,8 +192,8 @@ PyMethodDef method(const char* name, const char* doc = nullptr) {
     return enter([&] {
       const auto given = static_cast<std::size_t>(size);
       if (given != count && !(variadic && given > count))
-        raise(PyExc_TypeError, "expected " + std::string(variadic ? "at least " : "") + std::to_string(count) +
-                                   " arguments, got " + std::to_string(given));
+        raise(PyExc_TypeError, "expected " + std::string(variadic ? "at least " : "") +
+                                   std::to_string(count) + " arguments, got " + std::to_string(given));
       return body(self, {arguments, given});
     });
   };
@@ -194,7 +203,8 @@ PyMethodDef method(const char* name, const char* doc = nullptr) {
 // A property whose `get` is `Ref(T&)` and whose optional `set` is `void(T&, PyObject*)`.
 template <class T, auto get, auto set = nullptr>
 PyGetSetDef property(const char* name, const char* doc = nullptr) {
-  PyGetSetDef definition{name, [](PyObject* self, void*) { return enter([&] { return get(Box<T>::of(self)); }); },
+  PyGetSetDef definition{name,
+                         [](PyObject* self, void*) { return enter([&] { return get(Box<T>::of(self)); }); },
                          nullptr, doc, nullptr};
   if constexpr (!std::is_null_pointer_v<decltype(set)>) {
     definition.set = [](PyObject* self, PyObject* value, void*) {

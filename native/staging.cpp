@@ -13,27 +13,38 @@ constexpr Address kWidestAccess = 16;
 
 }  // namespace
 
-Staging::Staging(Arguments& arguments, const std::shared_ptr<Timeline>& stream, const std::string& kernel) : stream_(*stream) {
+Staging::Staging(Arguments& arguments, const std::shared_ptr<Timeline>& stream, const std::string& kernel)
+    : stream_(*stream) {
   Context& context = *stream->context;
-  const auto point = [&](const HostArray& array, Address address) { std::memcpy(&arguments.packed[array.offset], &address, sizeof address); };
+  const auto point = [&](const HostArray& array, Address address) {
+    std::memcpy(&arguments.packed[array.offset], &address, sizeof address);
+  };
   for (const HostArray& array : arguments.host_arrays) {
     if (array.range.begin == array.range.end) continue;
-    if (const Address mapped = context.device().map_host_memory(array.range)) point(array, mapped);
-    else staged_.push_back({array, 0});
+    if (const Address mapped = context.device().map_host_memory(array.range))
+      point(array, mapped);
+    else
+      staged_.push_back({array, 0});
   }
   if (!staged_.empty() && context.device().is_capturing(stream->handle))
-    raise_invalid_value(kernel + ": a pageable host array cannot be captured in a graph; pass device or pinned memory");
+    raise_invalid_value(
+        kernel + ": a pageable host array cannot be captured in a graph; pass device or pinned memory");
 
   std::ranges::sort(staged_, {}, [](const Staged& staged) { return staged.array.range.begin; });
   for (auto first = staged_.begin(); first != staged_.end();) {
     Range group = first->array.range;
     auto last = first + 1;
-    for (; last != staged_.end() && last->array.range.begin < group.end; ++last) group.end = std::max(group.end, last->array.range.end);
+    for (; last != staged_.end() && last->array.range.begin < group.end; ++last)
+      group.end = std::max(group.end, last->array.range.end);
 
     const std::size_t lead = group.begin % kWidestAccess, size = group.end - group.begin;
-    const Address base = allocations_.emplace_back(Allocation::on_device(lead + size, context.pool, context, stream))->range.begin + lead;
+    const Address base =
+        allocations_.emplace_back(Allocation::on_device(lead + size, context.pool, context, stream))
+            ->range.begin +
+        lead;
     copy(base, group.begin, size);
-    for (; first != last; ++first) point(first->array, first->copy = base + (first->array.range.begin - group.begin));
+    for (; first != last; ++first)
+      point(first->array, first->copy = base + (first->array.range.begin - group.begin));
   }
 }
 
@@ -50,7 +61,8 @@ void Staging::copy_back() {
 void Staging::copy(Address to, Address from, std::size_t size) {
   Context& context = *stream_.context;
   const Traced traced(stream_, "copy", size);
-  context.check(context.block_on([&] { return context.device().copy(to, from, size, stream_.handle); }), "copying a host array");
+  context.check(context.block_on([&] { return context.device().copy(to, from, size, stream_.handle); }),
+                "copying a host array");
 }
 
 }  // namespace cuore

@@ -7,8 +7,8 @@ namespace cuore {
 
 class Staging {
  public:
-  // Enqueues copies of the pageable arrays, and points the packed arguments at them. Arrays that overlap share
-  // one copy; pinned and managed ones pass in place.
+  // Enqueues copies of the pageable arrays, and points the packed arguments at them. Arrays that overlap
+  // share one copy; pinned and managed ones pass in place.
   Staging(Arguments& arguments, const std::shared_ptr<Timeline>& stream, const std::string& kernel);
 
   // Enqueues the copies back, for the arrays that the kernel may have written.

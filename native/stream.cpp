@@ -13,8 +13,8 @@ struct Event {
   unsigned flags = 0;
   bool recorded = false;
   std::uint64_t capture = 0;  // the id of the capture that it was last recorded in
-  unsigned waiters = 0;  // threads that use `handle` without the GIL
-  Handle closing = 0;    // the handle, if it was closed under them
+  unsigned waiters = 0;       // threads that use `handle` without the GIL
+  Handle closing = 0;         // the handle, if it was closed under them
 
   ~Event() { close(); }
 
@@ -40,13 +40,15 @@ struct Event {
   }
 
   Device& device() const {
-    if (!handle) raise_cuore("InvalidValueError", "the event is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
+    if (!handle)
+      raise_cuore("InvalidValueError", "the event is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
     context->require_open();
     return context->device();
   }
 
   void require_real() const {
-    if (capture) raise_capture_error("the event was recorded in a capture, where it only marks a place in the graph");
+    if (capture)
+      raise_capture_error("the event was recorded in a capture, where it only marks a place in the graph");
   }
 
   bool is_done() const {
@@ -63,7 +65,8 @@ struct Event {
     require_real();
     Context::require_outside_host_call();
     const Waiting waiting(*this);
-    context->check(context->block_on([&, event = handle] { return owner.synchronize_event(event); }), "synchronising an event");
+    context->check(context->block_on([&, event = handle] { return owner.synchronize_event(event); }),
+                   "synchronising an event");
   }
 };
 
@@ -78,13 +81,15 @@ Ref make_event(const std::shared_ptr<Context>& context, unsigned flags) {
   Event& event = Box<Event>::of(object.get());
   event.context = context;
   event.flags = flags;
-  context->check(flags == kUntimedEvent ? context->take_event(event.handle) : context->device().create_event(event.handle, flags),
+  context->check(flags == kUntimedEvent ? context->take_event(event.handle)
+                                        : context->device().create_event(event.handle, flags),
                  "creating an event");
   return object;
 }
 
 unsigned flags_of(PyObject* options) {
-  return is_given(options) ? static_cast<unsigned>(to_int(call(hooks.event_flags, options).get())) : kUntimedEvent;
+  return is_given(options) ? static_cast<unsigned>(to_int(call(hooks.event_flags, options).get()))
+                           : kUntimedEvent;
 }
 
 Ref record(PyObject* self, PyObject* given, PyObject* options) {
@@ -92,8 +97,11 @@ Ref record(PyObject* self, PyObject* given, PyObject* options) {
   Ref object = is_given(given) ? Ref::borrow(given) : make_event(timeline->context, flags_of(options));
   Event& event = Box<Event>::checked(object.get(), "an Event");
   Device& device = event.device();
-  if (event.context != timeline->context) raise_invalid_value("an event can only be recorded on a stream of its own device");
-  event.context->check(event.enqueue([&](Handle handle) { return device.record_event(handle, timeline->handle); }), "recording an event");
+  if (event.context != timeline->context)
+    raise_invalid_value("an event can only be recorded on a stream of its own device");
+  event.context->check(
+      event.enqueue([&](Handle handle) { return device.record_event(handle, timeline->handle); }),
+      "recording an event");
   event.recorded = true;
   event.capture = timeline->capture() ? timeline->capture()->id : 0;
   return object;
@@ -116,7 +124,10 @@ PyObject* record_entry(PyObject* self, PyObject* const* arguments, Py_ssize_t co
 // A stream that waits for captured work joins its capture. `enqueue` tells the device.
 template <class Enqueue>
 void wait_in_capture(const std::shared_ptr<Timeline>& waiter, Capture* awaited, Enqueue enqueue) {
-  if (!awaited) raise_capture_error("a stream that is being captured cannot wait for work outside its graph; wait before launching the graph");
+  if (!awaited)
+    raise_capture_error(
+        "a stream that is being captured cannot wait for work outside its graph; wait before launching the "
+        "graph");
   if (awaited->origin().context != waiter->context || (waiter->capture() && waiter->capture() != awaited))
     raise_capture_error("a stream cannot wait for the work of another capture");
   const bool joins = !waiter->capture();
@@ -128,7 +139,8 @@ void wait_in_capture(const std::shared_ptr<Timeline>& waiter, Capture* awaited, 
 Capture& capture_of(const Event& event) {
   const auto& captures = event.context->captures;
   const auto found = std::ranges::find(captures, event.capture, &Capture::id);
-  if (found == captures.end()) raise_capture_error("the event was recorded in a capture that has ended; record it again");
+  if (found == captures.end())
+    raise_capture_error("the event was recorded in a capture that has ended; record it again");
   return **found;
 }
 
@@ -138,18 +150,24 @@ Ref wait(PyObject* self, Args arguments) {
   if (!Box<Event>::holds(arguments[0])) {
     const auto awaited = timeline_of(arguments[0]);
     if (awaited->capture() || timeline->capture())
-      wait_in_capture(timeline, awaited->capture(), [&] { return context.order_by_event(awaited->handle, context, timeline->handle); });
+      wait_in_capture(timeline, awaited->capture(),
+                      [&] { return context.order_by_event(awaited->handle, context, timeline->handle); });
     else
-      awaited->context->check(awaited->context->order(awaited->handle, context, timeline->handle), "waiting for a stream");
+      awaited->context->check(awaited->context->order(awaited->handle, context, timeline->handle),
+                              "waiting for a stream");
     return Ref::none();
   }
   Event& event = Box<Event>::of(arguments[0]);
   Device& device = event.device();
   if (event.recorded && (event.capture || timeline->capture()))
-    wait_in_capture(timeline, event.capture ? &capture_of(event) : nullptr, [&] { return device.await_event(timeline->handle, event.handle); });
-  else if (device.is_host != context.device().is_host) event.synchronize();
+    wait_in_capture(timeline, event.capture ? &capture_of(event) : nullptr,
+                    [&] { return device.await_event(timeline->handle, event.handle); });
+  else if (device.is_host != context.device().is_host)
+    event.synchronize();
   else if (event.recorded)
-    context.check(event.enqueue([&](Handle handle) { return context.device().await_event(timeline->handle, handle); }), "waiting for an event");
+    context.check(
+        event.enqueue([&](Handle handle) { return context.device().await_event(timeline->handle, handle); }),
+        "waiting for an event");
   return Ref::none();
 }
 
@@ -176,7 +194,8 @@ Ref describe_stream(PyObject* self, Args) {
   const auto timeline = timeline_of(self);
   unsigned flags = 0;
   int priority = 0;
-  timeline->context->check(timeline->context->device().describe_stream(timeline->handle, flags, priority), "querying a stream");
+  timeline->context->check(timeline->context->device().describe_stream(timeline->handle, flags, priority),
+                           "querying a stream");
   return Ref::take(Py_BuildValue("Oi", flags & kNonBlockingStream ? Py_True : Py_False, priority));
 }
 
@@ -187,17 +206,24 @@ Ref make_default(PyObject* self, Args arguments) {
   return Ref::none();
 }
 
-Ref stream_handle(Stream& stream) { return Ref::of_unsigned(stream.timeline ? stream.timeline->handle : stream.default_handle); }
+Ref stream_handle(Stream& stream) {
+  return Ref::of_unsigned(stream.timeline ? stream.timeline->handle : stream.default_handle);
+}
 
-Ref first_handle(Stream& stream) { return stream.closed_handle ? Ref::of_unsigned(stream.closed_handle) : stream_handle(stream); }
+Ref first_handle(Stream& stream) {
+  return stream.closed_handle ? Ref::of_unsigned(stream.closed_handle) : stream_handle(stream);
+}
 
 // Whether two streams may be on one device. A default stream of no particular device is on any.
 Ref is_beside(PyObject* self, Args arguments) {
-  const auto &one = Box<Stream>::of(self).timeline, &other = Box<Stream>::checked(arguments[0], "a Stream").timeline;
+  const auto &one = Box<Stream>::of(self).timeline,
+             &other = Box<Stream>::checked(arguments[0], "a Stream").timeline;
   return Ref::of_bool(!one || !other || one->context == other->context);
 }
 
-Ref create_event(PyObject* self, Args arguments) { return make_event(timeline_of(self)->context, flags_of(arguments[0])); }
+Ref create_event(PyObject* self, Args arguments) {
+  return make_event(timeline_of(self)->context, flags_of(arguments[0]));
+}
 
 Ref synchronize_event(PyObject* self, Args) {
   Box<Event>::of(self).synchronize();
@@ -225,7 +251,8 @@ Ref event_is_recorded(Event& event) { return Ref::of_bool(event.recorded); }
 Ref event_context(Event& event) { return event.device(), owner_of(*event.context); }
 
 const std::shared_ptr<Timeline>& stand_in_or(const std::shared_ptr<Timeline>& default_stream) {
-  if (default_stream->context->captures.empty()) [[likely]] return default_stream;
+  if (default_stream->context->captures.empty()) [[likely]]
+    return default_stream;
   const auto& stand_in = stand_in_stream();
   return stand_in && stand_in->context == default_stream->context ? stand_in : default_stream;
 }
@@ -233,28 +260,35 @@ const std::shared_ptr<Timeline>& stand_in_or(const std::shared_ptr<Timeline>& de
 }  // namespace
 
 std::shared_ptr<Timeline> timeline_of(PyObject* object) {
-  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
-  if (!Box<Stream>::holds(object)) [[unlikely]] return timeline_of(call(hooks.as_stream, object).get());
+  if (Context::host_calls) [[unlikely]]
+    Context::require_outside_host_call();
+  if (!Box<Stream>::holds(object)) [[unlikely]]
+    return timeline_of(call(hooks.as_stream, object).get());
   const Stream& stream = Box<Stream>::of(object);
   if (stream.timeline) [[likely]] {
     stream.timeline->context->require_open();
     return stream.timeline->handle > kPerThreadStream ? stream.timeline : stand_in_or(stream.timeline);
   }
-  if (!stream.default_handle) raise_cuore("InvalidValueError", "the stream is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
+  if (!stream.default_handle)
+    raise_cuore("InvalidValueError", "the stream is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");
   return stand_in_or(Context::current().timeline(stream.default_handle));
 }
 
 std::shared_ptr<Timeline> default_timeline_of(const Context& context) {
-  if (Context::host_calls) [[unlikely]] Context::require_outside_host_call();
+  if (Context::host_calls) [[unlikely]]
+    Context::require_outside_host_call();
   return stand_in_or(context.default_timeline());
 }
 
 void define_streams(PyObject* module) {
   static PyMethodDef stream_methods[] = {
-      {"record", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(record_entry)), METH_FASTCALL | METH_KEYWORDS,
+      {"record", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(record_entry)),
+       METH_FASTCALL | METH_KEYWORDS,
        "record($self, /, event=None, options=None)\n--\n\n"
-       "Mark the end of the stream's present work with `event`, or a new one made with `options`, and return it."},
-      method<synchronize_stream, 0>("sync", "sync($self, /)\n--\n\nWait for the stream's work, and raise any fault in it."),
+       "Mark the end of the stream's present work with `event`, or a new one made with `options`, and return "
+       "it."},
+      method<synchronize_stream, 0>(
+          "sync", "sync($self, /)\n--\n\nWait for the stream's work, and raise any fault in it."),
       method<is_beside, 1>("_is_beside"),
       method<wait, 1>("_wait"),
       method<close_stream, 0>("_close"),
@@ -263,14 +297,19 @@ void define_streams(PyObject* module) {
       method<make_default, 1>("_make_default"),
       method<create_event, 1>("_create_event"),
       {}};
-  static PyGetSetDef stream_properties[] = {property<Stream, stream_handle>("handle", "The CUstream, or 0 once closed."),
-                                            property<Stream, first_handle>("_first_handle"), {}};
-  Box<Stream>::define(module, "cuore._native.Stream", {{Py_tp_methods, stream_methods}, {Py_tp_getset, stream_properties}});
+  static PyGetSetDef stream_properties[] = {
+      property<Stream, stream_handle>("handle", "The CUstream, or 0 once closed."),
+      property<Stream, first_handle>("_first_handle"),
+      {}};
+  Box<Stream>::define(module, "cuore._native.Stream",
+                      {{Py_tp_methods, stream_methods}, {Py_tp_getset, stream_properties}});
   Box<Stream>::type->tp_dealloc = destroy_stream;
 
   static PyMethodDef event_methods[] = {
-      method<synchronize_event, 0>("sync", "sync($self, /)\n--\n\nWait for the work that came before the event."),
-      method<close_event, 0>("close", "close($self, /)\n--\n\nDestroy the event. Streams that wait for it still do."),
+      method<synchronize_event, 0>("sync",
+                                   "sync($self, /)\n--\n\nWait for the work that came before the event."),
+      method<close_event, 0>("close",
+                             "close($self, /)\n--\n\nDestroy the event. Streams that wait for it still do."),
       method<elapsed_since, 1>("_elapsed_since"),
       {}};
   static PyGetSetDef event_properties[] = {
@@ -280,7 +319,8 @@ void define_streams(PyObject* module) {
       property<Event, event_flags>("_flags"),
       property<Event, event_is_recorded>("_is_recorded"),
       {}};
-  Box<Event>::define(module, "cuore._native.Event", {{Py_tp_methods, event_methods}, {Py_tp_getset, event_properties}});
+  Box<Event>::define(module, "cuore._native.Event",
+                     {{Py_tp_methods, event_methods}, {Py_tp_getset, event_properties}});
 }
 
 }  // namespace cuore

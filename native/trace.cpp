@@ -13,7 +13,8 @@ class Mark {
  public:
   Mark(std::shared_ptr<Context> context, Handle stream) : context_(std::move(context)) {
     Device& device = context_->device();
-    is_recorded_ = device.create_event(event_, 0) == kSuccess && Context::enqueue([&] { return device.record_event(event_, stream); }) == kSuccess;
+    is_recorded_ = device.create_event(event_, 0) == kSuccess &&
+                   Context::enqueue([&] { return device.record_event(event_, stream); }) == kSuccess;
   }
   Mark(const Mark&) = delete;
   ~Mark() {
@@ -54,8 +55,8 @@ namespace {
 using Spans = std::vector<std::unique_ptr<Traced::Span>>;
 Spans& finished = *new Spans;  // never destroyed, since Python is gone by then
 
-// Appends one device's spans to `rows`. Events give only differences, and as floats, so each start is measured
-// from the next one, and the last from an event whose time on the host's clock is known.
+// Appends one device's spans to `rows`. Events give only differences, and as floats, so each start is
+// measured from the next one, and the last from an event whose time on the host's clock is known.
 void report(const Spans& spans, PyObject* rows) {
   std::vector<const Traced::Span*> timed;
   for (const auto& span : spans)
@@ -75,8 +76,9 @@ void report(const Spans& spans, PyObject* rows) {
     const Traced::Span& span = **each;
     time -= later->nanoseconds_since(span.start);
     later = &span.start;
-    const Ref row = Ref::take(Py_BuildValue("OOKLL", span.description.get(), context->owner.get(), static_cast<unsigned long long>(span.stream),
-                                            static_cast<long long>(time), static_cast<long long>(span.end->nanoseconds_since(span.start))));
+    const Ref row = Ref::take(Py_BuildValue(
+        "OOKLL", span.description.get(), context->owner.get(), static_cast<unsigned long long>(span.stream),
+        static_cast<long long>(time), static_cast<long long>(span.end->nanoseconds_since(span.start))));
     if (PyList_Append(rows, row.get()) < 0) throw PythonError();
   }
 }
@@ -84,7 +86,8 @@ void report(const Spans& spans, PyObject* rows) {
 }  // namespace
 
 void Traced::begin(Timeline& stream, Ref description) {
-  if (!stream.context->device().is_capturing(stream.handle)) span_ = new Span{stream.context, stream.handle, std::move(description)};
+  if (!stream.context->device().is_capturing(stream.handle))
+    span_ = new Span{stream.context, stream.handle, std::move(description)};
 }
 
 void Traced::end() {
@@ -95,7 +98,8 @@ void Traced::end() {
 }
 
 Ref Traced::start(PyObject*, Args) {
-  if (std::exchange(running_, true)) raise_invalid_value("a trace is running already, and only one can at a time");
+  if (std::exchange(running_, true))
+    raise_invalid_value("a trace is running already, and only one can at a time");
   return Ref::none();
 }
 
@@ -109,7 +113,8 @@ Ref Traced::stop(PyObject*, Args) {
 }
 
 void define_tracing(PyObject* module) {
-  static PyMethodDef functions[] = {method<Traced::start, 0>("start_trace"), method<Traced::stop, 0>("stop_trace"), {}};
+  static PyMethodDef functions[] = {
+      method<Traced::start, 0>("start_trace"), method<Traced::stop, 0>("stop_trace"), {}};
   if (PyModule_AddFunctions(module, functions) < 0) throw PythonError();
 }
 

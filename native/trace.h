@@ -11,14 +11,18 @@ class Traced {
   // `describe` returns a new reference to (kind, name, details). It is called only while a trace runs.
   template <class Describe>
   Traced(Timeline& stream, Describe describe) {
-    if (running_) [[unlikely]] begin(stream, Ref::take(describe()));
+    if (running_) [[unlikely]]
+      begin(stream, Ref::take(describe()));
   }
   // A copy or a fill.
   Traced(Timeline& stream, const char* kind, std::size_t bytes)
-      : Traced(stream, [=] { return Py_BuildValue("ss{s:n}", kind, kind, "bytes", static_cast<Py_ssize_t>(bytes)); }) {}
+      : Traced(stream, [=] {
+          return Py_BuildValue("ss{s:n}", kind, kind, "bytes", static_cast<Py_ssize_t>(bytes));
+        }) {}
   Traced(const Traced&) = delete;
   ~Traced() {
-    if (span_) [[unlikely]] end();
+    if (span_) [[unlikely]]
+      end();
   }
 
   static Ref start(PyObject*, Args);

@@ -10,9 +10,12 @@ namespace {
 void read_tensor(View& view, const dlpack::Tensor& tensor) {
   const unsigned bits = unsigned{tensor.dtype.bits} * tensor.dtype.lanes;
   const dlpack::Location place = tensor.device;
-  if (bits == 0 || bits % 8) raise(PyExc_BufferError, "elements of " + std::to_string(bits) + " bits are not supported");
-  if (place.type != dlpack::kCpu && place.type != dlpack::kCuda && place.type != dlpack::kCudaHost && place.type != dlpack::kCudaManaged)
-    raise(PyExc_BufferError, "the array is on a device that is not CUDA's (DLPack type " + std::to_string(place.type) + ")");
+  if (bits == 0 || bits % 8)
+    raise(PyExc_BufferError, "elements of " + std::to_string(bits) + " bits are not supported");
+  if (place.type != dlpack::kCpu && place.type != dlpack::kCuda && place.type != dlpack::kCudaHost &&
+      place.type != dlpack::kCudaManaged)
+    raise(PyExc_BufferError,
+          "the array is on a device that is not CUDA's (DLPack type " + std::to_string(place.type) + ")");
   view.data = reinterpret_cast<Address>(tensor.data) + tensor.byte_offset;
   view.dtype = tensor.dtype;
   view.item_size = bits / 8;
@@ -22,12 +25,17 @@ void read_tensor(View& view, const dlpack::Tensor& tensor) {
   view.set_rank(static_cast<std::size_t>(tensor.ndim));
   std::copy_n(tensor.shape, tensor.ndim, view.shape().begin());
   view.has_strides = tensor.strides != nullptr;
-  if (tensor.strides) std::copy_n(tensor.strides, tensor.ndim, view.strides().begin());
-  else view.set_dense_strides();
+  if (tensor.strides)
+    std::copy_n(tensor.strides, tensor.ndim, view.strides().begin());
+  else
+    view.set_dense_strides();
   // CuPy divides a negative stride in bytes by the item's size as if it were unsigned. This undoes that.
   if (const auto size = static_cast<std::int64_t>(tensor.dtype.bits / 8 * tensor.dtype.lanes); size > 1)
     for (std::int64_t& stride : view.strides())
-      if (stride >> 48 > 0) stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * static_cast<std::uint64_t>(size)) / size;
+      if (stride >> 48 > 0)
+        stride =
+            static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * static_cast<std::uint64_t>(size)) /
+            size;
 }
 
 bool read_numpy(View& view, PyObject* value) {
@@ -64,8 +72,10 @@ bool read_exchange(View& view, PyObject* value, const dlpack::ExchangeApi& api, 
 Ref view_of(PyObject* type, const std::array<PyObject*, 2>& arguments, const char* protocol) {
   const auto [value, stream] = arguments;
   int overflow = 0;
-  const long long handle = stream && PyLong_CheckExact(stream) ? PyLong_AsLongLongAndOverflow(stream, &overflow) : -2;
-  if (const TypeTraits traits = traits_of(value); (traits.is_numpy || traits.exchange) && handle >= -1 && !overflow) {
+  const long long handle =
+      stream && PyLong_CheckExact(stream) ? PyLong_AsLongLongAndOverflow(stream, &overflow) : -2;
+  if (const TypeTraits traits = traits_of(value);
+      (traits.is_numpy || traits.exchange) && handle >= -1 && !overflow) {
     Ref object = Box<View>::make(type);
     View& view = Box<View>::of(object.get());
     if (traits.is_numpy ? read_numpy(view, value) : read_exchange(view, value, *traits.exchange, handle)) {
@@ -76,8 +86,12 @@ Ref view_of(PyObject* type, const std::array<PyObject*, 2>& arguments, const cha
   return Ref::take(PyObject_CallMethod(type, "_import", "OOs", value, stream ? stream : Py_None, protocol));
 }
 
-Ref from_dlpack(PyObject* type, const std::array<PyObject*, 2>& arguments) { return view_of(type, arguments, "dlpack"); }
-Ref from_any(PyObject* type, const std::array<PyObject*, 2>& arguments) { return view_of(type, arguments, "any"); }
+Ref from_dlpack(PyObject* type, const std::array<PyObject*, 2>& arguments) {
+  return view_of(type, arguments, "dlpack");
+}
+Ref from_any(PyObject* type, const std::array<PyObject*, 2>& arguments) {
+  return view_of(type, arguments, "any");
+}
 
 Ref from_capsule(PyObject* type, Args arguments) {
   const dlpack::Borrowed borrowed = dlpack::consume(arguments[0]);
@@ -140,15 +154,18 @@ Ref export_dlpack(PyObject* self, Args arguments) {
   View& view = Box<View>::of(self);
   const bool versioned = to_bool(arguments[2]);
   if (!view.dtype.is_known()) raise(PyExc_BufferError, "DLPack has no name for this array's element type");
-  if (view.is_read_only && !versioned) raise(PyExc_BufferError, "a read-only array can only be exported with max_version=(1, 0) or later");
+  if (view.is_read_only && !versioned)
+    raise(PyExc_BufferError, "a read-only array can only be exported with max_version=(1, 0) or later");
   dlpack::Tensor tensor = view.tensor();
   tensor.device = {to_int(arguments[0]), to_int(arguments[1])};
-  return dlpack::export_tensor(tensor, view.is_read_only, versioned, Box<Buffer>::of(view.require_buffer()).open());
+  return dlpack::export_tensor(tensor, view.is_read_only, versioned,
+                               Box<Buffer>::of(view.require_buffer()).open());
 }
 
 Ref tuple_of(std::span<const std::int64_t> axes) {
   Ref tuple = Ref::take(PyTuple_New(std::ssize(axes)));
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) PyTuple_SET_ITEM(tuple.get(), axis, Ref::take(PyLong_FromLongLong(axes[axis])).release());
+  for (std::size_t axis = 0; axis < axes.size(); ++axis)
+    PyTuple_SET_ITEM(tuple.get(), axis, Ref::take(PyLong_FromLongLong(axes[axis])).release());
   return tuple;
 }
 
@@ -202,14 +219,21 @@ void View::set_dense_strides() {
 }
 
 dlpack::Tensor View::tensor() {
-  return {reinterpret_cast<void*>(data), location, static_cast<std::int32_t>(rank_), dtype, shape().data(), strides().data(), 0};
+  return {reinterpret_cast<void*>(data),
+          location,
+          static_cast<std::int32_t>(rank_),
+          dtype,
+          shape().data(),
+          strides().data(),
+          0};
 }
 
 Range View::span() {
   Range range{data, data + item_size};
   for (std::size_t axis = 0; axis < rank_; ++axis) {
     if (shape()[axis] == 0) return {data, data};
-    (strides()[axis] < 0 ? range.begin : range.end) += static_cast<Address>((shape()[axis] - 1) * strides()[axis]) * item_size;
+    (strides()[axis] < 0 ? range.begin : range.end) +=
+        static_cast<Address>((shape()[axis] - 1) * strides()[axis]) * item_size;
   }
   return range;
 }
@@ -225,44 +249,57 @@ PyObject* View::require_buffer() {
 }
 
 void define_views(PyObject* module) {
-  static constexpr Keywords<2> kFromDlpack{"from_dlpack", {"obj", "stream_ptr"}, 1}, kFromAny{"from_any_interface", {"obj", "stream_ptr"}, 1};
+  static constexpr Keywords<2> kFromDlpack{"from_dlpack", {"obj", "stream_ptr"}, 1},
+      kFromAny{"from_any_interface", {"obj", "stream_ptr"}, 1};
   const auto of_class = [](PyMethodDef definition) { return definition.ml_flags |= METH_CLASS, definition; };
-  static PyMethodDef methods[] = {of_class(method<from_capsule, 2>("_from_capsule")), of_class(method<from_parts, 5>("_from_parts")),
-                                  of_class(method<alike, 3, true>("_alike")), method<export_dlpack, 3>("_export"), {}};
-  static PyGetSetDef properties[] = {
-      property<View, view_pointer>("ptr", "The address of the first element."),
-      property<View, view_shape>("shape", "The length of each axis."),
-      property<View, view_dtype>("dtype", "The elements' NumPy dtype."),
-      property<View, view_size>("size", "The number of elements."),
-      property<View, view_steps>("_steps"),
-      property<View, view_item_size>("_item_size"),
-      property<View, view_is_contiguous>("_is_contiguous"),
-      property<View, view_is_read_only>("_is_read_only"),
-      property<View, view_is_device_accessible>("_is_device_accessible"),
-      property<View, view_location>("_location"),
-      property<View, view_buffer>("_buffer"),
-      {}};
+  static PyMethodDef methods[] = {of_class(method<from_capsule, 2>("_from_capsule")),
+                                  of_class(method<from_parts, 5>("_from_parts")),
+                                  of_class(method<alike, 3, true>("_alike")),
+                                  method<export_dlpack, 3>("_export"),
+                                  {}};
+  static PyGetSetDef properties[] = {property<View, view_pointer>("ptr", "The address of the first element."),
+                                     property<View, view_shape>("shape", "The length of each axis."),
+                                     property<View, view_dtype>("dtype", "The elements' NumPy dtype."),
+                                     property<View, view_size>("size", "The number of elements."),
+                                     property<View, view_steps>("_steps"),
+                                     property<View, view_item_size>("_item_size"),
+                                     property<View, view_is_contiguous>("_is_contiguous"),
+                                     property<View, view_is_read_only>("_is_read_only"),
+                                     property<View, view_is_device_accessible>("_is_device_accessible"),
+                                     property<View, view_location>("_location"),
+                                     property<View, view_buffer>("_buffer"),
+                                     {}};
   Box<View>::define(module, "cuore._native.View",
-                    {{Py_tp_methods, methods}, {Py_tp_getset, properties}, {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
+                    {{Py_tp_methods, methods},
+                     {Py_tp_getset, properties},
+                     {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
                     Py_TPFLAGS_HAVE_GC);
   Box<View>::type->tp_dealloc = destroy;
 
   // What StridedMemoryView has, and Array has not.
   static PyMethodDef import_methods[] = {
-      keyword_method<kFromDlpack, from_dlpack>("from_dlpack($type, /, obj, stream_ptr=None)\n--\n\nA view through DLPack.", METH_CLASS),
+      keyword_method<kFromDlpack, from_dlpack>(
+          "from_dlpack($type, /, obj, stream_ptr=None)\n--\n\nA view through DLPack.", METH_CLASS),
       keyword_method<kFromAny, from_any>("from_any_interface($type, /, obj, stream_ptr=None)\n--\n\n"
-                                         "A view through DLPack or, failing that, an array interface.", METH_CLASS),
+                                         "A view through DLPack or, failing that, an array interface.",
+                                         METH_CLASS),
       {}};
   static PyGetSetDef import_properties[] = {
       property<View, view_strides>("strides", "In elements. None means C-contiguous."),
-      property<View, view_device_id>("device_id", "The ordinal of the device that the memory is on, or -1 for the host."),
-      property<View, view_is_device_accessible>("is_device_accessible", "Whether kernels reach the memory in place."),
+      property<View, view_device_id>("device_id",
+                                     "The ordinal of the device that the memory is on, or -1 for the host."),
+      property<View, view_is_device_accessible>("is_device_accessible",
+                                                "Whether kernels reach the memory in place."),
       property<View, view_is_read_only>("readonly", "Whether the producer forbids writing."),
       property<View, view_exporter>("exporting_obj", "The object that this is a view of."),
       {}};
-  PyType_Slot slots[] = {{Py_tp_methods, import_methods}, {Py_tp_getset, import_properties}, {Py_tp_dealloc, reinterpret_cast<void*>(destroy)}, {}};
+  PyType_Slot slots[] = {{Py_tp_methods, import_methods},
+                         {Py_tp_getset, import_properties},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+                         {}};
   PyType_Spec spec{"cuore._native.ImportedView", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-  const Ref imported = Ref::take(PyType_FromSpecWithBases(&spec, reinterpret_cast<PyObject*>(Box<View>::type)));
+  const Ref imported =
+      Ref::take(PyType_FromSpecWithBases(&spec, reinterpret_cast<PyObject*>(Box<View>::type)));
   if (PyModule_AddType(module, reinterpret_cast<PyTypeObject*>(imported.get())) < 0) throw PythonError();
 }
 

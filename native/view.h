@@ -18,7 +18,8 @@ struct View {
   Ref numpy_dtype;          // null until it is asked for
   Ref exporter;
   Ref keeper;  // keeps another library's memory valid
-  // The Buffer that holds the memory. For another library's it is made on first need, to follow the work on it.
+  // The Buffer that holds the memory. For another library's it is made on first need, to follow the work on
+  // it.
   Ref buffer;
 
   std::span<std::int64_t> shape() { return {axes(), rank_}; }

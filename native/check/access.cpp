@@ -11,12 +11,18 @@ using Kind = Object::Kind;
 template <class Call>
 void with_size(std::size_t size, Call call) {
   switch (size) {
-    case 1: return call(std::integral_constant<std::size_t, 1>());
-    case 2: return call(std::integral_constant<std::size_t, 2>());
-    case 4: return call(std::integral_constant<std::size_t, 4>());
-    case 8: return call(std::integral_constant<std::size_t, 8>());
-    case 16: return call(std::integral_constant<std::size_t, 16>());
-    default: return call(size);
+    case 1:
+      return call(std::integral_constant<std::size_t, 1>());
+    case 2:
+      return call(std::integral_constant<std::size_t, 2>());
+    case 4:
+      return call(std::integral_constant<std::size_t, 4>());
+    case 8:
+      return call(std::integral_constant<std::size_t, 8>());
+    case 16:
+      return call(std::integral_constant<std::size_t, 16>());
+    default:
+      return call(size);
   }
 }
 
@@ -65,12 +71,18 @@ Lanes Access::run_one_by_one(Lanes lanes) {
   Lanes admitted = 0;
   for_each_lane(lanes, [&](unsigned lane) {
     const Object object = object_of(lane);
-    if (object.is_freed) blame("use-after-free", "freed", lane);
-    else if (!object.holds(addresses_[lane], site_.size)) blame("out-of-bounds", "outside", lane);
-    else if (addresses_[lane] % site_.size != 0) blame("misaligned", "misaligned", lane);
-    else if (object.is_read_only && site_.writes()) blame("out-of-bounds", "read-only", lane);
-    else admitted |= 1u << lane;
-    if (admitted >> lane & 1) run_in(object, 1u << lane);
+    if (object.is_freed)
+      blame("use-after-free", "freed", lane);
+    else if (!object.holds(addresses_[lane], site_.size))
+      blame("out-of-bounds", "outside", lane);
+    else if (addresses_[lane] % site_.size != 0)
+      blame("misaligned", "misaligned", lane);
+    else if (object.is_read_only && site_.writes())
+      blame("out-of-bounds", "read-only", lane);
+    else
+      admitted |= 1u << lane;
+    if (admitted >> lane & 1)
+      run_in(object, 1u << lane);
     else if (site_.event == Event::Load)
       std::memset(value(site_.flags & Site::kScalar ? 0 : lane), 0, site_.size);
   });
@@ -134,9 +146,12 @@ void Access::move(Lanes lanes) const {
   }
   with_size(site_.size, [&, data = block_.data, addresses = addresses_](auto size) {
     const auto at = [&](unsigned lane) { return reinterpret_cast<std::byte*>(addresses[lane]); };
-    if (!loads) for_each_lane(lanes, [&](unsigned lane) { std::memcpy(at(lane), data + lane * size, size); });
-    else if (site_.flags & Site::kScalar) std::memcpy(data, at(first_lane(lanes)), size);
-    else for_each_lane(lanes, [&](unsigned lane) { std::memcpy(data + lane * size, at(lane), size); });
+    if (!loads)
+      for_each_lane(lanes, [&](unsigned lane) { std::memcpy(at(lane), data + lane * size, size); });
+    else if (site_.flags & Site::kScalar)
+      std::memcpy(data, at(first_lane(lanes)), size);
+    else
+      for_each_lane(lanes, [&](unsigned lane) { std::memcpy(data + lane * size, at(lane), size); });
   });
 }
 

@@ -151,7 +151,8 @@ void Ordering::receive(const Mailbox& mailbox, unsigned warp, unsigned lane, Ord
     if (message == mailbox.released.end()) continue;
     if (order == Order::Relaxed || order == Order::Release)
       learn(warps_[warp].thread(lane).observed, message->second);
-    else acquire(warp, 1u << lane, message->second);
+    else
+      acquire(warp, 1u << lane, message->second);
   }
 }
 

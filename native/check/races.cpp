@@ -109,13 +109,16 @@ bool Access::try_row(const Group& group, unsigned lane, std::size_t count) const
   if (group.is_shared ? !row.follows(page.plane(Page::kWriter) + cell, group.horizon.floor)
                       : !follows(Page::kWriter))
     return false;
-  if (page.readers_may_write(group.horizon.floor) || (group.is_poisoned && may_hold_poison(page, lane, count)))
+  if (page.readers_may_write(group.horizon.floor) ||
+      (group.is_poisoned && may_hold_poison(page, lane, count)))
     return false;
   const bool may_note = ordering_.knows_only_horizon(warp_);
   if (!(may_note && page.has(Page::kOtherReader)) && follows(Page::kReader))
     row.fill(page.writable(Page::kReader) + cell);
-  else if (may_note) row.note(page.writable(Page::kReader) + cell, page.writable(Page::kOtherReader) + cell);
-  else return false;
+  else if (may_note)
+    row.note(page.writable(Page::kReader) + cell, page.writable(Page::kOtherReader) + cell);
+  else
+    return false;
   return true;
 }
 
@@ -162,7 +165,8 @@ bool Access::try_repeated_atomic(const Group& group, unsigned lane) const {
 bool Access::may_hold_poison(const Page& page, unsigned lane, std::size_t count) const {
   // Only where kernels have written parts of words can a part be left.
   if (page.shift() < 2 && page.has(Page::kWriter))
-    for (std::uintptr_t address = addresses_[lane]; address < addresses_[lane] + count * site_.size; ++address)
+    for (std::uintptr_t address = addresses_[lane]; address < addresses_[lane] + count * site_.size;
+         ++address)
       if (is_poison(address)) return true;
   const std::size_t lead = addresses_[lane] % 4;
   return has_poison(memory(lane) - lead, cpu::execution::round_up(lead + count * site_.size, 4));
@@ -184,8 +188,10 @@ void Access::judge_plain_reads(const Group& group, Lanes lanes) const {
     const std::size_t end = cell + cells;
     if (group.is_poisoned && may_hold_poison(page, lane, 1)) return judge_lane(group, lane);
     for (; cell < end && writers[cell] >= least && horizon.hides(writers[cell], own); ++cell) {
-      if (horizon.hides(firsts[cell], own)) firsts[cell] = own;
-      else note_reader(group, cell, own, lane);
+      if (horizon.hides(firsts[cell], own))
+        firsts[cell] = own;
+      else
+        note_reader(group, cell, own, lane);
     }
     if (cell < end) judge_lane(group, lane);
   });
@@ -203,7 +209,8 @@ inline void Access::note_reader(const Group& group, std::size_t cell, Stamp stam
     return group.horizon.hides(other, in_lane(stamp_, lane)) ||
            (!ordering_.knows_only_horizon(warp_) && running_ != 0 && ordering_.precedes(other, warp_, lane));
   };
-  if (is_obsolete(first)) page.writable(Page::kReader)[cell] = stamp;
+  if (is_obsolete(first))
+    page.writable(Page::kReader)[cell] = stamp;
   else if (widens(first, second, stamp, group.horizon) || is_obsolete(second))
     page.writable(Page::kOtherReader)[cell] = stamp;
 }
@@ -247,8 +254,10 @@ void Access::judge_lane(const Group& group, unsigned lane) const {
       is_atomic ? note_strong_reader(group, cell, writer, lane)
                 : void(page.writable(Page::kReader)[cell] = writer);
     }
-    if (site_.writes() || is_rival) page.writable(Page::kWriter)[cell] = own;
-    else note_strong_reader(group, cell, own, lane);
+    if (site_.writes() || is_rival)
+      page.writable(Page::kWriter)[cell] = own;
+    else
+      note_strong_reader(group, cell, own, lane);
   }
 }
 
@@ -265,7 +274,8 @@ void Access::note_strong_reader(const Group& group, std::size_t cell, Stamp stam
     return site && !site->is_strong();
   };
   const bool keeps_first = is_plain(Page::kReader), keeps_second = is_plain(Page::kOtherReader);
-  if (!keeps_first && !keeps_second) note_reader(group, cell, stamp, lane);
+  if (!keeps_first && !keeps_second)
+    note_reader(group, cell, stamp, lane);
   else if (keeps_first != keeps_second)
     group.page.writable(keeps_first ? Page::kOtherReader : Page::kReader)[cell] = stamp;
 }

@@ -83,11 +83,19 @@ Lanes TeamChecker::handle(Block& block, std::uint32_t index, unsigned warp_in_bl
                                               unsigned warp_in_block, Lanes lanes) {
   const Site& site = tables_.sites[index];
   switch (site.event) {
-    case Event::Fence: ordering_.fence(warp, lanes, site); break;
-    case Event::WarpSync: synchronize_lanes(block, index, warp, lanes); break;
-    case Event::ClusterWait: ordering_.acquire(warp, lanes, cluster_completed_); break;
-    case Event::Wait: break;
-    default: return Access(*this, block, index, warp, warp_in_block).run(lanes);
+    case Event::Fence:
+      ordering_.fence(warp, lanes, site);
+      break;
+    case Event::WarpSync:
+      synchronize_lanes(block, index, warp, lanes);
+      break;
+    case Event::ClusterWait:
+      ordering_.acquire(warp, lanes, cluster_completed_);
+      break;
+    case Event::Wait:
+      break;
+    default:
+      return Access(*this, block, index, warp, warp_in_block).run(lanes);
   }
   return lanes;
 }
@@ -182,8 +190,10 @@ void TeamChecker::report_deadlock() {
       for (const Party& wait : waits) {
         const auto same =
             std::ranges::find(waits_, site_of(wait.stamp), [](const Party& p) { return site_of(p.stamp); });
-        if (same == waits_.end()) waits_.push_back(wait);
-        else same->threads += wait.threads;
+        if (same == waits_.end())
+          waits_.push_back(wait);
+        else
+          same->threads += wait.threads;
       }
     }
   }

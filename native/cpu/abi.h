@@ -44,7 +44,8 @@ struct Strand {
   std::uint32_t partners;
   std::uint32_t reserved[7];
   std::uint32_t members[kWarpSize];
-  // Then, at sizeof(Strand), ResumePoint::pending_count masks: lanes that wait their turn elsewhere in the code.
+  // Then, at sizeof(Strand), ResumePoint::pending_count masks: lanes that wait their turn elsewhere in the
+  // code.
 };
 
 enum class SlotKind : std::uint16_t {
@@ -79,14 +80,14 @@ struct Site {
 };
 
 enum class Builtin : std::uint32_t {
-  Trap,           // ()
-  StackOverflow,  // ()
-  BadCall,        // (function address or branch index)
-  Printf,         // (format, arguments) -> count
-  AssertFail,     // (message, file, line, function, character size)
-  Malloc,         // (size) -> address
-  Free,           // (address)
-  Nanoseconds,    // () -> a steady clock
+  Trap,            // ()
+  StackOverflow,   // ()
+  BadCall,         // (function address or branch index)
+  Printf,          // (format, arguments) -> count
+  AssertFail,      // (message, file, line, function, character size)
+  Malloc,          // (size) -> address
+  Free,            // (address)
+  Nanoseconds,     // () -> a steady clock
   SetConditional,  // (handle, value)
 };
 
@@ -138,7 +139,8 @@ struct KernelImage {
   // __syncthreads() to the next, and initialises the frames itself. It returns -1 after the last block. If a
   // warp waits in any other way it returns that warp's number w at once, with that block still counted. Then
   // each frame holds its warp's one strand, where `lanes` and `pending` are all its live lanes; of those
-  // with Wait::Barrier, the ones before w have arrived at barrier 0 and the ones after w are released from it.
+  // with Wait::Barrier, the ones before w have arrived at barrier 0 and the ones after w are released from
+  // it.
   std::int32_t (*run)(Context*, Strand*);
   const Site* sites;
   const ResumePoint* points;
@@ -152,8 +154,8 @@ struct KernelImage {
   std::uint32_t shared_bytes;  // where dynamic shared memory starts; includes the 1024 reserved bytes
   std::uint32_t parameter_bytes, module_data_bytes;
   std::uint32_t stack_bytes;  // a bound on the native stack that `run` needs
-  // Null unless the kernel is checked. Then check/tables.h says how it uses `Services::access`, and it must not
-  // be given the lockstep shortcut.
+  // Null unless the kernel is checked. Then check/tables.h says how it uses `Services::access`, and it must
+  // not be given the lockstep shortcut.
   const check::Tables* checks;
 };
 

@@ -68,14 +68,19 @@ class Access {
   Range bounds(std::uintptr_t address, unsigned lane) const {
     const std::size_t local_bytes = grid_.kernel.local_bytes;
     switch (site_.space) {
-      case Space::Shared: return range_at(block_.shared, block_.shared_bytes);
-      case Space::SharedCluster: return cluster_shared(address);
+      case Space::Shared:
+        return range_at(block_.shared, block_.shared_bytes);
+      case Space::SharedCluster:
+        return cluster_shared(address);
       case Space::Local:
         return range_at(block_.local + (warp_ * kWarpSize + lane) * local_bytes, local_bytes);
-      case Space::Const: return module_data();
-      case Space::Param: return range_at(block_.parameters, grid_.kernel.parameter_bytes);
+      case Space::Const:
+        return module_data();
+      case Space::Param:
+        return range_at(block_.parameters, grid_.kernel.parameter_bytes);
       case Space::Generic:
-      case Space::Global: break;
+      case Space::Global:
+        break;
     }
     return kEverywhere;
   }

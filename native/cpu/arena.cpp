@@ -14,7 +14,8 @@ void Arena::prepare(Grid& grid, const Host& host, const Services& services) {
   // As on a GPU, a cluster's shared address has the block's rank in its top byte. The gaps are never touched.
   const std::size_t shared_stride = grid.team_blocks > 1 ? 1 << 24 : round_up(shared_bytes, 1024);
   // Whole warps, since generated code may interleave the words of a warp's threads.
-  const std::size_t local_stride = round_up(std::size_t{grid.block_warps} * kWarpSize * kernel.local_bytes, 64);
+  const std::size_t local_stride =
+      round_up(std::size_t{grid.block_warps} * kWarpSize * kernel.local_bytes, 64);
   const std::size_t frames_stride = std::size_t{grid.block_warps} * kernel.frame_bytes;
 
   std::size_t size = 0;
@@ -32,7 +33,8 @@ void Arena::prepare(Grid& grid, const Host& host, const Services& services) {
   // A whole vector may be read where only its first lanes are active.
   reserve(kDataBytes);
   if (size > memory_.size()) {
-    if (!host_can_spare(grid.team_blocks * (frames_stride + shared_bytes + local_stride))) throw std::bad_alloc();
+    if (!host_can_spare(grid.team_blocks * (frames_stride + shared_bytes + local_stride)))
+      throw std::bad_alloc();
     memory_ = Mapping(size);
   }
   std::byte* const base = memory_.data();

@@ -59,8 +59,9 @@ void free_memory(const Caller& caller) {
 
 void set_conditional(const Caller& caller) {
   if (set_condition(caller.argument(0), static_cast<unsigned>(caller.argument(1)))) return;
-  throw caller.culprit.fault(FaultKind::IllegalAddress,
-                             "cudaGraphSetConditional of " + hex(caller.argument(0)) + ", which is no graph's condition");
+  throw caller.culprit.fault(
+      FaultKind::IllegalAddress,
+      "cudaGraphSetConditional of " + hex(caller.argument(0)) + ", which is no graph's condition");
 }
 
 std::uint64_t nanoseconds() {
@@ -81,22 +82,27 @@ void call_builtin(Block& block, std::uint32_t site, std::uint32_t warp, Lanes la
   };
   const Caller first = caller(first_lane(lanes));
   switch (which) {
-    case Builtin::Trap: throw first.culprit.fault(FaultKind::Trap, "trap");
+    case Builtin::Trap:
+      throw first.culprit.fault(FaultKind::Trap, "trap");
     case Builtin::StackOverflow:
       throw first.culprit.fault(FaultKind::StackOverflow, "stack overflow: calls are nested too deeply");
     case Builtin::BadCall:
       throw first.culprit.fault(FaultKind::IllegalAddress, "illegal address: " + hex(first.argument(0)) +
                                                                " is no target of this call or branch");
-    case Builtin::Printf: return for_each_caller(print);
+    case Builtin::Printf:
+      return for_each_caller(print);
     case Builtin::AssertFail: {
       std::string report;
       for_each_caller([&](const Caller& each) { report += assertion_message(each) + '\n'; });
       std::fwrite(report.data(), 1, report.size(), stderr);
       throw kernel_fault(kernel, FaultKind::Assert, assertion_message(first));
     }
-    case Builtin::Malloc: return for_each_caller(allocate_memory);
-    case Builtin::Free: return for_each_caller(free_memory);
-    case Builtin::SetConditional: return for_each_caller(set_conditional);
+    case Builtin::Malloc:
+      return for_each_caller(allocate_memory);
+    case Builtin::Free:
+      return for_each_caller(free_memory);
+    case Builtin::SetConditional:
+      return for_each_caller(set_conditional);
     case Builtin::Nanoseconds:
       return for_each_caller([now = nanoseconds()](const Caller& each) { each.set_result(now); });
   }

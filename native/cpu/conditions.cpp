@@ -20,7 +20,8 @@ Registry& registry() {
 
 }  // namespace
 
-Condition::Condition(unsigned initial_) : handle(++registry().last_handle), initial(initial_), value(initial_) {
+Condition::Condition(unsigned initial_)
+    : handle(++registry().last_handle), initial(initial_), value(initial_) {
   const std::lock_guard lock(registry().mutex);
   registry().conditions.emplace(handle, this);
 }

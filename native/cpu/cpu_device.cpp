@@ -24,14 +24,21 @@ Clock::time_point next_check() { return Clock::now() + std::chrono::milliseconds
 
 Status status_of(FaultKind kind) {
   switch (kind) {
-    case FaultKind::IllegalAddress: return kIllegalAddress;
-    case FaultKind::MisalignedAddress: return kMisalignedAddress;
-    case FaultKind::Assert: return kAssert;
-    case FaultKind::StackOverflow: return kStackError;
-    case FaultKind::OutOfMemory: return kOutOfMemory;
+    case FaultKind::IllegalAddress:
+      return kIllegalAddress;
+    case FaultKind::MisalignedAddress:
+      return kMisalignedAddress;
+    case FaultKind::Assert:
+      return kAssert;
+    case FaultKind::StackOverflow:
+      return kStackError;
+    case FaultKind::OutOfMemory:
+      return kOutOfMemory;
     case FaultKind::Deadlock:
-    case FaultKind::Cancelled: return kLaunchTimeout;
-    default: return kLaunchFailed;
+    case FaultKind::Cancelled:
+      return kLaunchTimeout;
+    default:
+      return kLaunchFailed;
   }
 }
 
@@ -97,14 +104,17 @@ class CpuDevice final : public Device {
     std::memcpy(packed.data(), launch.packed.data(), launch.packed.size());
     std::vector<Range> arrays(launch.arrays.begin(), launch.arrays.end());
     arrays.insert(arrays.end(), launch.inputs.begin(), launch.inputs.end());
-    auto work = [this, grid, packed = std::move(packed), arrays = std::move(arrays), writable = launch.arrays.size()] {
+    auto work = [this, grid, packed = std::move(packed), arrays = std::move(arrays),
+                 writable = launch.arrays.size()] {
       GridLaunch complete = grid;
       complete.parameters = reinterpret_cast<const std::byte*>(packed.data());
       complete.arrays = std::span(arrays).first(writable);
       complete.inputs = std::span(arrays).subspan(writable);
-      if (auto fault = run_grid(complete, cancelled_)) fail(status_of(fault->kind), std::move(fault->message));
+      if (auto fault = run_grid(complete, cancelled_))
+        fail(status_of(fault->kind), std::move(fault->message));
     };
-    if (graphs_.is_capturing(stream)) [[unlikely]] return graphs_.add(stream, kernel_node(launch, std::move(work)));
+    if (graphs_.is_capturing(stream)) [[unlikely]]
+      return graphs_.add(stream, kernel_node(launch, std::move(work)));
     return submit(stream, std::move(work));
   }
 
@@ -156,8 +166,10 @@ class CpuDevice final : public Device {
 
   Status describe_stream(Handle stream, unsigned& flags, int& priority) override {
     std::lock_guard lock(mutex_);
-    const CpuStream* wanted = stream <= kPerThreadStream ? legacy_ : reinterpret_cast<const CpuStream*>(stream);
-    if (std::ranges::none_of(streams_, [&](const auto& known) { return known.get() == wanted && !known->destroyed; }))
+    const CpuStream* wanted =
+        stream <= kPerThreadStream ? legacy_ : reinterpret_cast<const CpuStream*>(stream);
+    if (std::ranges::none_of(streams_,
+                             [&](const auto& known) { return known.get() == wanted && !known->destroyed; }))
       return kInvalidHandle;
     flags = wanted->flags;
     priority = wanted->priority;
@@ -209,7 +221,8 @@ class CpuDevice final : public Device {
     if (graphs_.await_event(stream, event)) return kSuccess;
     if (check::is_on()) check::stream_waits(identify(find(stream)), read_event(event).ticket);
     const Mark mark = read_event(event).mark;
-    return mark.is_reached() || mark.queue == find(stream).queue ? kSuccess : enqueue(find(stream), waiting_for(mark));
+    return mark.is_reached() || mark.queue == find(stream).queue ? kSuccess
+                                                                 : enqueue(find(stream), waiting_for(mark));
   }
 
   Status elapsed_ms(float& ms, Handle start, Handle end) override {
@@ -220,7 +233,9 @@ class CpuDevice final : public Device {
     return fault_status_;
   }
 
-  Status allocate(Address& address, std::size_t size, Handle, Handle) override { return allocate_pinned(address, size); }
+  Status allocate(Address& address, std::size_t size, Handle, Handle) override {
+    return allocate_pinned(address, size);
+  }
 
   void free(Range memory, Handle, Handle stream) override {
     CpuStream& target = find(stream);
@@ -245,24 +260,36 @@ class CpuDevice final : public Device {
   }
 
   Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
-    return submit(stream, [=] {
-      if (check::is_on()) check::note_transfer({to, to + width * count}, {});
-      if (width == 1) std::fill_n(reinterpret_cast<std::uint8_t*>(to), count, static_cast<std::uint8_t>(pattern));
-      if (width == 2) std::fill_n(reinterpret_cast<std::uint16_t*>(to), count, static_cast<std::uint16_t>(pattern));
-      if (width == 4) std::fill_n(reinterpret_cast<std::uint32_t*>(to), count, pattern);
-    }, Node::Kind::Fill);
+    return submit(
+        stream,
+        [=] {
+          if (check::is_on()) check::note_transfer({to, to + width * count}, {});
+          if (width == 1)
+            std::fill_n(reinterpret_cast<std::uint8_t*>(to), count, static_cast<std::uint8_t>(pattern));
+          if (width == 2)
+            std::fill_n(reinterpret_cast<std::uint16_t*>(to), count, static_cast<std::uint16_t>(pattern));
+          if (width == 4) std::fill_n(reinterpret_cast<std::uint32_t*>(to), count, pattern);
+        },
+        Node::Kind::Fill);
   }
 
  private:
   // The per-thread default stream shares the legacy stream's queue, which orders all that it must.
-  CpuStream& find(Handle stream) { return stream <= kPerThreadStream ? *legacy_ : *reinterpret_cast<CpuStream*>(stream); }
+  CpuStream& find(Handle stream) {
+    return stream <= kPerThreadStream ? *legacy_ : *reinterpret_cast<CpuStream*>(stream);
+  }
 
   check::StreamId identify(const CpuStream& stream) const {
     using Kind = check::StreamId::Kind;
-    return {this, stream.serial, &stream == legacy_ ? Kind::Legacy : stream.flags & kNonBlockingStream ? Kind::NonBlocking : Kind::Blocking};
+    return {this, stream.serial,
+            &stream == legacy_                  ? Kind::Legacy
+            : stream.flags & kNonBlockingStream ? Kind::NonBlocking
+                                                : Kind::Blocking};
   }
 
-  check::Ticket ticket(const CpuStream& stream) const { return check::is_on() ? check::enqueue(identify(stream)) : nullptr; }
+  check::Ticket ticket(const CpuStream& stream) const {
+    return check::is_on() ? check::enqueue(identify(stream)) : nullptr;
+  }
 
   std::vector<Mark> all_ends() {
     std::lock_guard lock(mutex_);
@@ -309,14 +336,16 @@ class CpuDevice final : public Device {
   bool await_room(Handle stream) {
     Queue& queue = *find(stream).queue;
     const std::uint64_t finished = queue.finished(), pushed = queue.pushed();
-    return pushed - finished < kQueueDepth || fault_status_ || queue.await(pushed - kQueueDepth / 2, next_check());
+    return pushed - finished < kQueueDepth || fault_status_ ||
+           queue.await(pushed - kQueueDepth / 2, next_check());
   }
 
   // The user's work, which a fault refuses or skips. A capture takes it as a node of that `kind`.
   template <class Work>
   Status submit(Handle stream, Work work, Node::Kind kind = Node::Kind::Copy) {
     if (Status status = fault_status_) return status;
-    if (graphs_.is_capturing(stream)) [[unlikely]] return graphs_.add(stream, {.kind = kind, .work = std::move(work)});
+    if (graphs_.is_capturing(stream)) [[unlikely]]
+      return graphs_.add(stream, {.kind = kind, .work = std::move(work)});
     if (check::is_on()) [[unlikely]] {
       return enqueue(find(stream), [this, work = std::move(work), place = ticket(find(stream))]() mutable {
         const check::Running running(place);
@@ -357,7 +386,9 @@ class CpuDevice final : public Device {
   std::atomic<Status> fault_status_{kSuccess};
   std::atomic<bool> cancelled_{false};
   CpuGraphs graphs_{*this,
-                    [this](Handle stream, std::function<void()> work) { return await_room(stream) ? submit(stream, std::move(work)) : kNotReady; },
+                    [this](Handle stream, std::function<void()> work) {
+                      return await_room(stream) ? submit(stream, std::move(work)) : kNotReady;
+                    },
                     cancelled_};
 };
 

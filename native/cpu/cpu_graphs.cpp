@@ -12,7 +12,9 @@ namespace {
 
 constexpr Status kOperatingSystem = 304, kIllegalState = 401;
 
-std::string described(Range memory) { return std::to_string(memory.end - memory.begin) + " bytes at " + execution::hex(memory.begin); }
+std::string described(Range memory) {
+  return std::to_string(memory.end - memory.begin) + " bytes at " + execution::hex(memory.begin);
+}
 
 }  // namespace
 
@@ -33,7 +35,8 @@ struct CpuGraphs::Definition {
 };
 
 struct CpuGraphs::Executable {
-  Executable(Device& device_, std::shared_ptr<const TaskGraph> tasks_) : device(device_), tasks(std::move(tasks_)) {}
+  Executable(Device& device_, std::shared_ptr<const TaskGraph> tasks_)
+      : device(device_), tasks(std::move(tasks_)) {}
   ~Executable() { device.destroy_event(last_launch); }
 
   Device& device;
@@ -130,19 +133,26 @@ Status CpuGraphs::add_child(Handle stream, Handle child) {
 
 Status CpuGraphs::create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) {
   const std::lock_guard lock(mutex_);
-  condition = Definition::of(graph).root.tasks->conditions.emplace_back(std::make_shared<Condition>(initial.value_or(0)))->handle;
+  condition = Definition::of(graph)
+                  .root.tasks->conditions.emplace_back(std::make_shared<Condition>(initial.value_or(0)))
+                  ->handle;
   return kSuccess;
 }
 
-Status CpuGraphs::add_conditional(Handle stream, Handle condition, Conditional kind, std::span<Handle> bodies) {
+Status CpuGraphs::add_conditional(Handle stream, Handle condition, Conditional kind,
+                                  std::span<Handle> bodies) {
   const std::lock_guard lock(mutex_);
   Definition* graph = graph_of(stream);
   if (!graph) return kIllegalState;
   const auto& conditions = graph->root.tasks->conditions;
-  const auto found = std::ranges::find(conditions, condition, [](const auto& known) { return known->handle; });
+  const auto found =
+      std::ranges::find(conditions, condition, [](const auto& known) { return known->handle; });
   if (found == conditions.end()) return kInvalidHandle;
-  Node node{.kind = kind == Conditional::If ? Node::Kind::If : kind == Conditional::While ? Node::Kind::While : Node::Kind::Switch,
-            .parameters = "condition " + std::to_string(condition) + ", at first " + std::to_string((*found)->initial),
+  Node node{.kind = kind == Conditional::If      ? Node::Kind::If
+                    : kind == Conditional::While ? Node::Kind::While
+                                                 : Node::Kind::Switch,
+            .parameters =
+                "condition " + std::to_string(condition) + ", at first " + std::to_string((*found)->initial),
             .condition = *found};
   for (Handle& body : bodies) {
     Definition& added = graph->bodies.emplace_back(&graph->root);
@@ -184,7 +194,9 @@ Status CpuGraphs::add_free(Handle stream, Range memory) {
 
 Status CpuGraphs::read_memory(std::uint64_t& bytes, GraphMemory which) {
   const std::lock_guard lock(mutex_);
-  bytes = which == GraphMemory::MostUsed ? most_used_ : which == GraphMemory::MostReserved ? most_reserved_ : held_bytes_;
+  bytes = which == GraphMemory::MostUsed       ? most_used_
+          : which == GraphMemory::MostReserved ? most_reserved_
+                                               : held_bytes_;
   return kSuccess;
 }
 
@@ -215,8 +227,10 @@ void CpuGraphs::destroy_executable(Handle executable) { delete reinterpret_cast<
 Status CpuGraphs::launch(Handle executable, Handle stream) {
   Executable& target = *reinterpret_cast<Executable*>(executable);
   const std::lock_guard lock(target.mutex);
-  if (Status status = target.has_launched ? device_.await_event(stream, target.last_launch) : kSuccess) return status;
-  if (Status status = submit_(stream, [this, tasks = target.tasks] { tasks->run(cancelled_); })) return status;
+  if (Status status = target.has_launched ? device_.await_event(stream, target.last_launch) : kSuccess)
+    return status;
+  if (Status status = submit_(stream, [this, tasks = target.tasks] { tasks->run(cancelled_); }))
+    return status;
   target.has_launched = true;
   return device_.record_event(target.last_launch, stream);
 }
@@ -224,7 +238,9 @@ Status CpuGraphs::launch(Handle executable, Handle stream) {
 Status CpuGraphs::launch_host(HostCall call, Handle stream) {
   const auto work = [call] { call.function(call.data); };
   if (!is_capturing(stream)) return submit_(stream, work);
-  return add(stream, {.kind = Node::Kind::Host, .parameters = "function " + execution::hex(reinterpret_cast<Address>(call.function)), .work = work});
+  return add(stream, {.kind = Node::Kind::Host,
+                      .parameters = "function " + execution::hex(reinterpret_cast<Address>(call.function)),
+                      .work = work});
 }
 
 }  // namespace cuore::cpu

@@ -16,7 +16,8 @@ class CpuGraphs final : public GraphDevice {
   CpuGraphs(Device& device, Submit submit, const std::atomic<bool>& cancelled)
       : device_(device), submit_(std::move(submit)), cancelled_(cancelled) {}
 
-  // For the device to call first in the operations that a capture takes over. The last two say whether it did.
+  // For the device to call first in the operations that a capture takes over. The last two say whether it
+  // did.
   bool is_capturing(Handle stream) { return captures_ != 0 && has_frontier(stream); }
   Status add(Handle stream, Node node);
   bool record_event(Handle event, Handle stream);
@@ -28,7 +29,8 @@ class CpuGraphs final : public GraphDevice {
   Status count_nodes(std::size_t& count, Handle graph) override;
   Status write_dot(Handle graph, const char* path, unsigned flags) override;
   Status add_child(Handle stream, Handle child) override;
-  Status add_conditional(Handle stream, Handle condition, Conditional kind, std::span<Handle> bodies) override;
+  Status add_conditional(Handle stream, Handle condition, Conditional kind,
+                         std::span<Handle> bodies) override;
   Status add_allocation(Handle stream, Address& address, std::size_t size) override;
   Status add_free(Handle stream, Range memory) override;
   Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) override;

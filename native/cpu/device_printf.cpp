@@ -92,12 +92,18 @@ class Formatter {
     const auto print = [&](std::string_view length, auto value) {
       append('%' + flags + "*.*" + std::string(length) + type, width, precision, value);
     };
-    if (type == 's') print("", string_argument(precision).c_str());
-    else if (type == 'p') print("", argument<void*>());
-    else if (type == 'c') print("", argument<int>());
-    else if (is("fFeEgGaA")) print("", argument<double>());
-    else if (size.empty() || size == "h" || size == "hh") print(size, argument<int>());
-    else print("ll", argument<long long>());
+    if (type == 's')
+      print("", string_argument(precision).c_str());
+    else if (type == 'p')
+      print("", argument<void*>());
+    else if (type == 'c')
+      print("", argument<int>());
+    else if (is("fFeEgGaA"))
+      print("", argument<double>());
+    else if (size.empty() || size == "h" || size == "hh")
+      print(size, argument<int>());
+    else
+      print("ll", argument<long long>());
     return true;
   }
 

@@ -28,8 +28,8 @@ struct GridLaunch {
   std::uint32_t grid[3];     // in blocks
   std::uint32_t cluster[3];  // in blocks; 1, 1, 1 without clusters
   std::uint32_t dynamic_shared_bytes;
-  const std::byte* parameters;  // packed as the driver packs them, aligned to 16 bytes
-  std::byte* module_data;       // the module's __device__ and __constant__ variables
+  const std::byte* parameters;    // packed as the driver packs them, aligned to 16 bytes
+  std::byte* module_data;         // the module's __device__ and __constant__ variables
   std::span<const Range> arrays;  // further memory that this launch may store to
   std::span<const Range> inputs;  // for the checker: the arguments that it may only read
   bool guarded;                   // false lets stores go anywhere
@@ -38,7 +38,14 @@ struct GridLaunch {
 };
 
 enum class FaultKind {
-  IllegalAddress, MisalignedAddress, Trap, Assert, StackOverflow, Deadlock, OutOfMemory, Cancelled,
+  IllegalAddress,
+  MisalignedAddress,
+  Trap,
+  Assert,
+  StackOverflow,
+  Deadlock,
+  OutOfMemory,
+  Cancelled,
   Reported,  // the checker has a finding that ends the grid; `run_grid` does not return this
 };
 

@@ -17,7 +17,8 @@ std::string coordinates(std::uint32_t x, std::uint32_t y, std::uint32_t z) {
 
 std::string readable(const char* symbol) {
   if (!std::string_view(symbol).starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), std::free);
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr),
+                                                    std::free);
   return name ? name.get() : symbol;
 }
 

@@ -41,8 +41,10 @@ void Heap::free(Range memory) {
   forget_memory(memory);
   withdraw_promise(memory);
   const auto release = [memory] { std::free(reinterpret_cast<void*>(memory.begin)); };
-  if (check::is_on()) check::note_free(memory, release);
-  else release();
+  if (check::is_on())
+    check::note_free(memory, release);
+  else
+    release();
   used_ -= memory.end - memory.begin;
 }
 

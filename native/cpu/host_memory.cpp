@@ -23,7 +23,8 @@ constexpr std::size_t kSmallestPromise = 1 << 20;
 // The number after `key` in a file of such pairs or, with no key, the file's first word.
 std::optional<std::size_t> read_number(const std::string& path, const std::string& key = "") {
   std::ifstream file(path);
-  for (std::string word; !key.empty() && file >> word && word != key;) {}
+  for (std::string word; !key.empty() && file >> word && word != key;) {
+  }
   std::size_t number = 0;
   return file >> number ? std::optional(number) : std::nullopt;
 }
@@ -42,8 +43,10 @@ std::vector<ControlGroup> find_limited_groups() {
     for (std::string path = line.substr(line.find('/')) + "/"; !path.empty();) {
       path.resize(path.rfind('/'));
       const std::string stem = (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory") + path + "/memory.";
-      ControlGroup group = unified ? ControlGroup{stem + "max", stem + "current", stem + "stat", "inactive_file"}
-                                   : ControlGroup{stem + "limit_in_bytes", stem + "usage_in_bytes", stem + "stat", "total_inactive_file"};
+      ControlGroup group = unified
+                               ? ControlGroup{stem + "max", stem + "current", stem + "stat", "inactive_file"}
+                               : ControlGroup{stem + "limit_in_bytes", stem + "usage_in_bytes", stem + "stat",
+                                              "total_inactive_file"};
       if (read_number(group.limit).value_or(SIZE_MAX) < SIZE_MAX / 4) groups.push_back(std::move(group));
     }
   }
@@ -56,7 +59,8 @@ std::size_t spare_bytes() {
   static const auto& groups = *new std::vector(find_limited_groups());
   std::size_t spare = read_number("/proc/meminfo", "MemAvailable:").value_or(SIZE_MAX / 1024) * 1024;
   for (const ControlGroup& group : groups) {
-    const std::size_t used = less(read_number(group.usage).value_or(0), read_number(group.statistics, group.reclaimable).value_or(0));
+    const std::size_t used = less(read_number(group.usage).value_or(0),
+                                  read_number(group.statistics, group.reclaimable).value_or(0));
     spare = std::min(spare, less(read_number(group.limit).value_or(SIZE_MAX), used));
   }
   return less(spare, kStep);

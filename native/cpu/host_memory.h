@@ -9,8 +9,8 @@ namespace cuore::cpu {
 // Whether `bytes` more may be touched now. Small amounts are granted until they add up.
 bool host_can_spare(std::size_t bytes);
 
-// The same for memory that may be touched at any time until `withdraw_promise`. What earlier promises have yet
-// to touch counts as taken.
+// The same for memory that may be touched at any time until `withdraw_promise`. What earlier promises have
+// yet to touch counts as taken.
 bool promise_memory(Range memory);
 void withdraw_promise(Range memory);
 

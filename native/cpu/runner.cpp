@@ -121,7 +121,8 @@ void Runner::share() {
 }
 
 void Runner::share_if_slow(Clock::time_point now) {
-  if (!shift_.shared && now - shift_.began > (shift_.grid->checker ? kWorthSharingChecked : kWorthSharing)) share();
+  if (!shift_.shared && now - shift_.began > (shift_.grid->checker ? kWorthSharingChecked : kWorthSharing))
+    share();
 }
 
 // Makes at most one more team resident.

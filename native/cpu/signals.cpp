@@ -65,8 +65,10 @@ void pass_on(Layer& layer, int signal, siginfo_t* info, void* context) {
     layer.thread = pthread_self();
     layer.info = info;
     layer.frame = frame;
-    if (previous.sa_flags & SA_SIGINFO) previous.sa_sigaction(signal, info, context);
-    else previous.sa_handler(signal);
+    if (previous.sa_flags & SA_SIGINFO)
+      previous.sa_sigaction(signal, info, context);
+    else
+      previous.sa_handler(signal);
     layer.frame = 0;
     return;
   }

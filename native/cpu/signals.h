@@ -82,8 +82,10 @@ class Shield {
     Landing landing;
     landing.stoppable = stoppable;
     if (sigsetjmp(landing.jump, 0) != 0) return abort_;
-    if (stoppable) enter_kernel(&landing);
-    else aim_at(&landing);
+    if (stoppable)
+      enter_kernel(&landing);
+    else
+      aim_at(&landing);
     call();
     aim_at(nullptr);
     return std::nullopt;

@@ -18,9 +18,12 @@ void copy_lanes(std::byte* into, const std::byte* from, std::size_t bytes, Lanes
   const auto copy = [&](auto size) {
     for_each_lane(lanes, [&](unsigned lane) { std::memcpy(into + lane * size, from + lane * size, size); });
   };
-  if (bytes == 4) copy(std::integral_constant<std::size_t, 4>());
-  else if (bytes == 8) copy(std::integral_constant<std::size_t, 8>());
-  else copy(bytes);
+  if (bytes == 4)
+    copy(std::integral_constant<std::size_t, 4>());
+  else if (bytes == 8)
+    copy(std::integral_constant<std::size_t, 8>());
+  else
+    copy(bytes);
 }
 
 void copy_bits(std::byte* into, const std::byte* from, Lanes lanes) {
@@ -130,10 +133,17 @@ void Warp::blend(Strand& into, const Strand& from) const {
     std::byte* const target = slot_data(into, slot);
     const std::byte* const source = slot_data(from, slot);
     switch (slot.kind) {
-      case SlotKind::Scalar: break;
-      case SlotKind::Vector: copy_lanes(target, source, slot.bytes, from.lanes); break;
-      case SlotKind::Exchange: copy_lanes(target, source, 4, from.lanes); break;
-      case SlotKind::Predicate: copy_bits(target, source, from.lanes); break;
+      case SlotKind::Scalar:
+        break;
+      case SlotKind::Vector:
+        copy_lanes(target, source, slot.bytes, from.lanes);
+        break;
+      case SlotKind::Exchange:
+        copy_lanes(target, source, 4, from.lanes);
+        break;
+      case SlotKind::Predicate:
+        copy_bits(target, source, from.lanes);
+        break;
     }
   }
   for_each_lane(from.lanes, [&](unsigned lane) { into.members[lane] = from.members[lane]; });

@@ -23,9 +23,15 @@ void run_nodes(const TaskGraph& graph, const std::atomic<bool>& cancelled) {
       if (index < node.bodies.size()) run_nodes(*node.bodies[index], cancelled);
     };
     switch (node.kind) {
-      case Kind::Child: run_body(0); break;
-      case Kind::If: run_body(node.condition->value ? 0 : 1); break;
-      case Kind::Switch: run_body(node.condition->value); break;
+      case Kind::Child:
+        run_body(0);
+        break;
+      case Kind::If:
+        run_body(node.condition->value ? 0 : 1);
+        break;
+      case Kind::Switch:
+        run_body(node.condition->value);
+        break;
       case Kind::While:
         while (node.condition->value && !cancelled) run_body(0);
         break;
@@ -41,11 +47,16 @@ struct Style {
 };
 
 // In the order of Node::Kind, with the driver's titles.
-constexpr Style kStyles[] = {{"KERNEL", 1 << 2},          {"MEMCPY", 1 << 3},
-                             {"MEMSET", 1 << 4},          {"HOST", 1 << 5},
-                             {"GRAPH", 0},                {"MEM_ALLOC", 1 << 11},
-                             {"MEM_FREE", 1 << 12},       {"Conditional Type: IF", 1 << 15},
-                             {"Conditional Type: WHILE", 1 << 15}, {"Conditional Type: SWITCH", 1 << 15}};
+constexpr Style kStyles[] = {{"KERNEL", 1 << 2},
+                             {"MEMCPY", 1 << 3},
+                             {"MEMSET", 1 << 4},
+                             {"HOST", 1 << 5},
+                             {"GRAPH", 0},
+                             {"MEM_ALLOC", 1 << 11},
+                             {"MEM_FREE", 1 << 12},
+                             {"Conditional Type: IF", 1 << 15},
+                             {"Conditional Type: WHILE", 1 << 15},
+                             {"Conditional Type: SWITCH", 1 << 15}};
 constexpr unsigned kVerbose = 1, kHandles = 1 << 10, kEdgeNumbers = 1 << 14;
 
 // One more line of a quoted label. Whatever a name holds stays text.
@@ -102,10 +113,14 @@ class DotWriter {
 }  // namespace
 
 Node kernel_node(const Launch& launch, std::function<void()> work) {
-  const auto spell = [](const Dim3& size) { return '{' + std::to_string(size[0]) + ',' + std::to_string(size[1]) + ',' + std::to_string(size[2]) + '}'; };
+  const auto spell = [](const Dim3& size) {
+    return '{' + std::to_string(size[0]) + ',' + std::to_string(size[1]) + ',' + std::to_string(size[2]) +
+           '}';
+  };
   return {.kind = Kind::Kernel,
           .name = reinterpret_cast<const KernelImage*>(launch.function)->text,
-          .parameters = "<<<" + spell(launch.blocks) + ',' + spell(launch.shape.block) + ',' + std::to_string(launch.shape.shared_bytes) + ">>>",
+          .parameters = "<<<" + spell(launch.blocks) + ',' + spell(launch.shape.block) + ',' +
+                        std::to_string(launch.shape.shared_bytes) + ">>>",
           .work = std::move(work),
           .cooperative = launch.shape.cooperative};
 }

@@ -23,9 +23,12 @@ constexpr unsigned kResumesPerRound = 64;
     case Abort::Cause::BadAddress:
       throw fault(FaultKind::IllegalAddress, abort.address ? "illegal address " + hex(*abort.address)
                                                            : "illegal address, outside the address space");
-    case Abort::Cause::Arithmetic: throw fault(FaultKind::Trap, "arithmetic exception");
-    case Abort::Cause::BadInstruction: throw fault(FaultKind::Trap, "illegal instruction");
-    case Abort::Cause::Stopped: break;
+    case Abort::Cause::Arithmetic:
+      throw fault(FaultKind::Trap, "arithmetic exception");
+    case Abort::Cause::BadInstruction:
+      throw fault(FaultKind::Trap, "illegal instruction");
+    case Abort::Cause::Stopped:
+      break;
   }
   throw Stopped{};
 }
@@ -177,7 +180,9 @@ void Team::handle_wait(Member& warp, Task& task) {
       warp.suspend(task, State::Waiting);
       count_warp(warp, strand.id % kBarriers);
       break;
-    case Wait::ClusterArrive: arrive_in_cluster(warp, strand.lanes); break;
+    case Wait::ClusterArrive:
+      arrive_in_cluster(warp, strand.lanes);
+      break;
     case Wait::ClusterWait:
       // Lanes that have not arrived in this phase wait for the one before, which is complete.
       if ((strand.lanes & warp.cluster_arrived) == 0) break;
@@ -193,7 +198,8 @@ void Team::handle_wait(Member& warp, Task& task) {
       try_converge(warp);
       break;
     case Wait::Start:
-    case Wait::Finished: break;
+    case Wait::Finished:
+      break;
   }
 }
 
@@ -347,9 +353,12 @@ std::string Team::describe_wait(const Member& warp, const Task& task) const {
   if (strand.wait == Wait::Converge) return text + "the rest of the warp";
   const std::uint32_t id = strand.id % kBarriers;
   const Barrier& barrier = blocks_[warp.rank].barriers[id];
-  if (task.state == State::Waiting) text += "the rest of the warp";
-  else if (barrier.expected == 0) text += "the rest of the block";
-  else text += std::to_string(barrier.expected) + " threads";
+  if (task.state == State::Waiting)
+    text += "the rest of the warp";
+  else if (barrier.expected == 0)
+    text += "the rest of the block";
+  else
+    text += std::to_string(barrier.expected) + " threads";
   return text + " at barrier " + std::to_string(id);
 }
 

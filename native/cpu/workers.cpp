@@ -111,8 +111,10 @@ class WorkerPool {
     pthread_setname_np(pthread_self(), "cuore-worker");
     std::unique_lock lock(mutex_);
     while (generation == generation_) {
-      if (SharedJob* job = neediest_job()) help(*job, lock);
-      else rest(generation, lock);
+      if (SharedJob* job = neediest_job())
+        help(*job, lock);
+      else
+        rest(generation, lock);
     }
   }
 

@@ -7,7 +7,13 @@ namespace cuore::gpu {
 
 // CUlaunchAttribute, for the attributes whose value is one to three integers.
 struct LaunchAttribute {
-  enum Id : int { kCooperative = 2, kCluster = 4, kClusterPolicy = 5, kProgrammaticSerialization = 6, kPriority = 8 };
+  enum Id : int {
+    kCooperative = 2,
+    kCluster = 4,
+    kClusterPolicy = 5,
+    kProgrammaticSerialization = 6,
+    kPriority = 8
+  };
   Id id;
   alignas(8) std::uint32_t value[16];
 };
@@ -46,63 +52,63 @@ inline constexpr int kRelaxedCapture = 2;
 inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1;
 
 // Each function's exported name, then its parameters.
-#define CUORE_DRIVER_FUNCTIONS(F)                                                                              \
-  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                    \
-  F(cuDevicePrimaryCtxRelease_v2, int)                                                                         \
-  F(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                          \
-  F(cuCtxGetCurrent, Handle*)                                                                                  \
-  F(cuCtxSetCurrent, Handle)                                                                                   \
-  F(cuCtxSynchronize, void)                                                                                    \
-  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,      \
-    void**, void**)                                                                                            \
-  F(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                             \
-  F(cuStreamCreateWithPriority, Handle*, unsigned, int)                                                        \
-  F(cuStreamGetFlags, Handle, unsigned*)                                                                       \
-  F(cuStreamGetPriority, Handle, int*)                                                                         \
-  F(cuStreamDestroy_v2, Handle)                                                                                \
-  F(cuStreamSynchronize, Handle)                                                                               \
-  F(cuStreamIsCapturing, Handle, int*)                                                                         \
-  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                               \
-  F(cuStreamBeginCapture_v2, Handle, int)                                                                      \
-  F(cuStreamBeginCaptureToGraph, Handle, Handle, const Handle*, const void*, std::size_t, int)                 \
-  F(cuStreamEndCapture, Handle, Handle*)                                                                       \
-  F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*)     \
-  F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)                 \
-  F(cuThreadExchangeStreamCaptureMode, int*)                                                                   \
-  F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                          \
-  F(cuGraphDestroy, Handle)                                                                                    \
-  F(cuGraphGetNodes, Handle, Handle*, std::size_t*)                                                            \
-  F(cuGraphDebugDotPrint, Handle, const char*, unsigned)                                                       \
-  F(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, std::size_t, Handle)                             \
-  F(cuGraphAddNode_v2, Handle*, Handle, const Handle*, const void*, std::size_t, ConditionalNodeParameters*)   \
-  F(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned)                               \
-  F(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                               \
-  F(cuGraphExecUpdate_v2, Handle, Handle, GraphUpdateResult*)                                                  \
-  F(cuGraphExecDestroy, Handle)                                                                                \
-  F(cuGraphUpload, Handle, Handle)                                                                             \
-  F(cuGraphLaunch, Handle, Handle)                                                                             \
-  F(cuDeviceGetGraphMemAttribute, int, int, void*)                                                             \
-  F(cuDeviceSetGraphMemAttribute, int, int, void*)                                                             \
-  F(cuDeviceGraphMemTrim, int)                                                                                 \
-  F(cuMemAllocAsync, Address*, std::size_t, Handle)                                                            \
-  F(cuEventCreate, Handle*, unsigned)                                                                          \
-  F(cuEventDestroy_v2, Handle)                                                                                 \
-  F(cuEventRecord, Handle, Handle)                                                                             \
-  F(cuEventQuery, Handle)                                                                                      \
-  F(cuEventSynchronize, Handle)                                                                                \
-  F(cuEventElapsedTime, float*, Handle, Handle)                                                                \
-  F(cuMemAlloc_v2, Address*, std::size_t)                                                                      \
-  F(cuMemFree_v2, Address)                                                                                     \
-  F(cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                                            \
-  F(cuMemFreeAsync, Address, Handle)                                                                           \
-  F(cuMemHostAlloc, Address*, std::size_t, unsigned)                                                           \
-  F(cuMemAllocManaged, Address*, std::size_t, unsigned)                                                        \
-  F(cuMemcpyPeerAsync, Address, Handle, Address, Handle, std::size_t, Handle)                                  \
-  F(cuMemFreeHost, Address)                                                                                    \
-  F(cuPointerGetAttributes, unsigned, const int*, void**, Address)                                             \
-  F(cuMemcpyAsync, Address, Address, std::size_t, Handle)                                                      \
-  F(cuMemsetD8Async, Address, unsigned char, std::size_t, Handle)                                              \
-  F(cuMemsetD16Async, Address, unsigned short, std::size_t, Handle)                                            \
+#define CUORE_DRIVER_FUNCTIONS(F)                                                                            \
+  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                  \
+  F(cuDevicePrimaryCtxRelease_v2, int)                                                                       \
+  F(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                        \
+  F(cuCtxGetCurrent, Handle*)                                                                                \
+  F(cuCtxSetCurrent, Handle)                                                                                 \
+  F(cuCtxSynchronize, void)                                                                                  \
+  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,    \
+    void**, void**)                                                                                          \
+  F(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                           \
+  F(cuStreamCreateWithPriority, Handle*, unsigned, int)                                                      \
+  F(cuStreamGetFlags, Handle, unsigned*)                                                                     \
+  F(cuStreamGetPriority, Handle, int*)                                                                       \
+  F(cuStreamDestroy_v2, Handle)                                                                              \
+  F(cuStreamSynchronize, Handle)                                                                             \
+  F(cuStreamIsCapturing, Handle, int*)                                                                       \
+  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                             \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                                    \
+  F(cuStreamBeginCaptureToGraph, Handle, Handle, const Handle*, const void*, std::size_t, int)               \
+  F(cuStreamEndCapture, Handle, Handle*)                                                                     \
+  F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*)   \
+  F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)               \
+  F(cuThreadExchangeStreamCaptureMode, int*)                                                                 \
+  F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                        \
+  F(cuGraphDestroy, Handle)                                                                                  \
+  F(cuGraphGetNodes, Handle, Handle*, std::size_t*)                                                          \
+  F(cuGraphDebugDotPrint, Handle, const char*, unsigned)                                                     \
+  F(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, std::size_t, Handle)                           \
+  F(cuGraphAddNode_v2, Handle*, Handle, const Handle*, const void*, std::size_t, ConditionalNodeParameters*) \
+  F(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned)                             \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                             \
+  F(cuGraphExecUpdate_v2, Handle, Handle, GraphUpdateResult*)                                                \
+  F(cuGraphExecDestroy, Handle)                                                                              \
+  F(cuGraphUpload, Handle, Handle)                                                                           \
+  F(cuGraphLaunch, Handle, Handle)                                                                           \
+  F(cuDeviceGetGraphMemAttribute, int, int, void*)                                                           \
+  F(cuDeviceSetGraphMemAttribute, int, int, void*)                                                           \
+  F(cuDeviceGraphMemTrim, int)                                                                               \
+  F(cuMemAllocAsync, Address*, std::size_t, Handle)                                                          \
+  F(cuEventCreate, Handle*, unsigned)                                                                        \
+  F(cuEventDestroy_v2, Handle)                                                                               \
+  F(cuEventRecord, Handle, Handle)                                                                           \
+  F(cuEventQuery, Handle)                                                                                    \
+  F(cuEventSynchronize, Handle)                                                                              \
+  F(cuEventElapsedTime, float*, Handle, Handle)                                                              \
+  F(cuMemAlloc_v2, Address*, std::size_t)                                                                    \
+  F(cuMemFree_v2, Address)                                                                                   \
+  F(cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                                          \
+  F(cuMemFreeAsync, Address, Handle)                                                                         \
+  F(cuMemHostAlloc, Address*, std::size_t, unsigned)                                                         \
+  F(cuMemAllocManaged, Address*, std::size_t, unsigned)                                                      \
+  F(cuMemcpyPeerAsync, Address, Handle, Address, Handle, std::size_t, Handle)                                \
+  F(cuMemFreeHost, Address)                                                                                  \
+  F(cuPointerGetAttributes, unsigned, const int*, void**, Address)                                           \
+  F(cuMemcpyAsync, Address, Address, std::size_t, Handle)                                                    \
+  F(cuMemsetD8Async, Address, unsigned char, std::size_t, Handle)                                            \
+  F(cuMemsetD16Async, Address, unsigned short, std::size_t, Handle)                                          \
   F(cuMemsetD32Async, Address, unsigned, std::size_t, Handle)
 
 struct Driver {
@@ -120,15 +126,16 @@ struct Driver {
   template <class Function, class... Arguments>
   Status call_in(Handle context, Function function, Arguments... arguments) const {
     const Handle previous = current_context();
-    if (previous == context) [[likely]] return function(arguments...);
+    if (previous == context) [[likely]]
+      return function(arguments...);
     if (Status status = cuCtxSetCurrent(context)) return status;
     const Status status = function(arguments...);
     cuCtxSetCurrent(previous);
     return status;
   }
 
-  // The same for a call that waits, allocates or frees. Left as it is, such a call would invalidate any capture
-  // in "global" mode, as PyTorch's are, even one of another stream or thread.
+  // The same for a call that waits, allocates or frees. Left as it is, such a call would invalidate any
+  // capture in "global" mode, as PyTorch's are, even one of another stream or thread.
   template <class Function, class... Arguments>
   Status call_beside_captures(Handle context, Function function, Arguments... arguments) const {
     int mode = kRelaxedCapture;

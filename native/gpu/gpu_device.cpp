@@ -7,7 +7,8 @@ namespace {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(int ordinal_, const Driver& driver, Handle context) : Device(ordinal_, false), cu_(driver), context_(context) {}
+  GpuDevice(int ordinal_, const Driver& driver, Handle context)
+      : Device(ordinal_, false), cu_(driver), context_(context) {}
 
   // While others use the context it stays current, since they count on that.
   ~GpuDevice() override {
@@ -26,16 +27,19 @@ class GpuDevice final : public Device {
     const LaunchShape& shape = launch.shape;
     LaunchAttribute attributes[5];
     unsigned count = 0;
-    auto add = [&](LaunchAttribute::Id id, Dim3 value) { attributes[count++] = {id, {value[0], value[1], value[2]}}; };
+    auto add = [&](LaunchAttribute::Id id, Dim3 value) {
+      attributes[count++] = {id, {value[0], value[1], value[2]}};
+    };
     if (shape.cluster) add(LaunchAttribute::kCluster, *shape.cluster);
     if (shape.cooperative) add(LaunchAttribute::kCooperative, {1});
     if (shape.programmatic_serialization) add(LaunchAttribute::kProgrammaticSerialization, {1});
-    if (shape.cluster_policy) add(LaunchAttribute::kClusterPolicy, {static_cast<unsigned>(*shape.cluster_policy)});
+    if (shape.cluster_policy)
+      add(LaunchAttribute::kClusterPolicy, {static_cast<unsigned>(*shape.cluster_policy)});
     if (shape.priority) add(LaunchAttribute::kPriority, {static_cast<unsigned>(*shape.priority)});
     if (count == 0) {
       const Dim3 &grid = launch.blocks, &block = shape.block;
-      return call(cu_.cuLaunchKernel, launch.function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                  shape.shared_bytes, stream, launch.parameters, nullptr);
+      return call(cu_.cuLaunchKernel, launch.function, grid[0], grid[1], grid[2], block[0], block[1],
+                  block[2], shape.shared_bytes, stream, launch.parameters, nullptr);
     }
     const LaunchConfig config{launch.blocks, shape.block, shape.shared_bytes, stream, attributes, count};
     return call(cu_.cuLaunchKernelEx, &config, launch.function, launch.parameters, nullptr);
@@ -60,18 +64,26 @@ class GpuDevice final : public Device {
   }
   GraphDevice& graphs() override { return *graphs_; }
 
-  Status create_event(Handle& event, unsigned flags) override { return call(cu_.cuEventCreate, &event, flags); }
+  Status create_event(Handle& event, unsigned flags) override {
+    return call(cu_.cuEventCreate, &event, flags);
+  }
   void destroy_event(Handle event) override { call(cu_.cuEventDestroy_v2, event); }
   Status record_event(Handle event, Handle stream) override { return call(cu_.cuEventRecord, event, stream); }
   Status query_event(Handle event) override { return call_relaxed(cu_.cuEventQuery, event); }
-  Status await_event(Handle stream, Handle event) override { return call(cu_.cuStreamWaitEvent, stream, event, 0u); }
-  Status elapsed_ms(float& ms, Handle start, Handle end) override { return call(cu_.cuEventElapsedTime, &ms, start, end); }
+  Status await_event(Handle stream, Handle event) override {
+    return call(cu_.cuStreamWaitEvent, stream, event, 0u);
+  }
+  Status elapsed_ms(float& ms, Handle start, Handle end) override {
+    return call(cu_.cuEventElapsedTime, &ms, start, end);
+  }
 
   Status allocate(Address& address, std::size_t size, Handle pool, Handle stream) override {
-    return pool ? call_relaxed(cu_.cuMemAllocFromPoolAsync, &address, size, pool, stream) : call_relaxed(cu_.cuMemAlloc_v2, &address, size);
+    return pool ? call_relaxed(cu_.cuMemAllocFromPoolAsync, &address, size, pool, stream)
+                : call_relaxed(cu_.cuMemAlloc_v2, &address, size);
   }
   void free(Range memory, Handle pool, Handle stream) override {
-    pool ? call_relaxed(cu_.cuMemFreeAsync, memory.begin, stream) : call_relaxed(cu_.cuMemFree_v2, memory.begin);
+    pool ? call_relaxed(cu_.cuMemFreeAsync, memory.begin, stream)
+         : call_relaxed(cu_.cuMemFree_v2, memory.begin);
   }
   Status allocate_pinned(Address& address, std::size_t size) override {
     return call_relaxed(cu_.cuMemHostAlloc, &address, size, kPortableMappedHostMemory);
@@ -89,12 +101,14 @@ class GpuDevice final : public Device {
   Status copy(Address to, Address from, std::size_t size, Handle stream) override {
     return call(cu_.cuMemcpyAsync, to, from, size, stream);
   }
-  Status copy_between(Address to, const Device& target, Address from, const Device& source, std::size_t size, Handle stream) override {
+  Status copy_between(Address to, const Device& target, Address from, const Device& source, std::size_t size,
+                      Handle stream) override {
     return call(cu_.cuMemcpyPeerAsync, to, target.handle(), from, source.handle(), size, stream);
   }
   Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
     if (width == 1) return call(cu_.cuMemsetD8Async, to, static_cast<unsigned char>(pattern), count, stream);
-    if (width == 2) return call(cu_.cuMemsetD16Async, to, static_cast<unsigned short>(pattern), count, stream);
+    if (width == 2)
+      return call(cu_.cuMemsetD16Async, to, static_cast<unsigned short>(pattern), count, stream);
     return call(cu_.cuMemsetD32Async, to, pattern, count, stream);
   }
 
@@ -109,7 +123,8 @@ class GpuDevice final : public Device {
     return cu_.call_beside_captures(context_, function, arguments...);
   }
 
-  // Where a GPU can page in any host memory, pageable memory may have a device address too, but it has no type.
+  // Where a GPU can page in any host memory, pageable memory may have a device address too, but it has no
+  // type.
   Address device_address(Address host) {
     static constexpr int kWanted[] = {kMemoryTypeAttribute, kDevicePointerAttribute};
     unsigned type = 0;

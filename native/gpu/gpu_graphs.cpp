@@ -10,10 +10,12 @@ constexpr unsigned kReplaceDependencies = 1, kAssignDefault = 1;
 
 class GpuGraphs final : public GraphDevice {
  public:
-  GpuGraphs(const Driver& driver, Handle context, int ordinal) : cu_(driver), context_(context), ordinal_(ordinal) {}
+  GpuGraphs(const Driver& driver, Handle context, int ordinal)
+      : cu_(driver), context_(context), ordinal_(ordinal) {}
 
   Status begin_capture(Handle stream, Handle& graph, int mode) override {
-    if (graph) return call(cu_.cuStreamBeginCaptureToGraph, stream, graph, nullptr, nullptr, std::size_t{0}, mode);
+    if (graph)
+      return call(cu_.cuStreamBeginCaptureToGraph, stream, graph, nullptr, nullptr, std::size_t{0}, mode);
     if (Status status = call(cu_.cuStreamBeginCapture_v2, stream, mode)) return status;
     Frontier frontier;
     const Status status = read_frontier(frontier, stream);
@@ -27,8 +29,12 @@ class GpuGraphs final : public GraphDevice {
   }
 
   void destroy_graph(Handle graph) override { call(cu_.cuGraphDestroy, graph); }
-  Status count_nodes(std::size_t& count, Handle graph) override { return call(cu_.cuGraphGetNodes, graph, nullptr, &count); }
-  Status write_dot(Handle graph, const char* path, unsigned flags) override { return call(cu_.cuGraphDebugDotPrint, graph, path, flags); }
+  Status count_nodes(std::size_t& count, Handle graph) override {
+    return call(cu_.cuGraphGetNodes, graph, nullptr, &count);
+  }
+  Status write_dot(Handle graph, const char* path, unsigned flags) override {
+    return call(cu_.cuGraphDebugDotPrint, graph, path, flags);
+  }
 
   Status add_child(Handle stream, Handle child) override {
     return append(stream, [&](Handle& node, const Frontier& after) {
@@ -36,27 +42,36 @@ class GpuGraphs final : public GraphDevice {
     });
   }
 
-  Status add_conditional(Handle stream, Handle condition, Conditional kind, std::span<Handle> bodies) override {
+  Status add_conditional(Handle stream, Handle condition, Conditional kind,
+                         std::span<Handle> bodies) override {
     return append(stream, [&](Handle& node, const Frontier& after) {
       ConditionalNodeParameters parameters{};
       parameters.condition = condition;
       parameters.kind = static_cast<int>(kind);
       parameters.body_count = static_cast<unsigned>(bodies.size());
       parameters.context = context_;
-      const Status status = call(cu_.cuGraphAddNode_v2, &node, after.graph, after.nodes, nullptr, after.count, &parameters);
+      const Status status =
+          call(cu_.cuGraphAddNode_v2, &node, after.graph, after.nodes, nullptr, after.count, &parameters);
       if (status == kSuccess) std::copy_n(parameters.bodies, bodies.size(), bodies.begin());
       return status;
     });
   }
 
-  Status add_allocation(Handle stream, Address& address, std::size_t size) override { return call(cu_.cuMemAllocAsync, &address, size, stream); }
-  Status add_free(Handle stream, Range memory) override { return call(cu_.cuMemFreeAsync, memory.begin, stream); }
-
-  Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) override {
-    return call(cu_.cuGraphConditionalHandleCreate, &condition, graph, context_, initial.value_or(0), initial ? kAssignDefault : 0);
+  Status add_allocation(Handle stream, Address& address, std::size_t size) override {
+    return call(cu_.cuMemAllocAsync, &address, size, stream);
+  }
+  Status add_free(Handle stream, Range memory) override {
+    return call(cu_.cuMemFreeAsync, memory.begin, stream);
   }
 
-  void free_leftover(Range memory, Handle stream) override { cu_.call_beside_captures(context_, cu_.cuMemFreeAsync, memory.begin, stream); }
+  Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) override {
+    return call(cu_.cuGraphConditionalHandleCreate, &condition, graph, context_, initial.value_or(0),
+                initial ? kAssignDefault : 0);
+  }
+
+  void free_leftover(Range memory, Handle stream) override {
+    cu_.call_beside_captures(context_, cu_.cuMemFreeAsync, memory.begin, stream);
+  }
   Status read_memory(std::uint64_t& bytes, GraphMemory which) override {
     return call(cu_.cuDeviceGetGraphMemAttribute, ordinal_, static_cast<int>(which), &bytes);
   }
@@ -77,10 +92,18 @@ class GpuGraphs final : public GraphDevice {
     return status;
   }
 
-  Status upload(Handle executable, Handle stream) override { return call(cu_.cuGraphUpload, executable, stream); }
-  void destroy_executable(Handle executable) override { cu_.call_beside_captures(context_, cu_.cuGraphExecDestroy, executable); }
-  Status launch(Handle executable, Handle stream) override { return call(cu_.cuGraphLaunch, executable, stream); }
-  Status launch_host(HostCall host, Handle stream) override { return call(cu_.cuLaunchHostFunc, stream, host.function, host.data); }
+  Status upload(Handle executable, Handle stream) override {
+    return call(cu_.cuGraphUpload, executable, stream);
+  }
+  void destroy_executable(Handle executable) override {
+    cu_.call_beside_captures(context_, cu_.cuGraphExecDestroy, executable);
+  }
+  Status launch(Handle executable, Handle stream) override {
+    return call(cu_.cuGraphLaunch, executable, stream);
+  }
+  Status launch_host(HostCall host, Handle stream) override {
+    return call(cu_.cuLaunchHostFunc, stream, host.function, host.data);
+  }
 
  private:
   // The nodes that a capturing stream's next one will follow.
@@ -94,7 +117,8 @@ class GpuGraphs final : public GraphDevice {
     constexpr int kActive = 1, kInvalidated = 2;
     int state = 0;
     const void* edges = nullptr;  // The driver refuses to leave out edge data that it has.
-    if (Status status = call(cu_.cuStreamGetCaptureInfo_v3, stream, &state, nullptr, &frontier.graph, &frontier.nodes, &edges, &frontier.count))
+    if (Status status = call(cu_.cuStreamGetCaptureInfo_v3, stream, &state, nullptr, &frontier.graph,
+                             &frontier.nodes, &edges, &frontier.count))
       return status;
     return state == kActive ? kSuccess : state == kInvalidated ? kCaptureInvalidated : kIllegalState;
   }
@@ -106,7 +130,8 @@ class GpuGraphs final : public GraphDevice {
     Handle node = 0;
     if (Status status = read_frontier(frontier, stream)) return status;
     if (Status status = add(node, frontier)) return status;
-    return call(cu_.cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, std::size_t{1}, kReplaceDependencies);
+    return call(cu_.cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, std::size_t{1},
+                kReplaceDependencies);
   }
 
   template <class Function, class... Arguments>
