@@ -76,7 +76,10 @@ void Team::attach_checker() {
   for (Block& block : arena_.blocks()) block.checker = checker_.get();
 }
 
-void Team::drop_checker() { checker_.reset(); }
+void Team::drop_checker() {
+  checker_.reset();
+  prepared_for_ = 0;  // a worker may come back to the same grid, and then needs a new one
+}
 
 void Team::seat_warps() {
   const Grid& grid = *grid_;

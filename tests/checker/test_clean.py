@@ -39,7 +39,7 @@ def test_cub_may_read_the_slack_in_its_own_storage(cpu):
 def test_an_example(name):
     done = subprocess.run(
         [sys.executable, EXAMPLES / f"{name}.py"],
-        env=os.environ | {"CUORE_CHECK": "1"},
+        env=os.environ | {"CUORE_CHECK": "1", "CUORE_CPU_THREADS": "16"},
         capture_output=True,
         text=True,
         check=False,
