@@ -231,6 +231,15 @@ void copy_on_host(void* record) {
   if (copy.size) std::memcpy(copy.to, copy.from, copy.size);
 }
 
+// From then on a Python host function runs on the thread that launches it. Python could otherwise end the
+// driver's thread in the middle of one, and every later wait would hang.
+bool is_exiting = false;
+
+Ref begin_exit(PyObject*, Args) {
+  is_exiting = true;
+  return Ref::none();
+}
+
 Ref launch_host(PyObject*, Args arguments) {
   const auto stream = timeline_of(arguments[0]);
   PyObject* keeper = arguments[3];
@@ -242,8 +251,7 @@ Ref launch_host(PyObject*, Args arguments) {
     if (capture->is_body) raise_capture_error("a conditional's body cannot hold host callbacks");
     capture->definition.features |= GraphDefinition::kHostCalls;
   }
-  if (call.function == call_python && !stream->capture() &&
-      is_finalizing()) {  // only this thread can still run Python
+  if (call.function == call_python && !stream->capture() && (is_exiting || is_finalizing())) {
     stream->synchronize();
     cuore::call(keeper);
     return Ref::none();
@@ -332,13 +340,11 @@ void define_graphs(PyObject* module) {
   Box<Graph>::define(module, "cuore._native.Graph",
                      {{Py_tp_methods, graph_methods}, {Py_tp_getset, graph_properties}});
 
-  static PyMethodDef functions[] = {method<launch_host, 4>("launch_host"),
-                                    method<captured_by, 1>("captured_by"),
-                                    method<stand_in, 1>("stand_in_for_default_stream"),
-                                    method<read_memory, 2>("read_graph_memory"),
-                                    method<reset_memory, 2>("reset_graph_memory"),
-                                    method<trim_memory, 1>("trim_graph_memory"),
-                                    {}};
+  static PyMethodDef functions[] = {
+      method<begin_exit, 0>("begin_exit"),         method<launch_host, 4>("launch_host"),
+      method<captured_by, 1>("captured_by"),       method<stand_in, 1>("stand_in_for_default_stream"),
+      method<read_memory, 2>("read_graph_memory"), method<reset_memory, 2>("reset_graph_memory"),
+      method<trim_memory, 1>("trim_graph_memory"), {}};
   if (PyModule_AddFunctions(module, functions) < 0 ||
       PyModule_AddObjectRef(module, "HOST_COPY_FUNCTION",
                             Ref::of_unsigned(reinterpret_cast<Address>(copy_on_host)).get()) < 0)

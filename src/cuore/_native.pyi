@@ -258,6 +258,9 @@ class Graph:
 
 HOST_COPY_FUNCTION: int
 
+def begin_exit() -> None:
+    """Python host functions run on the launching thread from now on."""
+
 def launch_host(stream: _AnyStream, function: int | None, data: int, keeper: object, /) -> None:
     """Enqueue `function(data)` or, with no function, `keeper()`."""
 

@@ -245,6 +245,7 @@ def _warn_once(message: str) -> None:
 
 def _finish_pending_work() -> None:
     """Kernels must end before Python frees their code. Objects stay usable, for other exit handlers."""
+    _native.begin_exit()
     if _session is not None and not _session.is_inherited:
         for context in _session.open_contexts():
             with suppress(CUDAError, KeyboardInterrupt):
