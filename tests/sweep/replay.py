@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from cuore.ptx.ir import Register
-from cuore.simt import jit
+from cuore.simt import jit, object_file
 from cuore.simt.builder import Builder, Unit, Value
 from cuore.simt.table import element_of
 
@@ -23,8 +23,9 @@ def replay(texts, target, lanes):
         for index, text in enumerate(batch):
             _define(Builder(unit), f"@k{index}", form_of(text), lanes)
         entries = ", ".join(f"ptr @k{index}" for index in range(len(batch)))
-        unit.definitions.append(f"@loops = global [{len(batch)} x ptr] [{entries}]")
-        code = jit.load_object(jit.compile_ir(str(unit), target), "loops")
+        unit.definitions.append(f"@loops = constant [{len(batch)} x ptr] [{entries}]")
+        image = jit.compile_ir(str(unit), target)
+        code = object_file.load(image, "loops") or jit.load_object(image, "loops")
         for text, loop in zip(batch, (_LOOP * len(batch)).from_address(code.address), strict=True):
             rows = np.zeros((len(form_of(text).results), COLUMN), np.uint8)
             loop(inputs(form_of(text)).ctypes.data, rows.ctypes.data)
