@@ -1,4 +1,4 @@
-"""Draw the seconds that `kernels.py --json` wrote as an SVG chart of speed over PoCL's, on standard output."""
+"""Print an SVG chart of speed over PoCL's, from the file that `kernels.py --json` wrote."""
 
 import json
 import sys
@@ -25,7 +25,8 @@ def shapes(rows):
         yield f'<rect x="{430 + 70 * index}" y="11" width="10" height="10" fill="{colour}"/>'
         yield text(445 + 70 * index, 20, title)
     for tick in TICKS:
-        yield f'<path d="M{position(tick):.0f} 34V{bottom}" stroke="{"#24292f" if tick == 1 else "#e1e4e8"}"/>'
+        colour = "#24292f" if tick == 1 else "#e1e4e8"
+        yield f'<path d="M{position(tick):.0f} 34V{bottom}" stroke="{colour}"/>'
         yield text(position(tick), bottom + 16, tick, "middle")
     for row, (name, seconds) in enumerate(rows.items()):
         top = 40 + ROW * row

@@ -10,8 +10,8 @@ from typing import Literal, NoReturn
 from cuore import _native
 from cuore.backends.base import BackendName, LoadedCode, Placement
 from cuore.backends.cpu.attributes import ATTRIBUTES
-from cuore.backends.cpu.memory import POOL, CpuMemory
 from cuore.backends.cpu.checking import switch
+from cuore.backends.cpu.memory import POOL, CpuMemory
 from cuore.backends.status import raise_status
 from cuore.errors import InvalidValueError, KernelCheckError
 

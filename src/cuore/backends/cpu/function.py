@@ -78,7 +78,9 @@ class CpuFunction:
 
         code = self._code
         module = code.checked = code.checked or with_line_information(code.module, code.ptx, source)
-        SUBJECTS[module.label(self._name)] = Subject(name, source, module.kernel(self._name).parameters, signature)
+        SUBJECTS[module.label(self._name)] = Subject(
+            name, source, module.kernel(self._name).parameters, signature
+        )
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(module.specialize(self._name, block, checked=True).address, code.data.handle)
 
