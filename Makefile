@@ -25,7 +25,7 @@ demo: build
 	$(BIN)/cuore demo $(if $(IMAGE),"$(IMAGE)")
 
 test: build lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8
 
 # Installs the last commit from an sdist, a wheel and a git URL, which takes minutes each.
 PYTHONS ?= python3.11 python3.12 python3.13
