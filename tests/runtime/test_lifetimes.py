@@ -41,7 +41,9 @@ def test_objects_end_in_any_order(backend, run_python):
 @pytest.mark.usefixtures("plain_allocator")
 def test_nothing_piles_up(backend, run_python):
     soak = HERE.parents[1] / "benchmarks" / "soak.py"
-    run_python(as_main(soak, "--calls", "20000", "--rounds", "20"), CUORE_BACKEND=backend)
+    # glibc keeps an arena and a stack for as many threads as ever overlapped, which load makes vary.
+    steady = {"MALLOC_ARENA_MAX": "1", "GLIBC_TUNABLES": "glibc.pthread.stack_cache_size=0"}
+    run_python(as_main(soak, "--calls", "20000", "--rounds", "20"), CUORE_BACKEND=backend, **steady)
 
 
 def test_an_object_that_holds_a_buffer_of_its_own_is_collected(device):
