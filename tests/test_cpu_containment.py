@@ -64,7 +64,9 @@ def module():
 def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
     kernel, table = getattr(module, name), np.zeros((), [("entries", "i4", 8)])[()]
     memory = np.zeros(3 * 4096, "i4")
-    far = 1 << 58 if name in ("global_load", "heap_store", "wild_call") else 1 << 22
+    far = 1 << 22
+    if name in ("global_load", "parameter_load", "heap_store", "wild_call"):
+        far += 1 << 58  # Nearer memory may be mapped, and NVRTC may read a parameter by a generic pointer.
     for at in (far, -far):
         for spread in (0, 1, 37):
             with pytest.raises(cuore.KernelFaultError, match=rf"kernel {name}\(int\*"):
