@@ -61,4 +61,4 @@ def _define(builder, name, form, lanes):
     builder.branch(case.compare("ult", CASES - lanes), body, after)
     builder.place(after)
     builder.emit("ret void")
-    builder.define(f"void {name}(ptr %in, ptr %out)")
+    builder.define(f"void {name}(ptr %in, ptr %out)", called_from_outside=True)

@@ -245,11 +245,14 @@ class Unit:
         return name
 
     def __str__(self) -> str:
-        weights = [
+        metadata = [
             '!0 = !{!"branch_weights", i32 100000, i32 1}',
             '!1 = !{!"branch_weights", i32 1, i32 100000}',
+            # LLVM would spill vectors to unaligned slots, each across two cache lines.
+            '!2 = !{i32 1, !"override-stack-alignment", i32 64}',
+            "!llvm.module.flags = !{!2}",
         ]
-        return "\n".join([*self.definitions, *self.declarations.values(), *weights])
+        return "\n".join([*self.definitions, *self.declarations.values(), *metadata])
 
 
 class Builder:
@@ -434,8 +437,9 @@ class Builder:
         self.jump(head)
         self.place(after)
 
-    def define(self, signature: str) -> None:
-        """Adds the finished function to the unit."""
+    def define(self, signature: str, *, called_from_outside: bool = False) -> None:
+        """Adds the finished function to the unit. Only one that is called from outside aligns the stack."""
+        signature += ' "stackrealign"' * called_from_outside
         if self._scratch_bytes:
             self._allocas.append(f"%scratch = alloca [{self._scratch_bytes} x i8], align 64")
         head = f'define {signature} nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {{'

@@ -42,12 +42,14 @@ class Graph:
     """`blocks[0]` is the entry, and has no predecessors. `registers` maps names to PTX types.
 
     With `cluster_addresses`, shared addresses count from the cluster's first block, not each block's own.
+    Without `dynamic_shared`, the kernel names no shared array whose size is left to the launch.
     """
 
     blocks: list[Block] = field(default_factory=list)
     registers: dict[str, str] = field(default_factory=lambda: {CARRY.name: "pred"})
     loops: list[Loop] = field(default_factory=list)
     cluster_addresses: bool = False
+    dynamic_shared: bool = True
 
     def forms(self) -> Iterator[Form]:
         return (form for block in self.blocks for form in block.forms)

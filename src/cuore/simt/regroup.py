@@ -45,7 +45,7 @@ def regroup_unrolled_loops(analysis: Analysis) -> Graph | None:
     for block in blocks:
         block.successors = [blocks[target.index] for target in block.successors]
     loops = [(blocks[loop.head], blocks[loop.latch]) for loop in old.loops]
-    graph = Graph(blocks, dict(old.registers))
+    graph = replace(old, blocks=blocks, registers=dict(old.registers))
     loops += (_wrap(graph, region, _private_to(analysis, region)) for region in reversed(regions))
     for index, block in enumerate(graph.blocks):
         block.index = index

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from cuore.simt import abi
-from cuore.simt.builder import WARP, Value
+from cuore.simt.builder import WARP, Builder, Value
 from cuore.simt.emit.flow import AT_BARRIER, FINISHED, SUSPENDED
 from cuore.simt.emit.lanewise import lower_lanewise
 from cuore.simt.emit.warp import Warp
@@ -25,14 +25,17 @@ def write_kernel(warp: Warp, block: Dimensions, data_bytes: int) -> None:
     _write_body(warp)
     frame_bytes = round_up(warp.frame.size, 64)
     _Scheduler(warp, prod(block), frame_bytes).write()
-    builder.define("internal i32 @run(ptr %context, ptr %strand)")
+    builder.define("internal i32 @run(ptr %context, ptr %strand) noinline")
+    door = Builder(builder.unit)
+    door.emit(f"ret {door.invoke('@run', 'i32', 1, 'ptr %context', 'ptr %strand')}")
+    door.define("internal i32 @enter(ptr %context, ptr %strand)", called_from_outside=True)
 
     unit, tables, sizes = builder.unit, warp.machine.tables, warp.space_bytes
     data = (b"".join(tables.sites), b"".join(tables.points), b"".join(tables.slots), bytes(tables.text))
     stack_bytes = (256 << 10) + 1024 * len(warp.analysis.shapes)
     spaces = sizes[abi.Space.LOCAL], sizes[abi.Space.SHARED], sizes[abi.Space.PARAM], data_bytes
     numbers = abi.VERSION, len(tables.sites), *block, frame_bytes, *spaces, stack_bytes
-    fields = ["ptr @run", *(f"ptr {unit.data(table)}" for table in data), *(f"i32 {n}" for n in numbers)]
+    fields = ["ptr @enter", *(f"ptr {unit.data(table)}" for table in data), *(f"i32 {n}" for n in numbers)]
     fields.append(f"ptr {warp.checker.finish() if warp.checker else 'null'}")
     layout = ", ".join(field.split()[0] for field in fields)
     unit.definitions.append(f"@{abi.IMAGE_SYMBOL} = constant {{{layout}}} {{{', '.join(fields)}}}")

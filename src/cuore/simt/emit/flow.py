@@ -110,7 +110,8 @@ class Flow:
         exchange = self._exchange[: len(exchanged)]
         masks = [Slot(machine, abi.STRAND_BYTES + 4 * index, "i32", 1) for index in range(len(pending))]
         for name in preserved:
-            registers.save(name)
+            if self._frame.must_save(name, block):
+                registers.save(name)
         for slot, value in zip(
             (*exchange, *masks), (*exchanged, *(cell.get() for cell in pending)), strict=True
         ):

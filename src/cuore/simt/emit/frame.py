@@ -57,7 +57,11 @@ class Slot:
 
 
 class Frame:
-    """Lays out a strand's frame, and decides which registers have their home in it."""
+    """Lays out a strand's frame, and decides which registers have their home in it.
+
+    Those that cross a barrier are `residents`, so that it moves nothing. But what a tight loop carries stays in
+    LLVM's hands, with a copy in the frame that only the barriers which follow the loop bring up to date.
+    """
 
     def __init__(self, machine: Machine, analysis: Analysis) -> None:
         self._machine, self._analysis = machine, analysis
@@ -68,7 +72,11 @@ class Frame:
         )
         self.size = abi.STRAND_BYTES + 4 * masks
         self._gap = range(0)
-        self.residents = self._choose_residents()
+        self._tight = self._find_tight_loops()
+        often_saved = self._find_often_saved()
+        self._carried = often_saved & {name for block in self._tight for name in _written_in(block)}
+        self.residents = often_saved - self._carried
+        self._stale = self._find_stale()
 
     def slot(self, element: str, lanes: int = 1) -> Slot:
         size = Slot(self._machine, 0, element, lanes).size
@@ -90,22 +98,53 @@ class Frame:
         )
         return sorted(analysis.live[block].union(*map(analysis.live.__getitem__, waiting)))
 
+    def writes_through(self, name: str, block: Block) -> bool:
+        """Whether a write to a register that is not resident must also go to its slots."""
+        return name in self._carried and block not in self._tight
+
+    def must_save(self, name: str, block: Block) -> bool:
+        """Whether a register's slots may be out of date at the start of `block`."""
+        return name not in self.residents and (name not in self._carried or name in self._stale[block.index])
+
     def _may_suspend(self, block: Block) -> bool:
         if block.starts_with(Trait.BLOCKS | Trait.YIELDS):
             return True
         return block.starts_with(SUSPENDS) and self._analysis.sweep.may_part(block)
 
-    def _choose_residents(self) -> set[str]:
-        """Those that cross a barrier, so that it moves nothing; but not what a loop without one carries."""
+    def _find_often_saved(self) -> set[str]:
         saves: Counter[str] = Counter()
         for block in self.suspending:
             weight = _MAX_SAVES + 1 if block.starts_with(Trait.BLOCKS) else 1
             saves.update(dict.fromkeys(self.preserved_at(block), weight))
-        residents = {name for name, count in saves.items() if count > _MAX_SAVES}
-        graph = self._analysis.graph
+        return {name for name, count in saves.items() if count > _MAX_SAVES}
+
+    def _find_tight_loops(self) -> set[Block]:
+        """The blocks of loops that have no barrier and seldom suspend."""
+        graph, tight = self._analysis.graph, set[Block]()
         for loop in graph.loops:
             blocks = graph.blocks[loop.head : loop.latch + 1]
             stops = sum(loop.head <= block.index <= loop.latch for block in self.suspending)
             if stops <= _MAX_SAVES and not any(block.starts_with(Trait.BLOCKS) for block in blocks):
-                residents -= {name for block in blocks for form in block.forms for name in writes(form)}
-        return residents
+                tight.update(blocks)
+        return tight
+
+    def _find_stale(self) -> list[set[str]]:
+        """For each block, what a tight loop may have written since the warp's last barrier."""
+        blocks, sweep = self._analysis.graph.blocks, self._analysis.sweep
+        stale = [set[str]() for _ in blocks]
+        written = {block: _written_in(block) & self._carried for block in self._tight}
+        changed = bool(self._carried)
+        while changed:
+            changed = False
+            for block in blocks:
+                after = set() if block.starts_with(Trait.BLOCKS) else stale[block.index]
+                after = after.union(written.get(block, ()))
+                waiting = members(sweep.pending(sweep.during[block.index]))
+                for index in (*(target.index for target in block.successors), *waiting):
+                    changed |= index <= block.index and not after <= stale[index]
+                    stale[index] |= after
+        return stale
+
+
+def _written_in(block: Block) -> set[str]:
+    return {name for form in block.forms for name in writes(form)}

@@ -47,7 +47,10 @@ def lower_lanewise(warp: Warp, form: Form) -> None:
         held_as = written if shape.is_varying else shape
         parts = [result(index, written, leader) for leader in held_as.groups]
         if held_as.wrap:
-            parts += (_headroom(warp, form, written, leader) for leader in held_as.groups)
+            parts += (
+                _origin(warp, form, leader) if written.wrap else warp.builder.constant("i32", ~held_as.wrap.edge)
+                for leader in held_as.groups
+            )
         if shape.is_varying:
             vectors[index] = expand(written.leaders, written.offsets, written.wrap, parts)
         else:
@@ -56,7 +59,7 @@ def lower_lanewise(warp: Warp, form: Form) -> None:
     for index, vector in vectors.items():
         warp.write(form, index, vector)
     for name, parts in scalars.items():
-        warp.registers.write(name, parts)
+        warp.registers.write(name, parts, warp.flow.block)
     if indexed and isinstance(form.results[0], ir.Register):
         warp.registers.notes[form.results[0].name].indexed = indexed
 
@@ -88,16 +91,13 @@ def _divide_together(warp: Warp, form: Form) -> Sequence[Value]:
     return warp.builder.choose(together, lambda: [quick], lambda: _run(form, [dividends, divisors]))
 
 
-def _headroom(warp: Warp, form: Form, written: Shape, leader: int) -> Value:
-    if not written.wrap:
-        return warp.builder.constant("i32", -1)
+def _origin(warp: Warp, form: Form, leader: int) -> Value:
     shapes = warp.analysis.source_shapes(form)
     for source, shape in zip(form.sources, shapes, strict=True):
         if shape.wrap and isinstance(source, ir.Register):
-            return warp.registers.headroom(source.name, leader)
+            return warp.registers.origin(source.name, leader)
     index = next(index for index, shape in enumerate(shapes) if any(shape.offsets))  # the one being widened
-    above_least = warp.read(form, index, leader) ^ (form.signed << 31)
-    return ~above_least if max(shapes[index].offsets) else above_least
+    return warp.read(form, index, leader)
 
 
 def _indexed(warp: Warp, form: Form) -> Indexed | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cuore.simt.builder import WARP, Builder, Cell, Value
 from cuore.simt.emit.frame import Frame, Slot
+from cuore.simt.graph import Block
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.shapes.shape import Shape, Wrap
 from cuore.simt.table import element_of
@@ -47,20 +48,28 @@ def spread(leaders: Sequence[int], scalars: Sequence[Value]) -> Value:
 def expand(
     leaders: Sequence[int], offsets: Sequence[int], wrap: Wrap | None, parts: Sequence[Value]
 ) -> Value:
-    """All the lanes of a structured value. `parts` are the leaders' values, and then their headrooms."""
+    """All the lanes of a structured value. `parts` are the leaders' values, and then their origins."""
     builder, count = parts[0].builder, len(set(leaders))
     vector = spread(leaders, parts[:count])
     if any(offsets):
         integers = vector.as_integer()
         vector = (integers + builder.vector(integers.element, offsets)).bitcast(vector.element)
     if wrap:
-        wrapped = builder.vector("i32", wrap.distances).compare("ugt", spread(leaders, parts[count:]))
+        wrapped = builder.vector("i32", wrap.distances).compare("ugt", spread(leaders, parts[count:]) ^ wrap.edge)
         vector = wrapped.select(vector.as_integer() + wrap.error, vector.as_integer()).bitcast(vector.element)
     return vector
 
 
+def wraps_within(wrap: Wrap, origin: Value, distance: int) -> Value:
+    """Whether a lane that far from its leader has wrapped around. It is one comparison with a constant."""
+    sign = "u" if wrap.edge in (0, 0xFFFFFFFF) else "s"
+    if wrap.edge & 1:
+        return origin.compare(f"{sign}gt", wrap.edge - distance)
+    return origin.compare(f"{sign}lt", wrap.edge + distance)
+
+
 class Registers:
-    """A register's *parts* are one vector, or a scalar for each group and then, if it wraps, each headroom.
+    """A register's *parts* are one vector, or a scalar for each group and then, if it wraps, each origin.
 
     A register that crosses blocks has a home for each part; the others are plain SSA values. What is read
     is remembered until the block ends, so read before entering conditional code, never inside it.
@@ -87,7 +96,7 @@ class Registers:
     def lane(self, name: str, lane: int) -> Value:
         return lane_of(self._analysis.shapes[name], self.parts(name), lane)
 
-    def headroom(self, name: str, lane: int) -> Value:
+    def origin(self, name: str, lane: int) -> Value:
         shape = self._analysis.shapes[name]
         return self.parts(name)[len(shape.groups) + shape.groups.index(shape.leaders[lane])]
 
@@ -100,11 +109,13 @@ class Registers:
             )
         return notes.vector
 
-    def write(self, name: str, parts: list[Value]) -> None:
+    def write(self, name: str, parts: list[Value], block: Block) -> None:
         self.notes[name] = Notes(parts)
         if self._analysis.crosses_blocks(name):
             for home, part in zip(self._homes(name), parts, strict=False):
                 home.set(part)
+            if self._frame.writes_through(name, block):
+                self.save(name)
 
     def slots(self, name: str) -> list[Slot]:
         if name not in self._slots:
@@ -149,7 +160,7 @@ def lane_of(shape: Shape, parts: Sequence[Value], lane: int) -> Value:
     if shape.offsets[lane]:
         value = (value.as_integer() + shape.offsets[lane]).bitcast(value.element)
     if shape.wrap and shape.wrap.distances[lane]:
-        wrapped = parts[len(shape.groups) + group].compare("ult", shape.wrap.distances[lane])
+        wrapped = wraps_within(shape.wrap, parts[len(shape.groups) + group], shape.wrap.distances[lane])
         value = wrapped.select(value.as_integer() + shape.wrap.error, value.as_integer()).bitcast(
             value.element
         )

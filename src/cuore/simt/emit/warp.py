@@ -106,10 +106,10 @@ class Warp:
             value = value.splat()
             if self.analysis.is_held(name, self.flow.block):
                 value = self.mask.bitcast("i1").select(value, self.registers.vector(name))
-            self.registers.write(name, [value])
+            self.registers.write(name, [value], self.flow.block)
         else:
-            headrooms = [self.builder.constant("i32", -1)] * len(shape.groups) if shape.wrap else []
-            self.registers.write(name, [value.lane(leader) for leader in shape.groups] + headrooms)
+            far = [self.builder.constant("i32", ~shape.wrap.edge)] * len(shape.groups) if shape.wrap else []
+            self.registers.write(name, [value.lane(leader) for leader in shape.groups] + far, self.flow.block)
 
     def write_all(self, form: Form, values: Sequence[Value]) -> None:
         for index, value in zip(range(len(form.results)), values, strict=False):

@@ -50,6 +50,7 @@ def flatten_kernel(layout: ModuleLayout, kernel: ir.Function, *, checked: bool =
     writer.graph.cluster_addresses = any(
         _reaches_other_blocks(i) for f in functions for i in instructions_of(f)
     )
+    writer.graph.dynamic_shared = any(not layout.variables[name].size for name in shared.offsets)
     entry, frame = writer.block, Frame(None)
     program = Program(layout, calls, writer, shared.offsets, parameters.offsets, {} if checked else None)
     writer.fall_into(Block())

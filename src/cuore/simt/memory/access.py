@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple
 
 from cuore.ptx import ir
 from cuore.simt.abi import RANK_SHIFT, AccessKind, Space
 from cuore.simt.builder import WARP, Value, bits_of
-from cuore.simt.emit.registers import Indexed, expand
+from cuore.simt.emit.registers import Indexed, expand, wraps_within
 from cuore.simt.emit.warp import Warp, fit
 from cuore.simt.shapes import algebra
 from cuore.simt.shapes.facts import Facts
@@ -82,7 +81,7 @@ def access_of(form: Form) -> Access:
 class Pattern(NamedTuple):
     """The part of 32 addresses that is known when compiling. The rest are `Addresses.operands`.
 
-    With `leaders`, the operands are a pointer for each group and then, with a `wrap`, each headroom. With a
+    With `leaders`, the operands are a pointer for each group and then, with a `wrap`, each origin. With a
     `scale`, they are a pointer and a vector of indices. Otherwise the one operand is a vector of pointers.
     Each lane's address is further moved by its entry of `offsets`.
     """
@@ -119,11 +118,19 @@ class Addresses:
     operands: tuple[Value, ...]
     shape: Shape
     base: tuple[Value, ...]
-    wrapped: Value | None = None  # whether a widened index wrapped around between the lanes, if it can
 
     @property
     def is_uniform(self) -> bool:
         return self.pattern == Pattern(ZEROS)
+
+    def wraps(self) -> list[Value]:
+        """For each group, whether a widened index wrapped around between its lanes, if it can."""
+        wrap, origins = self.pattern.wrap, self.operands[len(self.base) :]
+        return [wraps_within(wrap, origin, max(wrap.distances)) for origin in origins] if wrap else []
+
+    def unwrapped(self) -> Addresses:
+        """The addresses, given that none of `wraps` holds."""
+        return replace(self, pattern=self.pattern._replace(wrap=None), operands=self.operands[: len(self.base)])
 
     def moved(self, distance: int) -> Addresses:
         operands = (value.offset(distance) if value.element == "ptr" else value for value in self.operands)
@@ -144,11 +151,7 @@ def locate(warp: Warp, access: Access) -> Addresses:
     else:
         base = tuple(part.as_integer() for part in parts[: len(shape.groups)])
         operands = *(value.convert("inttoptr", "ptr") for value in base), *parts[len(base) :]
-        short = [room.compare("ult", max(shape.wrap.distances)) for room in parts[len(base) :] if shape.wrap]
-        wrapped = reduce(Value.__or__, short) if short else None
-        addresses = Addresses(
-            Pattern(shape.leaders, shape.offsets, shape.wrap), operands, shape, base, wrapped
-        )
+        addresses = Addresses(Pattern(shape.leaders, shape.offsets, shape.wrap), operands, shape, base)
     return addresses.moved(access.address.offset)
 
 

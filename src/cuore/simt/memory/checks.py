@@ -6,8 +6,10 @@ lanes that are not running, say. When it fails, the executor judges each lane an
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from itertools import islice
+from typing import NamedTuple
 
 from cuore.simt import abi
 from cuore.simt.abi import AccessKind, Space
@@ -29,7 +31,20 @@ def is_proved_in_bounds(warp: Warp, access: Access, addresses: Addresses) -> boo
     return low + offset >= 0 and high + offset + access.size <= warp.space_bytes[access.space]
 
 
-def check(warp: Warp, access: Access, addresses: Addresses) -> None:
+class Doubts(NamedTuple):
+    """If any of `conditions` holds, `ask` must have the executor judge the lanes before they go on."""
+
+    conditions: list[Value]
+    ask: Callable[[], None]
+
+    def settle(self) -> None:
+        if self.conditions:
+            with self.conditions[0].builder.when(reduce(Value.__or__, self.conditions), likely=False):
+                self.ask()
+
+
+def doubts_about(warp: Warp, access: Access, addresses: Addresses) -> Doubts:
+    """A wraparound between the lanes is always one."""
     done = warp.registers.notes[access.register].checked if access.register else set()
     doubts: list[Value] = []
     suspects = [access]
@@ -49,11 +64,12 @@ def check(warp: Warp, access: Access, addresses: Addresses) -> None:
         guard = warp.machine.context("guards").offset(abi.GUARD_BYTES * _site(warp, access))
         begin, size = guard.load("i64", align=8), guard.offset(8).load("i64", align=8)
         doubts += _outside(warp, addresses, _start(access), _end(access), size, begin)
-        doubts += [addresses.wrapped] if addresses.wrapped else []
-    if doubts:
-        with warp.builder.when(reduce(Value.__or__, doubts), likely=False):
-            for suspect in suspects:
-                _ask_executor(warp, suspect, addresses.moved(_start(suspect) - _start(access)))
+
+    def ask() -> None:
+        for suspect in suspects if doubts else ():
+            _ask_executor(warp, suspect, addresses.moved(_start(suspect) - _start(access)))
+
+    return Doubts(doubts + addresses.wraps(), ask)
 
 
 def _start(access: Access) -> int:
@@ -75,7 +91,7 @@ def _site(warp: Warp, access: Access) -> int:
 
 
 def _window_size(warp: Warp, space: Space) -> Value:
-    if space in (Space.SHARED, Space.SHARED_CLUSTER):
+    if space in (Space.SHARED, Space.SHARED_CLUSTER) and warp.analysis.graph.dynamic_shared:
         return warp.machine.context("shared_bytes")
     return warp.builder.constant("i32", warp.space_bytes[space])
 

@@ -11,12 +11,13 @@ from cuore.simt.memory.access import Access, Addresses
 _WORD = 4
 
 
-def has_gathers(access: Access, features: frozenset[str]) -> bool:
-    """Elsewhere LLVM would expand each masked gather into 32 branches."""
-    return "avx512f" in features and access.element_bytes in (4, 8) and not access.indivisible
+def _is_inline(access: Access, addresses: Addresses) -> bool:
+    """Without AVX-512, LLVM would expand each masked gather into 32 branches. A wraparound is rare."""
+    has_gathers = "avx512f" in addresses.operands[0].builder.unit.features and access.element_bytes in (4, 8)
+    return has_gathers and not access.indivisible and not addresses.pattern.wrap
 
 
-def gather(access: Access, addresses: Addresses, mask: Value, *, inline: bool) -> list[Value]:
+def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
     builder, element, pattern = mask.builder, access.element, addresses.pattern
 
     def gathered(operands: Sequence[Value], lanes: Value) -> list[Value]:
@@ -39,9 +40,9 @@ def gather(access: Access, addresses: Addresses, mask: Value, *, inline: bool) -
         arms = lambda: gathered(operands, everyone), lambda: lane_by_lane(lanes, *operands)
         return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
-    if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features:
+    if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features and not pattern.wrap:
         return [_gather_from_words(access, addresses, mask)]
-    if inline:
+    if _is_inline(access, addresses):
         return gathered(addresses.operands, mask.bitcast("i1"))
     key = "gather", pattern, element, access.count, access.indivisible
     return split(builder.outline(key, outlined, mask, *addresses.operands))
@@ -65,7 +66,7 @@ def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Val
 
 
 def scatter(
-    access: Access, addresses: Addresses, values: Sequence[Value], mask: Value, *, inline: bool
+    access: Access, addresses: Addresses, values: Sequence[Value], mask: Value
 ) -> None:
     builder, pattern = mask.builder, addresses.pattern
 
@@ -74,7 +75,7 @@ def scatter(
         with lanes_of(lanes, vectors) as (_, scalars):
             scalars[0].store(lanes.builder.concatenate(scalars[1:]), align=access.size, volatile=True)
 
-    if not inline:
+    if not _is_inline(access, addresses):
         builder.outline(("scatter", pattern, access.count), outlined, mask, *values, *addresses.operands)
         return
     for part, value in enumerate(values):

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from cuore.simt.abi import Space
 from cuore.simt.builder import WARP, Value
 from cuore.simt.emit.warp import Warp
 from cuore.simt.memory import interleaved, transfer
 from cuore.simt.memory.access import Access, Addresses, locate
-from cuore.simt.memory.checks import check
+from cuore.simt.memory.checks import Doubts, doubts_about
 from cuore.simt.memory.guesses import guess_pattern
 from cuore.simt.memory.scattered import lanes_of, map_lanes, split
+
+_Move = Callable[[Addresses], Sequence[Value]]
 
 
 def load(warp: Warp, access: Access) -> Sequence[Value]:
     """Returns each element: as a scalar if the address is uniform, and else as a vector."""
     if warp.checker and not _is_plain_parameter(warp, access):
         addresses = locate(warp, access)
-        return warp.checker.load(access, addresses, lambda: transfer.read(warp, access, addresses))
+        unchecked = partial(transfer.read, warp, access)
+        return warp.checker.load(
+            access, addresses, lambda: _move(warp, addresses, Doubts(addresses.wraps(), lambda: None), unchecked)
+        )
     read = interleaved.read if interleaved.applies(warp, access) else transfer.read
     return _checked(warp, access, lambda addresses: read(warp, access, addresses))
 
@@ -42,21 +48,36 @@ def _is_plain_parameter(warp: Warp, access: Access) -> bool:
     return is_fixed and not start % access.size and 0 <= start <= warp.space_bytes[Space.PARAM] - access.size
 
 
-def _checked(warp: Warp, access: Access, move: Callable[[Addresses], Sequence[Value]]) -> Sequence[Value]:
+def _checked(warp: Warp, access: Access, move: _Move) -> Sequence[Value]:
     addresses = locate(warp, access)
     guess = guess_pattern(warp, access, addresses)
     if guess is None:
-        check(warp, access, addresses)
-        return move(addresses)
+        return _move(warp, addresses, doubts_about(warp, access, addresses), move)
     notes = warp.registers.notes[access.register or ""]
     checked_before = set(notes.checked)
 
     def arm(chosen: Addresses) -> Sequence[Value]:
         notes.checked = set(checked_before)  # both arms make the same checks, each in its own way
-        check(warp, access, chosen)
+        doubts_about(warp, access, chosen).settle()
         return [value.splat() for value in move(chosen)]
 
     return warp.builder.choose(guess.holds, lambda: arm(guess.addresses), lambda: arm(addresses))
+
+
+def _move(warp: Warp, addresses: Addresses, doubts: Doubts, move: _Move) -> Sequence[Value]:
+    """Addresses that may wrap around need a slow way anyhow, so every doubt takes it, and one branch serves."""
+    if not addresses.pattern.wrap:
+        doubts.settle()
+        return move(addresses)
+
+    def slowly() -> Sequence[Value]:
+        doubts.ask()
+        return move(addresses)
+
+    def quickly() -> Sequence[Value]:
+        return [value.splat() for value in move(addresses.unwrapped())]
+
+    return warp.builder.choose(reduce(Value.__or__, doubts.conditions), slowly, quickly, likely=False)
 
 
 def update(
@@ -128,7 +149,7 @@ def update(
 
     if warp.checker:
         return warp.checker.update(access, addresses, perform, returns=returns)
-    check(warp, access, addresses)
+    doubts_about(warp, access, addresses).settle()
     return perform(warp.mask)
 
 

@@ -8,7 +8,7 @@ from cuore.simt.builder import Value
 from cuore.simt.emit.warp import Warp
 from cuore.simt.memory.access import Access, Addresses
 from cuore.simt.memory.checks import is_proved_in_bounds
-from cuore.simt.memory.scattered import gather, has_gathers, scatter
+from cuore.simt.memory.scattered import gather, scatter
 from cuore.simt.memory.spans import Span, find_spans, load_spans, store_spans
 
 _CACHE_LINE, _PREFETCH_DISTANCE = 64, 256
@@ -17,7 +17,7 @@ _Arm = Callable[[], Sequence[Value]]
 
 def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
     """Returns each element: as a scalar if the address is uniform, and else as a vector."""
-    builder, mask, wrapped = warp.builder, warp.mask, addresses.wrapped
+    mask = warp.mask
     if addresses.is_uniform:
         pointer = addresses.operands[0]
         if access.indivisible:
@@ -27,8 +27,8 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
             pointer.offset(part * access.element_bytes).load(access.element) for part in range(access.count)
         ]
 
-    def gathered(*, rare: bool = False) -> Sequence[Value]:
-        return gather(access, addresses, mask, inline=not rare and has_gathers(access, builder.unit.features))
+    def gathered() -> Sequence[Value]:
+        return gather(access, addresses, mask)
 
     def spanned(lanes: Value | None) -> Sequence[Value]:
         return load_spans(access, spans, addresses.operands, lanes, warp.machine.context_pointer)
@@ -43,16 +43,12 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
 
     spans = _spans(access, addresses)
     _prefetch(warp, access, addresses, spans)
-    if not spans:
-        return gathered()
-    if wrapped:
-        return builder.choose(wrapped, lambda: gathered(rare=True), in_pattern, likely=False)
-    return in_pattern()
+    return in_pattern() if spans else gathered()
 
 
 def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Value]) -> None:
     """Each value is a vector, or a scalar that holds for all lanes."""
-    builder, mask, wrapped = warp.builder, warp.mask, addresses.wrapped
+    builder, mask = warp.builder, warp.mask
     if addresses.is_uniform:
         lane = mask.intrinsic("cttz", flags="i1 true")
         whole = builder.concatenate([value.lane(0 if mask.known else lane) for value in values])
@@ -60,10 +56,8 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         return
     vectors = [value.splat() for value in values]
 
-    def scattered(*, rare: bool = False) -> Sequence[Value]:
-        scatter(
-            access, addresses, vectors, mask, inline=not rare and has_gathers(access, builder.unit.features)
-        )
+    def scattered() -> Sequence[Value]:
+        scatter(access, addresses, vectors, mask)
         return ()
 
     def spanned(lanes: Value | None) -> Sequence[Value]:
@@ -79,8 +73,6 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     holes_are_cheap = "avx512bw" in builder.unit.features
     if not spans or any(each is None or (None in each and not holes_are_cheap) for each in owners):
         scattered()
-    elif wrapped:
-        builder.choose(wrapped, lambda: scattered(rare=True), in_pattern, likely=False)
     else:
         in_pattern()
 
@@ -103,7 +95,9 @@ def _prefetch(warp: Warp, access: Access, addresses: Addresses, spans: Sequence[
 
 
 def _spans(access: Access, addresses: Addresses) -> Sequence[Span]:
-    return () if access.indivisible else find_spans(addresses.pattern, access.element_bytes, access.count)
+    if access.indivisible or addresses.pattern.wrap:
+        return ()
+    return find_spans(addresses.pattern, access.element_bytes, access.count)
 
 
 def _under_mask(

@@ -91,7 +91,8 @@ def resize(a: Shape, bits: int, *, signed: bool = False) -> Shape:
             return a.leaders, a.offsets, None
         if (a.facts.bits, bits) == (32, 64) and (min(a.offsets) >= 0 or max(a.offsets) <= 0):
             error = (-1 << 32 if max(a.offsets) else 1 << 32) % (1 << 64)
-            wrap = Wrap(tuple(map(abs, a.offsets)), error)
+            edge = (0xFFFFFFFF if max(a.offsets) else 0) ^ signed << 31
+            wrap = Wrap(tuple(map(abs, a.offsets)), error, edge)
             exact = opaque((a,), lambda facts: facts)
             return (a.leaders, a.offsets, wrap) if exact.is_varying else (exact.leaders, ZEROS, None)
         return _equal_inputs((a,))

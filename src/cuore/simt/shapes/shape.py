@@ -23,11 +23,13 @@ ZEROS = (0,) * WARP
 class Wrap(NamedTuple):
     """The trace of a 32-bit value that was widened, and may have wrapped around between its lanes.
 
-    Each group has a second scalar, its *headroom*. Lanes whose `distance` exceeds it are off by `error`.
+    Each group has a second scalar, its *origin*: the 32 bits that its leader had. Lanes whose `distance` from
+    that takes them past `edge`, the last value before the wraparound, are off by `error`.
     """
 
     distances: tuple[int, ...]
     error: int
+    edge: int
 
 
 @dataclass(frozen=True, slots=True)
