@@ -70,6 +70,19 @@ def gpu():
     yield from made_current("gpu")
 
 
+@pytest.fixture(params=["native", "avx2", "baseline"])
+def isa(request, monkeypatch):
+    """Limits the CPU device's code to each instruction set that this processor has."""
+    from cuore.simt import jit
+
+    monkeypatch.setenv("CUORE_CPU_ISA", request.param)
+    try:
+        jit.choose_target()
+    except cuore.InvalidValueError as error:
+        pytest.skip(str(error))
+    return request.param
+
+
 @pytest.fixture
 def plain_allocator():
     """For a test that measures or limits the process's memory."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from cuore.errors import PTXError
 from cuore.ptx import ir
 from cuore.simt.table import CARRY, Form, Trait, decode
 
@@ -133,6 +134,8 @@ class Writer:
         self.start(Block())
 
     def jump_if(self, condition: ir.Register, target: Block) -> None:
+        if self.graph.registers[condition.name] != "pred":
+            raise PTXError(f"PTX line {self.origin.line}: the guard {condition.name} is not a .pred")
         following = Block()
         self.block.condition = condition.name
         self.block.successors = [following, target] if condition.negated else [target, following]

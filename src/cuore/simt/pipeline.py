@@ -22,6 +22,7 @@ from cuore.simt.flatten import FlatKernel, flatten_kernel
 from cuore.simt.forward_values import forward_values
 from cuore.simt.grid_stride import insert_pauses
 from cuore.simt.layout import ModuleLayout
+from cuore.simt.loop_counters import copy_loop_counters
 from cuore.simt.machine import Machine
 from cuore.simt.order import order_blocks
 from cuore.simt.regroup import regroup_unrolled_loops
@@ -53,6 +54,7 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
     order_blocks(graph)
     insert_yields(graph, in_lockstep=not checked)
     if not checked:
+        copy_loop_counters(graph)
         insert_pauses(graph)
     _dump("graph", function, lambda: str(graph))
     return kernel

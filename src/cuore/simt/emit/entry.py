@@ -10,6 +10,7 @@ from cuore.simt.emit.flow import AT_BARRIER, FINISHED, SUSPENDED
 from cuore.simt.emit.lanewise import lower_lanewise
 from cuore.simt.emit.warp import Warp
 from cuore.simt.layout import round_up
+from cuore.simt.memory.runs import find_runs, lower_run
 from cuore.simt.special_registers import Dimensions
 from cuore.simt.spin_loops import ALLOWANCE
 from cuore.simt.table import Trait
@@ -45,12 +46,15 @@ def _write_body(warp: Warp) -> None:
     builder = warp.builder
     for block in warp.analysis.graph.blocks:
         warp.flow.enter(block)
+        runs = find_runs(warp, block)
         for warp.position, form in enumerate(block.forms):
             if warp.position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
                 never = warp.machine.context_pointer.load("i64", align=8, volatile=True).compare("eq", 0)
                 with builder.when(never, likely=False):
                     builder.emit("call void @llvm.trap()")
-            if form.has(Trait.LANEWISE):
+            if warp.position in runs:
+                lower_run(warp, runs[warp.position])
+            elif form.has(Trait.LANEWISE):
                 lower_lanewise(warp, form)
             else:
                 form.declaration.lower(warp, form)

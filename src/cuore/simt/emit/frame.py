@@ -59,7 +59,7 @@ class Slot:
 class Frame:
     """Lays out a strand's frame, and decides which registers have their home in it.
 
-    Those that cross a barrier are `residents`, so that it moves nothing. But what a tight loop carries stays in
+    Those that cross a barrier are `residents`, so that it moves nothing. What a tight loop carries stays in
     LLVM's hands, with a copy in the frame that only the barriers which follow the loop bring up to date.
     """
 

@@ -48,7 +48,9 @@ def lower_lanewise(warp: Warp, form: Form) -> None:
         parts = [result(index, written, leader) for leader in held_as.groups]
         if held_as.wrap:
             parts += (
-                _origin(warp, form, leader) if written.wrap else warp.builder.constant("i32", ~held_as.wrap.edge)
+                _origin(warp, form, leader)
+                if written.wrap
+                else warp.builder.constant("i32", ~held_as.wrap.edge)
                 for leader in held_as.groups
             )
         if shape.is_varying:

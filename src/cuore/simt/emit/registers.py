@@ -55,7 +55,9 @@ def expand(
         integers = vector.as_integer()
         vector = (integers + builder.vector(integers.element, offsets)).bitcast(vector.element)
     if wrap:
-        wrapped = builder.vector("i32", wrap.distances).compare("ugt", spread(leaders, parts[count:]) ^ wrap.edge)
+        wrapped = builder.vector("i32", wrap.distances).compare(
+            "ugt", spread(leaders, parts[count:]) ^ wrap.edge
+        )
         vector = wrapped.select(vector.as_integer() + wrap.error, vector.as_integer()).bitcast(vector.element)
     return vector
 

@@ -49,20 +49,25 @@ def _no_more_than(x: Value, limit: float) -> Value:
     return x.compare("ogt", limit).select(limit, x)
 
 
+def _power_of_two(fraction: Value) -> Value:
+    """The higher terms are summed in pairs, side by side, since a warp has little else to do meanwhile."""
+    square = fraction * fraction
+    low, high = (_polynomial(fraction, _EXP2[first : first + 2]) for first in (1, 3))
+    high = square.intrinsic("fmuladd", _polynomial(fraction, _EXP2[5:]), high)
+    return square.intrinsic("fmuladd", high, low).intrinsic("fmuladd", fraction, _EXP2[0])
+
+
 def _exp2(x: Value, *, flushed: bool) -> Value:
     if has(x, "avx512dq"):
-        if flushed:
-            x = x.compare("olt", -126.0).select(-math.inf, x)
         fraction = x86("avx512.mask.reduce.ps.512", 512, x, "i32 8", x, "i16 -1", "i32 4")
-        return x86(
-            "avx512.mask.scalef.ps.512", 512, _polynomial(fraction, _EXP2), x - fraction, x, "i16 -1", "i32 4"
-        )
+        whole = x.compare("olt", -126.0).select(-math.inf, x - fraction) if flushed else x - fraction
+        return x86("avx512.mask.scalef.ps.512", 512, _power_of_two(fraction), whole, x, "i16 -1", "i32 4")
     if not flushed:
         is_tiny = x.compare("olt", -126.0)
         return _exp2(is_tiny.select(x + 32.0, x), flushed=True) * is_tiny.select(x.like(2.0**-32), 1.0)
     bounded = _no_more_than(x, 128.0)
     aligned = bounded + 1.5 * 2**23  # the nearest integer now stands in the lowest bits
-    power = _polynomial(bounded - (aligned - 1.5 * 2**23), _EXP2)
+    power = _power_of_two(bounded - (aligned - 1.5 * 2**23))
     result = (power.as_integer() + (aligned.as_integer() << 23)).bitcast("float")
     return x.compare("oge", -126.0).select(result, x.compare("olt", 0.0).select(0.0, x))
 

@@ -17,8 +17,8 @@ from cuore.simt.graph import Block, Writer
 from cuore.simt.instructions.atomics import OPERATIONS
 from cuore.simt.instructions.mbarrier import OWN_SHARED
 from cuore.simt.instructions.memory import elements
+from cuore.simt.memory.lane_loops import lanes_of
 from cuore.simt.memory.rows import Port, Rows, addresses_of, outline_with_ports
-from cuore.simt.memory.scattered import lanes_of
 from cuore.simt.table import Form, Trait, declare, unsupported
 
 _MANUAL = "data-movement-and-conversion-instructions-"

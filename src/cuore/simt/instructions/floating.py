@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from cuore.simt.builder import Value
 from cuore.simt.instructions import rounding
 from cuore.simt.instructions.rounding import MODES, NAN_BITS, flush, is_nan, magnitude
+from cuore.simt.instructions.vectors import has, x86
 from cuore.simt.table import Form, lanewise
 
 _MANUAL = "floating-point-instructions-{}"
@@ -27,9 +28,20 @@ def output(form: Form, result: Value, doubled: Callable[[], Value] | None = None
 
 def extreme(opcode: str, a: Value, b: Value, *, keeps_nan: bool = False) -> Value:
     """`min` or `max`, with -0 below +0. A NaN loses to a number, unless it is kept."""
+    if not keeps_nan and a.element in ("float", "double") and has(a, "avx512dq") and has(a, "avx512vl"):
+        return _range(opcode, a, b)
     result = a.compare("olt" if opcode == "min" else "ogt", b).select(a, b)
     tie = a.as_integer().binary("or" if opcode == "min" else "and", b.as_integer()).bitcast(a.element)
     return is_nan(a if keeps_nan else b).select(a, a.compare("oeq", b).select(tie, result))
+
+
+def _range(opcode: str, a: Value, b: Value) -> Value:
+    """AVX-512 has the same rules, but for a signalling NaN, which is therefore made quiet first."""
+    a, b = a.intrinsic("canonicalize"), b.intrinsic("canonicalize")
+    bits = 128 if a.lanes == 1 else 512
+    name = f"avx512.mask.range.p{'s' if a.bits == 32 else 'd'}.{bits}"
+    everyone, rounding_mode = f"i{max(8, bits // a.bits)} -1", ["i32 4"] * (bits == 512)
+    return x86(name, bits, a, b, f"i32 {4 + (opcode == 'max')}", a, everyone, *rounding_mode)
 
 
 @lanewise("add|sub|mul", f"[{MODES}] [ftz] [sat] f32", "T = T T", manual=_MANUAL, differs=UNFUSED)

@@ -32,7 +32,10 @@ _WINDOW_STARTS = {
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Each lane moves `count` consecutive `element`s; if `indivisible`, no other thread sees half of that."""
+    """Each lane moves `count` consecutive `element`s; if `indivisible`, no other thread sees half of that.
+
+    One with `members` stands for those accesses, which lie end to end.
+    """
 
     instruction: ir.Instruction
     address: ir.Address
@@ -41,6 +44,7 @@ class Access:
     element: str
     count: int = 1
     indivisible: bool = False
+    members: tuple[Access, ...] = ()
 
     @property
     def element_bytes(self) -> int:
@@ -49,6 +53,10 @@ class Access:
     @property
     def size(self) -> int:
         return self.element_bytes * self.count
+
+    @property
+    def alignment(self) -> int:
+        return self.members[0].size if self.members else self.size
 
     @property
     def register(self) -> str | None:
@@ -130,7 +138,9 @@ class Addresses:
 
     def unwrapped(self) -> Addresses:
         """The addresses, given that none of `wraps` holds."""
-        return replace(self, pattern=self.pattern._replace(wrap=None), operands=self.operands[: len(self.base)])
+        return replace(
+            self, pattern=self.pattern._replace(wrap=None), operands=self.operands[: len(self.base)]
+        )
 
     def moved(self, distance: int) -> Addresses:
         operands = (value.offset(distance) if value.element == "ptr" else value for value in self.operands)

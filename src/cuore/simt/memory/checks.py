@@ -47,8 +47,8 @@ def doubts_about(warp: Warp, access: Access, addresses: Addresses) -> Doubts:
     """A wraparound between the lanes is always one."""
     done = warp.registers.notes[access.register].checked if access.register else set()
     doubts: list[Value] = []
-    suspects = [access]
-    if (alignment := (access.size, access.address.offset % access.size)) not in done:
+    suspects = list(access.members or [access])
+    if (alignment := (access.alignment, access.address.offset % access.alignment)) not in done:
         done.add(alignment)
         doubts += _misaligned(warp, access, addresses)
     if access.is_windowed:
@@ -59,9 +59,11 @@ def doubts_about(warp: Warp, access: Access, addresses: Addresses) -> Doubts:
             doubts += _outside(
                 warp, addresses, _start(lowest), _end(highest), _window_size(warp, access.space)
             )
-            suspects = list(dict.fromkeys([access, lowest, highest]))
+            suspects = list(
+                dict.fromkeys([*suspects, *(end for end in (lowest, highest) if end is not access)])
+            )
     elif access.kind is not AccessKind.LOAD:
-        guard = warp.machine.context("guards").offset(abi.GUARD_BYTES * _site(warp, access))
+        guard = warp.machine.context("guards").offset(abi.GUARD_BYTES * _site(warp, suspects[0]))
         begin, size = guard.load("i64", align=8), guard.offset(8).load("i64", align=8)
         doubts += _outside(warp, addresses, _start(access), _end(access), size, begin)
 
@@ -116,9 +118,9 @@ def _any_running(warp: Warp, lanes: Value) -> Value:
 
 
 def _misaligned(warp: Warp, access: Access, addresses: Addresses) -> list[Value]:
-    shape, low_bits, offset = addresses.shape, access.size - 1, access.address.offset
+    shape, low_bits, offset = addresses.shape, access.alignment - 1, access.address.offset
     facts = lane_facts(shape)
-    if 1 << facts.known >= access.size and not (facts.residue + offset) & low_bits:
+    if 1 << facts.known >= access.alignment and not (facts.residue + offset) & low_bits:
         return []
     pattern = addresses.pattern
     if pattern.scale and not pattern.scale & low_bits:

@@ -16,7 +16,7 @@ from cuore.simt.builder import WARP, Value
 from cuore.simt.emit.warp import Warp, fit
 from cuore.simt.machine import context_field
 from cuore.simt.memory.access import within_blocks
-from cuore.simt.memory.scattered import lanes_of
+from cuore.simt.memory.lane_loops import lanes_of
 from cuore.simt.table import Form
 
 _SHARED = (Space.SHARED, Space.SHARED_CLUSTER)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from cuore.simt.builder import WARP, Value
-from cuore.simt.memory.access import Access, Addresses
+from cuore.simt.memory.access import Access, Addresses, Pattern
+from cuore.simt.memory.lane_loops import at_each_address
 
 _WORD = 4
 
@@ -27,25 +27,44 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
 
     def lane_by_lane(lanes: Value, *operands: Value) -> list[Value]:
         def read(pointer: Value) -> list[Value]:
-            whole = pointer.load(element, access.count, align=access.size, volatile=True)
+            whole = pointer.load(element, access.count, align=access.alignment, volatile=True)
             return [whole.lane(part) for part in range(access.count)]
 
-        return map_lanes(lanes, [pattern.pointers(operands)], read, element, access.count)
+        return at_each_address(lanes, pattern, operands, (), read, [element] * access.count)
 
     def outlined(lanes: Value, *operands: Value) -> Value:
         inner = lanes.builder
         if access.indivisible:
             return inner.concatenate(lane_by_lane(lanes, *operands))
         everyone = inner.constant("i1", 1, WARP)
-        arms = lambda: gathered(operands, everyone), lambda: lane_by_lane(lanes, *operands)
+        arms = (
+            lambda: _pick(access, pattern, operands) if is_fixed else gathered(operands, everyone),
+            lambda: lane_by_lane(lanes, *operands),
+        )
         return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
+    is_fixed = bool(pattern.leaders) and not pattern.wrap and not access.indivisible
+    # AMD's gathers take over twice as long as loads from constant offsets do.
+    if is_fixed and mask.known and access.count == 1 and {"avx512f", "sse4a"} <= builder.unit.features:
+        return _pick(access, pattern, addresses.operands)
     if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features and not pattern.wrap:
         return [_gather_from_words(access, addresses, mask)]
     if _is_inline(access, addresses):
         return gathered(addresses.operands, mask.bitcast("i1"))
-    key = "gather", pattern, element, access.count, access.indivisible
+    key = "gather", pattern, element, access.count, access.alignment, access.indivisible
     return split(builder.outline(key, outlined, mask, *addresses.operands))
+
+
+def _pick(access: Access, pattern: Pattern, pointers: Sequence[Value]) -> list[Value]:
+    """Loads for every lane, each at a known distance from its group's pointer."""
+    groups = dict(zip(sorted(set(pattern.leaders)), pointers, strict=True))
+    places = list(zip(map(groups.__getitem__, pattern.leaders), pattern.offsets, strict=True))
+    return [
+        pointers[0].builder.concatenate(
+            [start.offset(at + distance).load(access.element) for start, at in places]
+        )
+        for distance in range(0, access.size, access.element_bytes)
+    ]
 
 
 def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Value:
@@ -65,18 +84,20 @@ def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Val
     return (words >> ((places.resize(32) & _WORD - 1) << 3)).resize(8 * access.size)
 
 
-def scatter(
-    access: Access, addresses: Addresses, values: Sequence[Value], mask: Value
-) -> None:
+def scatter(access: Access, addresses: Addresses, values: Sequence[Value], mask: Value) -> None:
     builder, pattern = mask.builder, addresses.pattern
 
     def outlined(lanes: Value, *operands: Value) -> None:
-        vectors = [pattern.pointers(operands[access.count :]), *operands[: access.count]]
-        with lanes_of(lanes, vectors) as (_, scalars):
-            scalars[0].store(lanes.builder.concatenate(scalars[1:]), align=access.size, volatile=True)
+        def write(pointer: Value, *scalars: Value) -> list[Value]:
+            pointer.store(lanes.builder.concatenate(scalars), align=access.alignment, volatile=True)
+            return []
+
+        at_each_address(lanes, pattern, operands[access.count :], operands[: access.count], write)
 
     if not _is_inline(access, addresses):
-        builder.outline(("scatter", pattern, access.count), outlined, mask, *values, *addresses.operands)
+        builder.outline(
+            ("scatter", pattern, access.count, access.alignment), outlined, mask, *values, *addresses.operands
+        )
         return
     for part, value in enumerate(values):
         pointers = pattern.pointers(addresses.operands, part * access.element_bytes)
@@ -86,30 +107,3 @@ def scatter(
 def split(joined: Value) -> list[Value]:
     """Undoes the concatenation of 32-lane vectors."""
     return [joined.shuffle(range(start, start + WARP)) for start in range(0, joined.lanes, WARP)]
-
-
-@contextmanager
-def lanes_of(mask: Value, vectors: Sequence[Value]) -> Iterator[tuple[Value, list[Value]]]:
-    """A loop over the lanes of a mask, which gives the lane's number and its element of each vector."""
-    buffers = [mask.builder.buffer(WARP * vector.bits // 8) for vector in vectors]
-    for buffer, vector in zip(buffers, vectors, strict=True):
-        buffer.store(vector, align=64)
-    with mask.builder.each_lane(mask) as lane:
-        yield (
-            lane,
-            [b.offset(lane * (v.bits // 8)).load(v.element) for b, v in zip(buffers, vectors, strict=True)],
-        )
-
-
-def map_lanes(
-    mask: Value, vectors: Sequence[Value], function: Callable[..., Sequence[Value]], element: str, count: int
-) -> list[Value]:
-    """Calls `function` on each lane's elements in turn, and collects its `count` results as vectors."""
-    zero = mask.builder.constant(element, 0, WARP)
-    buffers = [mask.builder.buffer(WARP * zero.bits // 8) for _ in range(count)]
-    for buffer in buffers:
-        buffer.store(zero, align=64)
-    with lanes_of(mask, vectors) as (lane, scalars):
-        for buffer, result in zip(buffers, function(*scalars), strict=False):
-            buffer.offset(lane * (zero.bits // 8)).store(result)
-    return [buffer.load(element, WARP, align=64) for buffer in buffers]

@@ -12,7 +12,8 @@ from cuore.simt.memory import interleaved, transfer
 from cuore.simt.memory.access import Access, Addresses, locate
 from cuore.simt.memory.checks import Doubts, doubts_about
 from cuore.simt.memory.guesses import guess_pattern
-from cuore.simt.memory.scattered import lanes_of, map_lanes, split
+from cuore.simt.memory.lane_loops import at_each_address, map_lanes
+from cuore.simt.memory.scattered import split
 
 _Move = Callable[[Addresses], Sequence[Value]]
 
@@ -23,7 +24,9 @@ def load(warp: Warp, access: Access) -> Sequence[Value]:
         addresses = locate(warp, access)
         unchecked = partial(transfer.read, warp, access)
         return warp.checker.load(
-            access, addresses, lambda: _move(warp, addresses, Doubts(addresses.wraps(), lambda: None), unchecked)
+            access,
+            addresses,
+            lambda: _move(warp, addresses, Doubts(addresses.wraps(), lambda: None), unchecked),
         )
     read = interleaved.read if interleaved.applies(warp, access) else transfer.read
     return _checked(warp, access, lambda addresses: read(warp, access, addresses))
@@ -65,7 +68,7 @@ def _checked(warp: Warp, access: Access, move: _Move) -> Sequence[Value]:
 
 
 def _move(warp: Warp, addresses: Addresses, doubts: Doubts, move: _Move) -> Sequence[Value]:
-    """Addresses that may wrap around need a slow way anyhow, so every doubt takes it, and one branch serves."""
+    """Addresses that may wrap around need a slow way anyhow, so one branch takes every doubt there."""
     if not addresses.pattern.wrap:
         doubts.settle()
         return move(addresses)
@@ -121,7 +124,7 @@ def update(
 
         def change(old: Value) -> Value:
             current.set(old)
-            seen.set(map_lanes(mask, values, step, access.element, 1)[0])
+            seen.set(map_lanes(mask, values, step, [access.element], brief=False)[0])
             return current.get()
 
         apply_at(pointer, change)
@@ -133,13 +136,10 @@ def update(
             distance, own = part * access.element_bytes, values[part * arity : (part + 1) * arity]
             if together:
                 results.append(all_lanes(places[0].offset(distance), mask, own))
-            elif returns:
-                results += map_lanes(
-                    mask, [pattern.pointers(places, distance), *own], one_lane, access.element, 1
-                )
             else:
-                with lanes_of(mask, [pattern.pointers(places, distance), *own]) as (_, scalars):
-                    one_lane(*scalars)
+                moved = [place.offset(distance) if place.element == "ptr" else place for place in places]
+                elements = [access.element] * returns
+                results += at_each_address(mask, pattern, moved, own, one_lane, elements, brief=private)
         return mask.builder.concatenate(results) if returns else None
 
     def perform(mask: Value) -> Sequence[Value]:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from cuore.simt.builder import WARP, Value
 from cuore.simt.memory.access import Access, Pattern
+from cuore.simt.memory.rearrange import rearrange
 
 # A span may be this many times larger than what its lanes need from it.
 _MAX_SPARSENESS = 4
+_MAX_LENGTH = 512
 
 
 class Span(NamedTuple):
@@ -52,7 +54,7 @@ def find_spans(pattern: Pattern, element_bytes: int, count: int) -> tuple[Span, 
             positions = tuple((offset - start) // element_bytes for offset in offsets)
             length = max(positions) + count
             whole = all((offset - start) % element_bytes == 0 for offset in offsets)
-            if len(leaders) > 1 or not whole or length > _MAX_SPARSENESS * width * min(count, 2):
+            if len(leaders) > 1 or not whole or length > min(_MAX_SPARSENESS * width * count, _MAX_LENGTH):
                 break
             spans.append(Span(lanes, groups.index(leaders.pop()), start, positions, length))
         else:
@@ -75,36 +77,85 @@ def load_spans(
             for part, column in enumerate(columns):
                 column.append(pointer.offset(part * access.element_bytes).load(element).splat(width))
             continue
-        if mask:
-            zero = builder.constant(element, 0, span.length)
-            wanted = _element_mask(span, access.count, mask)
-            data = builder.call("llvm.masked.load", element, span.length, pointer, wanted, zero)
-        else:
-            data = pointer.load(element, span.length)
-        for part, column in enumerate(columns):
-            column.append(data.shuffle([position + part for position in span.positions]))
+        pieces = _pieces(span, access, builder.unit.features)
+        data = [_load_piece(access, span, piece, pointer, mask) for piece in pieces]
+        size = len(pieces[0])
+        places = {at: index * size + at - piece.start for index, piece in enumerate(pieces) for at in piece}
+        wanted = [[places[position + part] for position in span.positions] for part in range(access.count)]
+        for column, vector in zip(columns, _select(data, wanted), strict=True):
+            column.append(vector)
     return [builder.concatenate(column) for column in columns]
 
 
 def store_spans(
-    spans: Sequence[Span], pointers: Sequence[Value], values: Sequence[Value], mask: Value | None
+    access: Access,
+    spans: Sequence[Span],
+    pointers: Sequence[Value],
+    values: Sequence[Value],
+    mask: Value | None,
 ) -> None:
     """Every span must have owners."""
     builder = pointers[0].builder
     for span in spans:
-        pointer, owners = pointers[span.group].offset(span.start), span.owners(len(values))
+        owners, pieces = span.owners(access.count), _pieces(span, access, builder.unit.features)
         assert owners is not None
-        data = builder.concatenate([value.shuffle(span.lanes) for value in values])
-        data = data.shuffle([owner or 0 for owner in owners])
-        if mask or None in owners:
-            wanted = _element_mask(span, len(values), mask or builder.constant("i32", -1))
-            builder.call("llvm.masked.store", "void", 1, data, pointer, wanted)
+        if len(pieces) == 1:
+            sources = [builder.concatenate([value.shuffle(span.lanes) for value in values])]
         else:
-            pointer.store(data)
+            sources = [value.shuffle(lanes) for value in values for lanes in _cut(span.lanes, len(pieces[0]))]
+        # A hole takes what its piece has anyway.
+        fillers = [next(owners[at] for at in piece if owners[at] is not None) or 0 for piece in pieces]
+        wanted = [
+            [filler if (owner := owners[at]) is None else owner for at in piece]
+            for piece, filler in zip(pieces, fillers, strict=True)
+        ]
+        for piece, data in zip(pieces, _select(sources, wanted), strict=True):
+            pointer = pointers[span.group].offset(span.start + piece.start * access.element_bytes)
+            if mask or None in owners[piece.start : piece.stop]:
+                written = _element_mask(span, access.count, piece, mask or builder.constant("i32", -1))
+                builder.call("llvm.masked.store", "void", 1, data, pointer, written)
+            else:
+                pointer.store(data)
 
 
-def _element_mask(span: Span, count: int, mask: Value) -> Value:
+def _pieces(span: Span, access: Access, features: frozenset[str]) -> list[range]:
+    """A long span is moved in whole registers, of which the last may overlap the one before."""
+    size = (64 if "avx512f" in features else 32) // access.element_bytes
+    if "avx2" not in features or span.length <= 2 * size or size > len(span.lanes):
+        return [range(span.length)]
+    used = {position + part for position in span.positions for part in range(access.count)}
+    starts = (min(start, span.length - size) for start in range(0, span.length, size))
+    return [range(start, start + size) for start in starts if not used.isdisjoint(range(start, start + size))]
+
+
+def _cut(items: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _select(sources: Sequence[Value], wanted: Sequence[Sequence[int]]) -> list[Value]:
+    """Vectors of the elements named, which count through the sources."""
+    if len(sources) == 1:
+        return [sources[0].shuffle(elements) for elements in wanted]
+    size = sources[0].lanes
+    parts = iter(rearrange(sources, [part for elements in wanted for part in _cut(elements, size)]))
+    return [
+        sources[0].builder.concatenate([next(parts) for _ in _cut(elements, size)]) for elements in wanted
+    ]
+
+
+def _load_piece(access: Access, span: Span, piece: range, start: Value, mask: Value | None) -> Value:
+    builder, pointer = start.builder, start.offset(piece.start * access.element_bytes)
+    if not mask:
+        return pointer.load(access.element, len(piece))
+    wanted, zero = (
+        _element_mask(span, access.count, piece, mask),
+        builder.constant(access.element, 0, len(piece)),
+    )
+    return builder.call("llvm.masked.load", access.element, len(piece), pointer, wanted, zero)
+
+
+def _element_mask(span: Span, count: int, piece: range, mask: Value) -> Value:
     owners = span.owners(count)
     assert owners is not None
-    lanes = [WARP if owner is None else span.lanes[owner % len(span.lanes)] for owner in owners]
+    lanes = [WARP if (owner := owners[at]) is None else span.lanes[owner % len(span.lanes)] for at in piece]
     return mask.bitcast("i1").shuffle(lanes, mask.builder.constant("i1", 0, WARP))

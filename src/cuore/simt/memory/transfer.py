@@ -52,7 +52,7 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     if addresses.is_uniform:
         lane = mask.intrinsic("cttz", flags="i1 true")
         whole = builder.concatenate([value.lane(0 if mask.known else lane) for value in values])
-        addresses.operands[0].store(whole, align=access.size, volatile=access.indivisible)
+        addresses.operands[0].store(whole, align=access.alignment, volatile=access.indivisible)
         return
     vectors = [value.splat() for value in values]
 
@@ -61,7 +61,7 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         return ()
 
     def spanned(lanes: Value | None) -> Sequence[Value]:
-        store_spans(spans, addresses.operands, vectors, lanes)
+        store_spans(access, spans, addresses.operands, vectors, lanes)
         return ()
 
     def in_pattern() -> Sequence[Value]:

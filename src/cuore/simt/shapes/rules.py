@@ -94,6 +94,9 @@ def _exact(opcode: str, modifiers: tuple[str, ...], result: str, sources: tuple[
             if b.constant + c.constant <= bits and c.constant:
                 field = algebra.shift_right(a, b.constant, signed=False)
                 return algebra.bitwise("and", field, constant(bits, (1 << c.constant) - 1))
+        case ("bmsk", _), (a, b) if a.constant is not None and b.constant is not None:
+            if a.constant + b.constant < bits:
+                return constant(bits, (1 << b.constant) - 1 << a.constant)
         case ("div" | "rem",), (a, b) if b.constant:
             return _divided(opcode, a, b.constant, signed=signed)
         case ("min" | "max",), (a, b):
