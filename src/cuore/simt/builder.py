@@ -407,6 +407,10 @@ class Builder:
         self.place(after)
         return [cell.get() for cell in cells]
 
+    def keep_branch(self) -> None:
+        """Keeps LLVM from turning the branch to this place into a selection. It makes no code."""
+        self.emit('call void asm sideeffect "", ""()')
+
     @contextmanager
     def each_lane(self, lanes: Value) -> Iterator[Value]:
         """A loop over the numbers of the set bits of an `i32`, lowest first."""

@@ -10,7 +10,9 @@ pattern only tells when it is also quick.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -55,10 +57,16 @@ def regroup_unrolled_loops(analysis: Analysis) -> Graph | None:
 
 def _find_regions(analysis: Analysis) -> list[_Region]:
     graph, regions = analysis.graph, list[_Region]()
-    definitions: defaultdict[str, list[Form]] = defaultdict(list)
-    for form in graph.forms():
-        for name in writes(form):
-            definitions[name].append(form)
+    definitions: defaultdict[str, list[tuple[int, Form]]] = defaultdict(list)
+    for block in graph.blocks:
+        for form in block.forms:
+            for name in writes(form):
+                definitions[name].append((block.index, form))
+
+    def before(loops: range, name: str) -> list[Form]:
+        """The loops may step the very register from which their count was worked out."""
+        return [form for index, form in definitions[name] if index not in loops]
+
     for block in graph.blocks:
         for position, form in enumerate(block.forms):
             if form.opcode != "and" or (regions and block.index <= regions[-1].last):
@@ -72,7 +80,7 @@ def _find_regions(analysis: Analysis) -> list[_Region]:
                 other.starts_with(SUSPENDS) and other.forms[0].opcode != PAUSE for other in inside
             ):
                 continue
-            if _spread(analysis, definitions, form.sources[0], _MAX_DEPTH) <= 1:
+            if _spread(analysis, partial(before, range(block.index + 1, last + 1)), form.sources[0]) <= 1:
                 regions.append(_Region(block.index, position, last, reads(form)[0]))
     return regions
 
@@ -89,7 +97,9 @@ def _end_of_loops_after(graph: Graph, block: Block) -> int:
     return end
 
 
-def _spread(analysis: Analysis, definitions: dict[str, list[Form]], operand: ir.Operand, depth: int) -> float:
+def _spread(
+    analysis: Analysis, definitions: Callable[[str], list[Form]], operand: ir.Operand, depth: int = _MAX_DEPTH
+) -> float:
     """An estimate of how far apart the lanes' values are."""
     if not isinstance(operand, ir.Register):
         return 0 if isinstance(operand, ir.Integer) else inf
@@ -112,7 +122,7 @@ def _spread(analysis: Analysis, definitions: dict[str, list[Form]], operand: ir.
             return first / 2.0 ** min(amount.constant, 64)
         return first * amount.constant / 2.0 ** (amount.facts.bits * ("hi" in form))
 
-    return max(map(of, definitions[operand.name])) if depth else inf
+    return max(map(of, definitions(operand.name)), default=inf) if depth else inf
 
 
 def _private_to(analysis: Analysis, region: _Region) -> list[str]:

@@ -78,9 +78,8 @@ class Flow:
         elif block.condition is None:
             self._go(block.successors[0])
         elif self._analysis.diverges(block):
-            mask = self.mask
-            taken = registers.vector(block.condition).bitcast("i32") & mask
-            for target, lanes in zip(block.successors, (taken, mask ^ taken), strict=True):
+            parts = self._part(registers.vector(block.condition), block.successors)
+            for target, lanes in zip(block.successors, parts, strict=True):
                 others = self._park(target, lanes, others)
             self._pass_on(others)
         else:
@@ -137,6 +136,22 @@ class Flow:
                 self._pass_on(self._sweep.during[block.index])
                 builder.place(builder.label())
         return [slot.get() for slot in exchange]
+
+    def _part(self, condition: Value, targets: Sequence[Block]) -> Sequence[Value]:
+        """The running lanes for which a condition holds, and the others.
+
+        Mostly they all go to the nearer target. A branch then hands the mask on as it is, so the processor, which
+        predicts that, need not wait for the comparison before it starts on masked loads.
+        """
+        builder, mask = self._builder, self.mask
+        taken = condition.bitcast("i32") & mask
+        parts, farther = (taken, mask ^ taken), int(targets[0].index < targets[1].index)
+
+        def agreed() -> Sequence[Value]:
+            builder.keep_branch()
+            return [mask.like(0) if side == farther else mask for side in (0, 1)]
+
+        return builder.choose(parts[farther].compare("eq", 0), agreed, lambda: parts)
 
     def _describe_point(self, instruction: ir.Instruction, pending_count: int, exchange: list[Slot]) -> None:
         tables = self._machine.tables

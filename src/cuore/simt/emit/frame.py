@@ -72,8 +72,8 @@ class Frame:
         )
         self.size = abi.STRAND_BYTES + 4 * masks
         self._gap = range(0)
-        self._tight = self._find_tight_loops()
         often_saved = self._find_often_saved()
+        self._tight = self._find_tight_loops(often_saved)
         self._carried = often_saved & {name for block in self._tight for name in _written_in(block)}
         self.residents = often_saved - self._carried
         self._stale = self._find_stale()
@@ -118,13 +118,20 @@ class Frame:
             saves.update(dict.fromkeys(self.preserved_at(block), weight))
         return {name for name, count in saves.items() if count > _MAX_SAVES}
 
-    def _find_tight_loops(self) -> set[Block]:
-        """The blocks of loops that have no barrier and seldom suspend."""
-        graph, tight = self._analysis.graph, set[Block]()
+    def _find_tight_loops(self, saved: set[str]) -> set[Block]:
+        """The blocks of loops that have no barrier, seldom suspend, and leave some vector registers free."""
+        graph, shapes, tight = self._analysis.graph, self._analysis.shapes, set[Block]()
+        room = 32 * 512 if "avx512f" in self._machine.builder.unit.features else 16 * 256
         for loop in graph.loops:
             blocks = graph.blocks[loop.head : loop.latch + 1]
             stops = sum(loop.head <= block.index <= loop.latch for block in self.suspending)
-            if stops <= _MAX_SAVES and not any(block.starts_with(Trait.BLOCKS) for block in blocks):
+            carried = saved & set().union(*map(_written_in, blocks))
+            bits = sum(WARP * shapes[name].facts.bits for name in carried if shapes[name].is_varying)
+            if (
+                stops <= _MAX_SAVES
+                and bits < room
+                and not any(block.starts_with(Trait.BLOCKS) for block in blocks)
+            ):
                 tight.update(blocks)
         return tight
 

@@ -41,8 +41,17 @@ def combiner(operation: str, ptx_type: str, space: Space) -> Callable[..., Value
                 limit, old - 1
             )
     # The adder in the GPU's cache flushes subnormal floats; shared memory's does not.
-    flush = ".ftz" * (ptx_type == "f32" and space not in (Space.SHARED, Space.SHARED_CLUSTER))
-    return lambda old, operand: apply(f"{operation}{flush}.{ptx_type}", old, operand)
+    if ptx_type == "f32" and space not in (Space.SHARED, Space.SHARED_CLUSTER):
+        return _add_flushing
+    return lambda old, operand: apply(f"{operation}.{ptx_type}", old, operand)
+
+
+def _add_flushing(old: Value, operand: Value) -> Value:
+    """Lanes with one address add in a chain, which a branch around the flushing makes four times shorter."""
+    total = old + operand
+    tiny = [((value.as_integer() << 1) - 1).compare("ult", (1 << 24) - 1) for value in (old, operand, total)]
+    arms = lambda: [apply("add.ftz.f32", old, operand)], lambda: [total]
+    return old.builder.choose(tiny[0] | tiny[1] | tiny[2], *arms, likely=False)[0]
 
 
 def _native(operation: str, ptx_type: str) -> str | None:
