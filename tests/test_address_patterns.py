@@ -30,6 +30,16 @@ __global__ void wrapping(const int* in, int* out, unsigned before) {
     unsigned j = threadIdx.x - before;
     out[threadIdx.x] = j < 40 ? in[j] : -1;
 }
+__global__ void first_access(void* bytes, int way, int turns) {
+    volatile int* p = (int*)bytes + threadIdx.x;
+    if (way == 0) *p = 1;
+    if (way == 1) goto inside;
+    while (turns--) {
+        p[64] = 2;
+    inside:
+        p += 64;
+    }
+}
 __global__ void deep(int* out, int n) {
     int own[16000];
     for (int j = 0; j < n; j++) own[j] = j * (threadIdx.x + 1);
@@ -112,3 +122,11 @@ def test_a_partial_warp_has_room_for_its_local_arrays(cpu, module, threads):
     out = np.full(threads, 15999, "i4")
     module.deep[1, threads](out, 16000)
     assert list(out) == [15999 * (thread + 1) for thread in range(threads)]
+
+
+@pytest.mark.parametrize("way", [0, 1, 2])
+def test_a_misaligned_parameter_faults_whichever_access_comes_first(cpu, module, way):
+    memory = np.zeros(4096, "u1")
+    module.first_access[1, 64](memory[4:], way, 3)
+    with pytest.raises(cuore.KernelFaultError, match="misaligned"):
+        module.first_access[1, 64](memory[2:], way, 3)

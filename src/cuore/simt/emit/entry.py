@@ -46,6 +46,7 @@ def _write_body(warp: Warp) -> None:
     builder = warp.builder
     for block in warp.analysis.graph.blocks:
         warp.flow.enter(block)
+        warp.alignments.enter(block)
         runs = find_runs(warp, block)
         for warp.position, form in enumerate(block.forms):
             if warp.position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
@@ -58,6 +59,7 @@ def _write_body(warp: Warp) -> None:
                 lower_lanewise(warp, form)
             else:
                 form.declaration.lower(warp, form)
+        warp.alignments.leave(block)
         warp.flow.leave()
 
 

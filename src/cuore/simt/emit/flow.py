@@ -140,8 +140,8 @@ class Flow:
     def _part(self, condition: Value, targets: Sequence[Block]) -> Sequence[Value]:
         """The running lanes for which a condition holds, and the others.
 
-        Mostly they all go to the nearer target. A branch then hands the mask on as it is, so the processor, which
-        predicts that, need not wait for the comparison before it starts on masked loads.
+        Mostly they all go to the nearer target. A branch then hands the mask on as it is, so the processor,
+        which predicts that, need not wait for the comparison before it starts on masked loads.
         """
         builder, mask = self._builder, self.mask
         taken = condition.bitcast("i32") & mask

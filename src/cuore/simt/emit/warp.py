@@ -13,6 +13,7 @@ from cuore.simt.emit.flow import Flow
 from cuore.simt.emit.frame import Frame
 from cuore.simt.emit.registers import Registers, expand
 from cuore.simt.machine import Machine
+from cuore.simt.shapes.alignment import Alignments
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.shapes.guesses import guess_shapes
 from cuore.simt.shapes.shape import Shape
@@ -38,6 +39,7 @@ class Warp:
         self.frame = Frame(machine, analysis)
         self.registers = Registers(self.builder, analysis, self.frame)
         self.flow = Flow(machine, analysis, self.frame, self.registers)
+        self.alignments = Alignments(analysis, space_bytes[abi.Space.PARAM])
         self.turns_left = self.builder.cell("i32")
         self.checker: Checker | None = None
         self.position = 0  # of the instruction being lowered, in its block

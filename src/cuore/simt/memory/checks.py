@@ -122,6 +122,14 @@ def _misaligned(warp: Warp, access: Access, addresses: Addresses) -> list[Value]
     facts = lane_facts(shape)
     if 1 << facts.known >= access.alignment and not (facts.residue + offset) & low_bits:
         return []
+    root = None if access.is_windowed else warp.alignments.root_of(access.register or "", access.alignment)
+    if root and not offset & low_bits:
+        if root in warp.alignments.tested:
+            return []
+        warp.alignments.tested.add(root)
+        return [
+            (warp.machine.context("parameters").offset(root.parameter).load("i8") & low_bits).compare("ne", 0)
+        ]
     pattern = addresses.pattern
     if pattern.scale and not pattern.scale & low_bits:
         return [(addresses.operands[0].convert("ptrtoint", "i64") & low_bits).compare("ne", 0)]

@@ -57,10 +57,11 @@ def _checked(warp: Warp, access: Access, move: _Move) -> Sequence[Value]:
     if guess is None:
         return _move(warp, addresses, doubts_about(warp, access, addresses), move)
     notes = warp.registers.notes[access.register or ""]
-    checked_before = set(notes.checked)
+    checked, tested = notes.checked, warp.alignments.tested
 
     def arm(chosen: Addresses) -> Sequence[Value]:
-        notes.checked = set(checked_before)  # both arms make the same checks, each in its own way
+        # Both arms make the same checks, each in its own way.
+        notes.checked, warp.alignments.tested = set(checked), set(tested)
         doubts_about(warp, access, chosen).settle()
         return [value.splat() for value in move(chosen)]
 
