@@ -216,3 +216,10 @@ def test_corner(device, text, expected):
 @pytest.mark.parametrize(("text", "expected"), BEFORE_VOLTA)
 def test_corner_that_newer_gpus_dropped(cpu, text, expected):
     check(text, expected)
+
+
+@pytest.mark.parametrize("guarded", ["@f bra done;", "@!a st.u32 [d], r;", "@a add.u32 r, r, 1;"])
+def test_a_guard_must_be_a_predicate(cpu, guarded):
+    text = KERNEL.format(body=f"{guarded} done:", module="", version="6.0", target="sm_70")
+    with pytest.raises(cuore.PTXError, match=r"PTX line 10: .*\.pred"):
+        check(text, lambda t: 0)
