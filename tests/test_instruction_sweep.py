@@ -3,11 +3,13 @@
 import os
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from sweep.forms import candidates, form_of, pick
 from sweep.replay import replay
-from sweep.verdict import REFUSED, departures, digest, is_approximate, recorded
+from sweep.verdict import REFUSED, digest, is_approximate, recorded
 
+import cuore
 from cuore.errors import InvalidValueError
 from cuore.simt import jit
 
@@ -44,14 +46,25 @@ def test_the_recording_covers_the_table():
     assert set(candidates()) == set(recorded())
 
 
-def test_the_table_tells_of_every_departure_from_the_manual():
-    assert [text for text in departures() if not form_of(text).declaration.differs] == []
-
-
 def test_results_are_a_gpus(monkeypatch):
     texts = [text for text in sample(200) if recorded()[text] != REFUSED]
     found = digests(texts, target_for("native", monkeypatch), 32)
-    assert {text for text in texts if found[text] != recorded()[text]} == departures().intersection(texts)
+    assert [text for text in texts if found[text] != recorded()[text]] == []
+
+
+def test_bit_fields_whose_bounds_vary_by_lane_follow_the_manual(device):
+    """The CPU knows each lane's bounds when it compiles. To ptxas they are not constants."""
+    kernel = cuore.compile("""
+        __global__ void k(int* out, int word) {
+            unsigned lane = threadIdx.x, upper = lane / 16;
+            int taken, put;
+            asm("bfe.s32 %0, %1, %2, 4;" : "=r"(taken) : "r"(word), "r"(32 * upper));
+            asm("bfi.b32 %0, %1, %1, %2, 32;" : "=r"(put) : "r"(word), "r"(4 * upper));
+            out[lane] = taken, out[32 + lane] = put;
+        }""").k
+    out = np.zeros((4, 16), "i4")
+    kernel[1, 32](out, 0x123)
+    assert out.tolist() == [[value] * 16 for value in (3, 0, 0x123, 0x1233)]
 
 
 @pytest.mark.parametrize(

@@ -25,12 +25,6 @@ def recorded():
     return dict(line.split("\t") for line in lines if not line.startswith("#"))
 
 
-@cache
-def departures():
-    """The instructions for which the GPU did not do what the manual says."""
-    return set(RECORDING.with_name("departures.txt").read_text().splitlines()[1:])
-
-
 def is_approximate(form):
     return form.declaration.differs == APPROXIMATE
 

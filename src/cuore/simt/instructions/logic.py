@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cuore.errors import PTXError
+from cuore.ptx.ir import Register
 from cuore.simt.builder import Value
 from cuore.simt.instructions.vectors import at_most, lane_by_lane, masked
 from cuore.simt.table import Form, lanewise
@@ -13,7 +14,7 @@ _BITS = "b16|b32|b64"
 _LOGIC = "logic-and-shift-instructions-{}"
 _ARITHMETIC = "integer-arithmetic-instructions-{}"
 _PERMUTE = "data-movement-and-conversion-instructions-prmt"
-_BEYOND_THE_TOP = "With a constant start or length beyond the type's width, a GPU may depart from the manual."
+_BEYOND_THE_TOP = "Past bit 31 of a 32-bit word, a GPU's result depends on what `ptxas` finds constant."
 
 # The selector that each `prmt` mode stands for, by the two low bits of its third source.
 _PERMUTE_MODES = {
@@ -150,11 +151,25 @@ def _field_bounds(form: Form, start: Value, length: Value) -> tuple[Value, Value
     return (masked(start, 0xFF), masked(length, 0xFF)) if form.type.endswith("32") else (start, length)
 
 
+def _literal_bounds(form: Form, start: Value, length: Value) -> tuple[int, int] | None:
+    """The bounds, if they are numbers in the text and the field is one of a 32-bit register.
+
+    ptxas simplifies such instructions, and departs from the manual where the field passes the top bit. Being
+    `known` is not enough: so is a register's value in one lane, or in launches of one shape.
+    """
+    in_registers = [isinstance(source, Register) for source in form.sources[-3:]]
+    if form.type.endswith("64") or in_registers != [True, False, False]:
+        return None
+    return None if start.known is None or length.known is None else (start.known, length.known)
+
+
 @lanewise("bfe", "u32|u64|s32|s64", "T = T u32 u32", manual=_ARITHMETIC, differs=_BEYOND_THE_TOP)
 def _bfe(form: Form, a: Value, start: Value, length: Value) -> Value:
     start, length = _field_bounds(form, start, length)
     if not form.signed:
         return _shift("lshr", a, start) & _low_bits(a, length)
+    if (bounds := _literal_bounds(form, start, length)) and bounds[0] >= 32 and bounds[1]:
+        return a.like(-1)  # the manual gives copies of the sign
     return _sign_extend(_shift("ashr", a, start), length)
 
 
@@ -167,6 +182,8 @@ def _sign_extend(value: Value, length: Value) -> Value:
 @lanewise("bfi", "b32|b64", "T = T T u32 u32", manual=_ARITHMETIC, differs=_BEYOND_THE_TOP)
 def _bfi(form: Form, inserted: Value, base: Value, start: Value, length: Value) -> Value:
     start, length = _field_bounds(form, start, length)
+    if (bounds := _literal_bounds(form, start, length)) and bounds[0] % 8:
+        length = masked(length, 31)  # in the manual, a long field just ends at the top
     mask = _shift("shl", _low_bits(base, length), start)
     return (base & ~mask) | (_shift("shl", inserted, start) & mask)
 

@@ -1,4 +1,8 @@
-"""The video instructions: arithmetic on bytes and half-words that the operands' selectors pick."""
+"""The video instructions: arithmetic on bytes and half-words that the operands' selectors pick.
+
+sm_90 has no scalar video instructions, and ptxas's emulation of them departs from the PTX manual. These
+lowerings follow the emulation, and say so wherever the manual would give something else.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +18,10 @@ _THREE_TYPES = f"{_TYPE} {_TYPE} {_TYPE}"
 _TESTS = "eq|ne|lt|le|gt|ge"
 _SECOND = "add|min|max"
 _ARITHMETIC = ("vadd", "vsub", "vabsdiff", "vmin", "vmax")
+_SHIFTS = ("vshl", "vshr")
 _PACKED = ("vadd", "vsub", "vavrg", "vabsdiff", "vmin", "vmax")
 _SCALAR_MANUAL = f"scalar-video-instructions-{'-'.join(_ARITHMETIC)}"
 _SHIFT_MANUAL = "scalar-video-instructions-vshl-vshr"
-_EMULATED = (
-    "The CPU follows the manual, from which sm_90's emulation departs in some forms of `vmad` and in some "
-    "that saturate, merge, or take a minimum or maximum with the third source."
-)
 
 
 def _selector(operand: Operand) -> str | None:
@@ -45,13 +46,11 @@ def _part(form: Form, operand: Operand) -> tuple[int, int]:
 
 
 def _scalar_sources(form: Form, a: Value, b: Value) -> list[Value]:
-    """The selected fields, extended to 64 bits."""
+    """The selected fields, extended to 32 bits."""
     values = []
     for value, operand, ptx_type in zip((a, b), form.sources, form.types[-2:], strict=False):
-        signed, (index, width) = ptx_type == "s32", _part(form, operand)
-        values.append(
-            (value if width == 32 else field(value, index, width, signed)).resize(64, signed=signed)
-        )
+        index, width = _part(form, operand)
+        values.append(value if width == 32 else field(value, index, width, ptx_type == "s32"))
     return values
 
 
@@ -81,28 +80,25 @@ def _operate(form: Form, a: Value, b: Value) -> Value:
     f"{_THREE_TYPES} [sat] [{_SECOND}]",
     "b32 = b32*2 b32?",
     manual=_SCALAR_MANUAL,
-    differs=_EMULATED,
 )
 @lanewise(
-    "vshl|vshr",
+    "|".join(_SHIFTS),
     f"{_TYPE} {_TYPE} u32 [sat] clamp|wrap [{_SECOND}]",
     "b32 = b32*2 b32?",
     manual=_SHIFT_MANUAL,
-    differs=_EMULATED,
 )
 @lanewise(
     "vset",
     f"{_TYPE} {_TYPE} {_TESTS} [{_SECOND}]",
     "b32 = b32*2 b32?",
     manual="scalar-video-instructions-vset",
-    differs=_EMULATED,
 )
 def _scalar(form: Form, a: Value, b: Value, c: Value | None = None) -> Value:
-    result = _operate(form, *_scalar_sources(form, a, b))
-    signed = form.opcode != "vset" and form.types[0] == "s32"
+    sources = zip(_scalar_sources(form, a, b), form.types[-2:], strict=True)
+    result = _operate(form, *(value.resize(64, signed=ptx_type == "s32") for value, ptx_type in sources))
     (index, width), second = _part(form, form.results[0]), form.which(_SECOND)
     if "sat" in form:
-        result = clamp(result, *limits(width, signed))
+        result = _saturate(form, result, width)
     if not second and width == 32:
         return result.resize(32)
     if c is None:
@@ -110,31 +106,47 @@ def _scalar(form: Form, a: Value, b: Value, c: Value | None = None) -> Value:
     if second == "add":
         return result.resize(32) + c
     if second:
-        return result.intrinsic(f"s{second}", c.resize(64, signed=signed)).resize(32)
+        return _extreme(form, second, result, c)
+    # Unlike the manual, `.h1` takes the upper half of the result instead of moving the lower half up.
+    moved = result.resize(32) << (8 * index if width == 8 else 0)
     mask = (1 << width) - 1 << index * width
-    return (result.resize(32) << index * width) & mask | c & ~mask
+    return moved & mask | c & ~mask
+
+
+def _saturate(form: Form, result: Value, width: int) -> Value:
+    """The manual clamps the exact result to the destination's range in every case."""
+    signed = form.types[0] == "s32"
+    if form.opcode in _SHIFTS:  # 34 bits are kept, and clamped to a word even if only a part is written
+        return clamp(field(result, 0, 34, signed=True), *limits(32, signed))
+    low, high = limits(width, signed)
+    if width < 32:  # a negative result becomes the maximum
+        return result.intrinsic("umin", high)
+    return clamp(result, low, high) if signed else result.intrinsic("smax", low)  # unsigned has no maximum
+
+
+def _extreme(form: Form, which: str, result: Value, c: Value) -> Value:
+    """The minimum or maximum with the third source. The manual compares the exact values."""
+    signed = form.types[0] == "s32"  # for `vset`, which has no destination type, that of the first source
+    if form.opcode in ("vadd", "vsub") or (form.opcode in _SHIFTS and "sat" in form):  # cut to a signed word
+        result = result.resize(32).resize(64, signed=True)
+    # If the type is unsigned, a negative result counts as greater than any third source.
+    return result.intrinsic(("s" if signed else "u") + which, c.resize(64, signed=signed)).resize(32)
 
 
 @lanewise(
-    "vmad",
-    f"{_THREE_TYPES} [po] [sat] [shr7|shr15]",
-    "b32 = b32*3",
-    manual="scalar-video-instructions-vmad",
-    differs=_EMULATED,
+    "vmad", f"{_THREE_TYPES} [po] [sat] [shr7|shr15]", "b32 = b32*3", manual="scalar-video-instructions-vmad"
 )
 def _vmad(form: Form, a: Value, b: Value, c: Value) -> Value:
     minus_a, minus_b, minus_c = (isinstance(source, Register) and source.negated for source in form.sources)
     signed = "s32" in form.types[1:] or minus_a != minus_b or minus_c
-    x, y = _scalar_sources(form, a, b)
-    total = -(x * y) if minus_a != minus_b else x * y
-    total += (~c if minus_c else c).resize(64, signed=signed)
+    # Unlike the manual, all three words count as signed here, whatever their types.
+    x, y, z = (v.resize(64, signed=True) for v in (*_scalar_sources(form, a, b), ~c if minus_c else c))
+    total = z - x * y if minus_a != minus_b else z + x * y
     if "po" in form or minus_c:
         total += 1
     if scale := form.which("shr7|shr15"):
         total = total.binary("ashr" if signed else "lshr", int(scale[3:]))
-    if "sat" in form:
-        total = clamp(total, *limits(32, True)) if signed else total.intrinsic("umin", 0xFFFFFFFF)
-    return total.resize(32)
+    return (clamp(total, *limits(32, signed)) if "sat" in form else total).resize(32)
 
 
 def _digits(form: Form, operand: Operand, default: range) -> list[int]:
