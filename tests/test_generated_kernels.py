@@ -6,7 +6,7 @@ from generator.check import mismatch
 
 import cuore
 
-SEEDS = range(48)
+SEEDS = [*range(48), 484]  # the last transposes a value that is made from a uniform one
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -32,3 +32,15 @@ def test_lanes_at_one_instruction_meet_only_with_the_same_mask(device):
     out = np.zeros((2, 32), "u4")
     kernel[1, 32](out, 0xFFFF0000)
     assert out.tolist() == [[0xAAAAAAAA] * 32, [0] * 16 + [0x55550000] * 16]
+
+
+def test_the_transpose_of_a_uniform_value_varies(cpu):
+    """Generated kernels avoid this, as ptxas 13.0 takes the result for uniform and drops the shuffle."""
+    kernel = cuore.compile("""
+        __global__ void k(unsigned* out, unsigned halves) {
+            asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(halves));
+            out[threadIdx.x] = __shfl_xor_sync(~0u, halves, 4);
+        }""").k
+    out = np.zeros(32, "u4")
+    kernel[1, 32](out, 0x22221111)
+    assert out.tolist() == ([0x22222222] * 4 + [0x11111111] * 4) * 4

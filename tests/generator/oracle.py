@@ -81,6 +81,7 @@ def _exchange(name, lane, values):
         case "ballot":
             return sum(value << other for other, value in firsts.items())
         case "transpose":
+            assert len(set(firsts.values())) > 1, "ptxas miscompiles the transpose of a uniform value"
             halves = (firsts[4 * (lane % 4 * 2 + half) + lane // 8] >> 4 * (lane & 4) for half in (0, 1))
             return sum((value & 0xFFFF) << 16 * half for half, value in enumerate(halves))
         case "all" | "any":

@@ -529,7 +529,8 @@ class _FunctionWriter(ValueWriter):
 
     def _transpose(self, context):
         """Stands for the tensor-core instructions, which need the whole warp at one place."""
-        result, value = self.register("r"), self.value()
+        # ptxas 13.0 takes the transpose of a uniform value for uniform, though lanes get different halves.
+        result, value = self.register("r"), self.do("mad.lo.s32", self.lane, 0x9E3779B1, self.value())
         self.emit(lang.Collective(None, "syncwarp", context.team))
         self.emit(lang.Collective(result, "transpose", context.team, (value,)))
         self.keep(result)
