@@ -93,8 +93,10 @@ def store_spans(
     pointers: Sequence[Value],
     values: Sequence[Value],
     mask: Value | None,
+    *,
+    rewrites: bool,
 ) -> None:
-    """Every span must have owners."""
+    """Every span must have owners. If `rewrites`, what is to stay as it is may be read and written back."""
     builder = pointers[0].builder
     for span in spans:
         owners, pieces = span.owners(access.count), _pieces(span, access, builder.unit.features)
@@ -113,7 +115,10 @@ def store_spans(
             pointer = pointers[span.group].offset(span.start + piece.start * access.element_bytes)
             if mask or None in owners[piece.start : piece.stop]:
                 written = _element_mask(span, access.count, piece, mask or builder.constant("i32", -1))
-                builder.call("llvm.masked.store", "void", 1, data, pointer, written)
+                if rewrites:
+                    pointer.store(written.select(data, pointer.load(data.element, data.lanes)))
+                else:
+                    builder.call("llvm.masked.store", "void", 1, data, pointer, written)
             else:
                 pointer.store(data)
 
@@ -158,4 +163,9 @@ def _element_mask(span: Span, count: int, piece: range, mask: Value) -> Value:
     owners = span.owners(count)
     assert owners is not None
     lanes = [WARP if (owner := owners[at]) is None else span.lanes[owner % len(span.lanes)] for at in piece]
-    return mask.bitcast("i1").shuffle(lanes, mask.builder.constant("i1", 0, WARP))
+    if "avx512bw" in mask.builder.unit.features:
+        return mask.bitcast("i1").shuffle(lanes, mask.builder.constant("i1", 0, WARP))
+    # Without mask registers, LLVM would move the bits into a vector one by one.
+    return (mask.splat(len(lanes)) & mask.builder.vector("i32", [1 << lane for lane in lanes])).compare(
+        "ne", 0
+    )

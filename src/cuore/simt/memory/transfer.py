@@ -61,17 +61,21 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         return ()
 
     def spanned(lanes: Value | None) -> Sequence[Value]:
-        store_spans(access, spans, addresses.operands, vectors, lanes)
+        store_spans(access, spans, addresses.operands, vectors, lanes, rewrites=rewrites)
         return ()
 
     def in_pattern() -> Sequence[Value]:
-        return spanned(None) if mask.known else _under_mask(warp, access, spanned, scattered, maskable=True)
+        if mask.known or rewrites:
+            return spanned(None if mask.known else mask)
+        return _under_mask(warp, access, spanned, scattered, maskable=True)
 
     spans = _spans(access, addresses)
     _prefetch(warp, access, addresses, spans)
     owners = [span.owners(access.count) for span in spans]
-    holes_are_cheap = "avx512bw" in builder.unit.features
-    if not spans or any(each is None or (None in each and not holes_are_cheap) for each in owners):
+    has_masks = "avx512bw" in builder.unit.features
+    # Masked stores are slow or missing without AVX-512, but only this thread can touch the block's own memory.
+    rewrites = not has_masks and access.is_windowed and is_proved_in_bounds(warp, access, addresses)
+    if not spans or any(each is None or (None in each and not (has_masks or rewrites)) for each in owners):
         scattered()
     else:
         in_pattern()
