@@ -1,5 +1,7 @@
 """Spells a generated program as PTX, statement for statement, or as CUDA C++ for NVRTC to rearrange."""
 
+import random
+
 from generator import language as lang
 from generator.language import BITS, PARAMETERS
 
@@ -56,6 +58,14 @@ def _braced(operands):
     return f"{{{_listed(*operands)}}}" if len(operands) > 1 else operands[0]
 
 
+def _parts(values, seed):
+    """A vector access whole, or else in pieces and in any order, as the fields of a struct are moved."""
+    rng = random.Random(seed)
+    size = min(len(values), rng.choice((1, 1, 2, 4)))
+    parts = [(first, values[first : first + size]) for first in range(0, len(values), size)]
+    return rng.sample(parts, len(parts))
+
+
 def _guarded(guard):
     return f"@{guard} " if guard else ""
 
@@ -80,14 +90,14 @@ def _ptx(statement, number):
         case lang.ReadSpecial(result, name):
             return f"mov.u32 {result}, %{name};"
         case lang.Load(values, place, guard) | lang.Store(place, values, guard):
-            form = f"SPACE{f'.v{len(values)}' * (len(values) > 1)}.{place.type}"
-            is_load = isinstance(statement, lang.Load)
-            text = (
-                f"ld{form} {_braced(values)}, ADDRESS;"
-                if is_load
-                else f"st{form} ADDRESS, {_braced(values)};"
+            template = "ldFORM DATA, PLACE;" if isinstance(statement, lang.Load) else "stFORM PLACE, DATA;"
+            texts = (
+                template.replace("FORM", f"SPACE{f'.v{len(part)}' * (len(part) > 1)}.{place.type}")
+                .replace("PLACE", f"[at+{place.displacement + first * place.element_bytes}]")
+                .replace("DATA", str(_braced(part)))
+                for first, part in _parts(values, number)
             )
-            return _ptx_access(place, _guarded(guard) + text)
+            return _ptx_access(place, " ".join(_guarded(guard) + text for text in texts))
         case lang.Atomic(result, name, place, value):
             form = f"SPACE.{name}.{'u' if name in ('add', 'min', 'max') else 'b'}{place.type[1:]}"
             return _ptx_access(
