@@ -225,6 +225,11 @@ void Allocation::use_new(Timeline& stream, std::uint64_t work, Access access) {
   uses_.back().add(work, access);
 }
 
+bool Allocation::may_be_in_use() const {
+  return std::ranges::any_of(uses_,
+                             [](const Use& known) { return known.stream->may_be_pending(known.work); });
+}
+
 void Allocation::set_home(PyObject* stream) {
   const auto chosen = timeline_of(stream)->books().shared_from_this();
   // The free must still come after the allocation and whatever else the old stream holds.

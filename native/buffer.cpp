@@ -8,6 +8,19 @@
 namespace cuore {
 namespace {
 
+// Closes a Buffer that the collector has found, while its resource is still whole and can deallocate. A
+// finaliser of the Buffer's own would slow every free, and a subclass's `__del__` would replace it.
+struct Closer {
+  std::weak_ptr<Allocation> memory;
+
+  int traverse(visitproc, void*) const { return 0; }
+
+  static void finalize(PyObject* self) {
+    if (const auto allocation = Box<Closer>::of(self).memory.lock(); allocation && allocation->buffer)
+      Box<Buffer>::of(allocation->buffer).close(nullptr);
+  }
+};
+
 Ref close(PyObject* self, const std::array<PyObject*, 1>& arguments) {
   Box<Buffer>::of(self).close(arguments[0]);
   return Ref::none();
@@ -52,9 +65,15 @@ Ref borrow_memory(PyObject*, Args arguments) {
   allocation->range = {address, address + size};
   allocation->owner = Ref::borrow(arguments[3]);
   if (is_given(arguments[4])) allocation->set_home(arguments[4]);
-  if (is_given(arguments[5])) allocation->deallocate = Ref::borrow(arguments[5]);
-  return make_buffer(arguments.size() > 6 ? arguments[6] : hooks.buffer_type, std::move(allocation),
-                     arguments[2]);
+  Ref buffer = make_buffer(arguments.size() > 6 ? arguments[6] : hooks.buffer_type, allocation, arguments[2]);
+  if (is_given(arguments[5])) {
+    // Made after the Buffer, it is never in an older generation, and so in every collection that has that.
+    Ref closer = Box<Closer>::make(reinterpret_cast<PyObject*>(Box<Closer>::type));
+    Box<Closer>::of(closer.get()).memory = allocation;
+    Box<Buffer>::of(buffer.get()).closer = std::move(closer);
+    allocation->deallocate = Ref::borrow(arguments[5]);
+  }
+  return buffer;
 }
 
 Ref buffer_handle(Buffer& buffer) { return Ref::of_unsigned(buffer.allocation ? buffer.range.begin : 0); }
@@ -69,20 +88,6 @@ Ref buffer_context(Buffer& buffer) {
   return buffer.open()->context ? buffer.allocation->context->owner : Ref::none();
 }
 
-// An object may hold a Buffer that it owns. A resource is not shown, since it must still be whole to
-// deallocate.
-int traverse(PyObject* self, visitproc visit, void* arg) {
-  const auto& allocation = Box<Buffer>::of(self).allocation;
-  Py_VISIT(Py_TYPE(self));
-  if (allocation.use_count() == 1) Py_VISIT(allocation->owner.get());
-  return 0;
-}
-
-void destroy(PyObject* self) {
-  PyObject_GC_UnTrack(self);
-  Box<Buffer>::destroy(self);
-}
-
 }  // namespace
 
 const std::shared_ptr<Allocation>& Buffer::open() const {
@@ -90,6 +95,18 @@ const std::shared_ptr<Allocation>& Buffer::open() const {
     raise_invalid_value("the buffer is closed");
   if (allocation->context) allocation->context->require_open();
   return allocation;
+}
+
+// While a graph, an export or pending work has the memory, whoever could free it must stay alive.
+int Buffer::traverse(visitproc visit, void* arg) const {
+  Py_VISIT(resource.get());
+  if (allocation.use_count() != 1 || allocation->may_be_in_use()) return 0;
+  Py_VISIT(allocation->owner.get());
+  if (closer && is_finalizing()) return 0;  // too late to run a resource's code
+  Py_VISIT(closer.get());
+  Py_VISIT(allocation->deallocate.get());
+  Py_VISIT(allocation->home_object.get());
+  return 0;
 }
 
 void Buffer::close(PyObject* stream) {
@@ -131,12 +148,9 @@ void define_buffers(PyObject* module) {
       property<Buffer, buffer_address>("_address"),
       property<Buffer, buffer_context>("_context"),
       {}};
-  Box<Buffer>::define(module, "cuore._native.Buffer",
-                      {{Py_tp_methods, methods},
-                       {Py_tp_getset, properties},
-                       {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
-                      Py_TPFLAGS_HAVE_GC);
-  Box<Buffer>::type->tp_dealloc = destroy;
+  Box<Buffer>::define(module, "cuore._native.Buffer", {{Py_tp_methods, methods}, {Py_tp_getset, properties}});
+  Box<Closer>::define(module, "cuore._native.BufferCloser",
+                      {{Py_tp_finalize, reinterpret_cast<void*>(Closer::finalize)}});
   static PyMethodDef functions[] = {method<borrow_memory, 6, true>("borrow_memory"),
                                     method<copy_memory, 3>("copy"),
                                     method<fill_memory, 4>("fill"),

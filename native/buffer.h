@@ -53,6 +53,7 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
     use_new(stream, work, access);
   }
 
+  bool may_be_in_use() const;
   void set_home(PyObject* stream);
   // Orders `consumer`, or else the host, after the work that may be using this memory.
   void await_uses(Timeline* consumer);
@@ -86,8 +87,10 @@ struct Buffer {
   std::shared_ptr<Allocation> allocation;  // null once closed
   Range range{};                           // which closing leaves, so that the hash stays
   Ref resource;
+  Ref closer;  // for memory that has a `deallocate`
 
   ~Buffer() { close(nullptr); }
+  int traverse(visitproc visit, void* arg) const;
 
   // The memory, checked to be open.
   const std::shared_ptr<Allocation>& open() const;

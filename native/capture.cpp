@@ -84,6 +84,11 @@ GraphDefinition::~GraphDefinition() {
   if (graph_) graphs.destroy_graph(graph_);
 }
 
+int GraphDefinition::traverse(visitproc visit, void* arg) const {
+  for (const auto& entry : objects_) Py_VISIT(entry.first);
+  return 0;
+}
+
 GraphDevice& GraphDefinition::device() const {
   if (!context) raise_capture_error("the graph has not begun building");
   context->require_open();

@@ -47,6 +47,8 @@ class GraphDefinition {
   GraphDefinition() = default;
   GraphDefinition(const GraphDefinition&) = delete;
   ~GraphDefinition();
+  // Each launch holds the definition until the device is done with it.
+  int traverse(visitproc visit, void* arg) const;
 
   std::shared_ptr<Context> context;  // null until the first capture
   unsigned features = 0;

@@ -30,6 +30,11 @@ struct Executable {
 struct Graph {
   std::shared_ptr<Executable> executable;  // null once closed
 
+  int traverse(visitproc visit, void* arg) const {
+    if (executable.use_count() == 1) Py_VISIT(executable->definition.get());
+    return 0;
+  }
+
   std::shared_ptr<Executable> open() const {
     if (!executable)
       raise_cuore("InvalidValueError", "the graph is closed", kInvalidHandle, "CUDA_ERROR_INVALID_HANDLE");

@@ -138,11 +138,16 @@ PyObject* enter(Body body) {
 }
 
 // A Python object that holds a T. The runtime's public classes derive from these types.
+//
+// A T with a `traverse` takes part in garbage collection. It must show only what nothing else uses through
+// it: an object that is not shown counts as in use. Nothing is cleared, as every cycle has a link of
+// Python's.
 template <class T>
 struct Box {
   PyObject_HEAD T value;
 
   static inline PyTypeObject* type;
+  static constexpr bool kIsCollected = requires { &T::traverse; };
 
   static bool holds(PyObject* object) { return PyObject_TypeCheck(object, type); }
   static T& of(PyObject* object) { return reinterpret_cast<Box*>(object)->value; }
@@ -166,6 +171,7 @@ struct Box {
 
   static void destroy(PyObject* object) {
     PyTypeObject* subtype = Py_TYPE(object);
+    if constexpr (kIsCollected) PyObject_GC_UnTrack(object);
     of(object).~T();
     subtype->tp_free(object);
     Py_DECREF(subtype);
@@ -178,6 +184,14 @@ struct Box {
         {{Py_tp_new, reinterpret_cast<void*>(create)}, {Py_tp_dealloc, reinterpret_cast<void*>(destroy)}}};
     std::size_t count = 2;
     for (const PyType_Slot& slot : slots) all.at(count++) = slot;
+    if constexpr (kIsCollected) {
+      const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
+        Py_VISIT(Py_TYPE(self));
+        return of(self).traverse(visit, arg);
+      };
+      all.at(count++) = {Py_tp_traverse, reinterpret_cast<void*>(traverse)};
+      flags |= Py_TPFLAGS_HAVE_GC;
+    }
     PyType_Spec spec{name, sizeof(Box), 0,
                      static_cast<unsigned>(Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | flags), all.data()};
     type = reinterpret_cast<PyTypeObject*>(Ref::take(PyType_FromSpec(&spec)).release());

@@ -189,21 +189,14 @@ Ref view_dtype(View& view) {
   return view.numpy_dtype = call(hooks.numpy_dtype, code.get());
 }
 
-// An array may hold a view of itself.
-int traverse(PyObject* self, visitproc visit, void* arg) {
-  const View& view = Box<View>::of(self);
-  Py_VISIT(Py_TYPE(self));
-  Py_VISIT(view.exporter.get());
-  Py_VISIT(view.keeper.get());
+}  // namespace
+
+int View::traverse(visitproc visit, void* arg) const {
+  Py_VISIT(exporter.get());
+  Py_VISIT(keeper.get());
+  Py_VISIT(buffer.get());
   return 0;
 }
-
-void destroy(PyObject* self) {
-  PyObject_GC_UnTrack(self);
-  Box<View>::destroy(self);
-}
-
-}  // namespace
 
 void View::set_rank(std::size_t rank) {
   if (rank > kInlineRank) more_axes_.resize(2 * rank);
@@ -269,12 +262,7 @@ void define_views(PyObject* module) {
                                      property<View, view_location>("_location"),
                                      property<View, view_buffer>("_buffer"),
                                      {}};
-  Box<View>::define(module, "cuore._native.View",
-                    {{Py_tp_methods, methods},
-                     {Py_tp_getset, properties},
-                     {Py_tp_traverse, reinterpret_cast<void*>(traverse)}},
-                    Py_TPFLAGS_HAVE_GC);
-  Box<View>::type->tp_dealloc = destroy;
+  Box<View>::define(module, "cuore._native.View", {{Py_tp_methods, methods}, {Py_tp_getset, properties}});
 
   // What StridedMemoryView has, and Array has not.
   static PyMethodDef import_methods[] = {
@@ -295,7 +283,7 @@ void define_views(PyObject* module) {
       {}};
   PyType_Slot slots[] = {{Py_tp_methods, import_methods},
                          {Py_tp_getset, import_properties},
-                         {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(Box<View>::destroy)},
                          {}};
   PyType_Spec spec{"cuore._native.ImportedView", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   const Ref imported =

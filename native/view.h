@@ -22,6 +22,8 @@ struct View {
   // it.
   Ref buffer;
 
+  int traverse(visitproc visit, void* arg) const;
+
   std::span<std::int64_t> shape() { return {axes(), rank_}; }
   std::span<std::int64_t> strides() { return {axes() + rank_, rank_}; }  // in elements
   void set_rank(std::size_t rank);

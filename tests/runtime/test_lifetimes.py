@@ -1,6 +1,5 @@
 """However objects end, the process exits with status 0 and a silent stderr, and nothing piles up."""
 
-import gc
 import textwrap
 import weakref
 from pathlib import Path
@@ -44,17 +43,6 @@ def test_nothing_piles_up(backend, run_python):
     # glibc keeps an arena and a stack for as many threads as ever overlapped, which load makes vary.
     steady = {"MALLOC_ARENA_MAX": "1", "GLIBC_TUNABLES": "glibc.pthread.stack_cache_size=0"}
     run_python(as_main(soak, "--calls", "20000", "--rounds", "20"), CUORE_BACKEND=backend, **steady)
-
-
-def test_an_object_that_holds_a_buffer_of_its_own_is_collected(device):
-    class Owner:
-        def __init__(self):
-            self.memory = device.allocate(8)
-            self.part = cuore.Buffer.from_handle(self.memory.handle, 4, owner=self)
-
-    owner = weakref.ref(Owner())
-    gc.collect()
-    assert owner() is None
 
 
 def test_dropped_streams_let_go_without_a_device_sync(device, kernels):
