@@ -11,6 +11,7 @@
 #include "check/check.h"
 #include "launch.h"
 #include "launch_shape.h"
+#include "stack.h"
 #include "stream.h"
 #include "trace.h"
 #include "view.h"
@@ -190,6 +191,7 @@ NB_MODULE(_native, module) {
   define_graphs(module.ptr());
   define_current_device(module.ptr());
   define_tracing(module.ptr());
+  define_stacks(module.ptr());
   bind_context(module);
   bind_executor(module);
   bind_checker(module);

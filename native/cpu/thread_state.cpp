@@ -19,9 +19,13 @@ NativeStack::NativeStack() {
   pthread_attr_destroy(&attributes);
 }
 
-void NativeStack::call(std::size_t bytes, void (*function)(void*) noexcept, void* argument) const {
+std::size_t NativeStack::free_bytes() const {
   const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
-  if (here < high_ && here > low_ + bytes) return function(argument);
+  return low_ < here && here < high_ ? here - low_ : 0;
+}
+
+void NativeStack::call(std::size_t bytes, void (*function)(void*) noexcept, void* argument) const {
+  if (free_bytes() > bytes) return function(argument);
 
   // makecontext passes only ints.
   thread_local struct {

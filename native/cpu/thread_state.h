@@ -38,6 +38,8 @@ class NativeStack {
  public:
   NativeStack();
 
+  // 0 if the caller is on some other stack.
+  std::size_t free_bytes() const;
   // Calls `function` with at least `bytes` of stack free, on a temporary one if need be.
   void call(std::size_t bytes, void (*function)(void*) noexcept, void* argument) const;
 

@@ -1,7 +1,7 @@
 """The C++ extension in native/. The runtime's public classes derive from its types."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypeVar, final
 
 from cuore.runtime import buffer, context, event
 from cuore.typing import IsStreamType
@@ -10,6 +10,7 @@ FINDINGS_STATUS: int
 MULTIPROCESSORS: int
 BLOCKS_PER_MULTIPROCESSOR: int
 
+_Result = TypeVar("_Result")
 _Dim3: TypeAlias = tuple[int, int, int]
 _Dimensions: TypeAlias = int | tuple[int, ...]
 _LenientDimensions: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -320,6 +321,8 @@ def shadow_bytes() -> int: ...
 def set_thread_count(threads: int, /) -> None: ...
 def reset_device_heap() -> None: ...
 def stop_workers() -> None: ...
+def free_stack_bytes() -> int: ...
+def call_on_new_thread(function: Callable[[], _Result], stack_bytes: int, /) -> _Result: ...
 def set_hook(
     name: Literal[
         "event_type",  # the class of the events that native code makes

@@ -70,6 +70,41 @@ def test_a_wait_releases_the_gil(kernels, gate, stream, wait):
     assert opened
 
 
+@pytest.mark.parametrize("kibibytes", [64, 128, 256])
+def test_a_thread_with_a_small_stack_compiles_links_and_launches(run_python, kibibytes):
+    program = f"""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        SOURCE = '''
+        template <int N> struct Count {{ static constexpr int value = Count<N - 1>::value + 1; }};
+        template <> struct Count<0> {{ static constexpr int value = 0; }};
+        template <class> struct A {{}};
+        template <class> __global__ void count(int* x) {{ *x += Count<190>::value; }}
+        '''
+        NAME = "count<" + "A<" * 100 + "int" + ">" * 101
+
+        def work():
+            import numpy as np, cuore
+
+            x = np.zeros(1, "int32")
+            part = cuore.Program(SOURCE, "c++", {{"link_time_optimization": True}}).compile("ltoir", [NAME])
+            kernel = cuore.Linker(part).link("cubin").get_kernel(NAME)
+            kernel[1, 1](x)
+            with cuore.check():
+                kernel[1, 1](x)
+            try:
+                cuore.Linker(part, cuore.ObjectCode.from_ltoir(part.code[:200])).link("cubin")
+            except cuore.NVRTCError:
+                return x[0]
+
+        threading.stack_size({kibibytes} << 10)
+        with ThreadPoolExecutor(1) as small:
+            print(small.submit(work).result())
+        """
+    assert run_python(program, CUORE_BACKEND="cpu", CUORE_CACHE_MAX_MB="0") == "380\n"
+
+
 SQUARES = """
 import multiprocessing, sys, threading, warnings, numpy as np, cuore
 SOURCE = "__global__ void square(int* x) { *x *= *x; }"

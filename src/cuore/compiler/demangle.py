@@ -5,6 +5,8 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 
+from cuore.stack import with_room
+
 
 @functools.cache
 def _demangler() -> Callable[[bytes, None, None, None], int | None]:
@@ -21,7 +23,7 @@ def demangle(symbol: str) -> str | None:
     # Windows has no demangler for the Itanium scheme that NVRTC uses.
     if not symbol.startswith("_Z", start) or sys.platform == "win32":
         return None
-    text = _demangler()(symbol[start:].encode(errors="replace"), None, None, None)
+    text = with_room(_demangler(), symbol[start:].encode(errors="replace"), None, None, None)
     if not text:
         return None
     try:

@@ -12,6 +12,7 @@ from cuore.compiler import libraries
 from cuore.compiler.demangle import demangle
 from cuore.compiler.images import for_assembler
 from cuore.errors import NVRTCError
+from cuore.stack import on_new_thread, with_room
 
 _logger = logging.getLogger("cuore")
 # Once nvJitLink has refused PTX that is too new, it lets undefined references pass on that thread.
@@ -47,11 +48,13 @@ def version() -> tuple[int, int]:
 
 def link(inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]) -> tuple[bytes, str]:
     """Return the linked code and the linker's log."""
-    if getattr(_this_thread, "has_failed", False):
-        from concurrent.futures import ThreadPoolExecutor
+    call = on_new_thread if getattr(_this_thread, "has_failed", False) else with_room
+    return call(_link, inputs, flags, target)
 
-        with ThreadPoolExecutor(1) as fresh:
-            return fresh.submit(link, inputs, flags, target).result()
+
+def _link(
+    inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]
+) -> tuple[bytes, str]:
     handle = create(inputs, flags)
     try:
         with _checked(inputs, flags, handle):
@@ -70,7 +73,7 @@ def create(inputs: Sequence[Input], flags: Sequence[str]) -> int:
     try:
         with _checked(inputs, flags, handle):
             for each in inputs:
-                _add(handle, each)
+                with_room(_add, handle, each)
     except BaseException:
         destroy(handle)
         raise

@@ -12,6 +12,7 @@ from cuore.compiler import headers, libraries
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode, tidy
 from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError
+from cuore.stack import with_room
 
 _logger = logging.getLogger("cuore")
 
@@ -148,7 +149,7 @@ def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
     try:
         for expression in source.name_expressions:
             _call("nvrtcAddNameExpression", handle, _encode(expression, "a name expression"))
-        (status,) = _api().nvrtcCompileProgram(handle, len(arguments), arguments)
+        (status,) = with_room(_api().nvrtcCompileProgram, handle, len(arguments), arguments)
         yield Compilation(handle, status, source.name)
     finally:
         destroy(handle)

@@ -1,10 +1,12 @@
 """One kernel on a CPU device."""
 
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
+from cuore.stack import with_room
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -21,10 +23,9 @@ _REGISTERS = ATTRIBUTES["max_registers_per_multiprocessor"] // ATTRIBUTES["max_t
 
 class CpuFunction:
     def __init__(self, code: "CpuCode", name: str) -> None:
-        info = code.module.kernel(name)
+        info = with_room(code.module.kernel, name)
         self._code = code
         self._name = name
-        self._images: dict[Dim3, object] = {}
         self.slots = [Slot(*parameter) for parameter in info.parameters]
         most_threads = prod(info.required_block) if info.required_block else info.max_threads
         self.limits = FunctionLimits(
@@ -61,7 +62,7 @@ class CpuFunction:
         return self._attributes.get(name, 0)
 
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
-        image = self._images[block] = self._code.module.specialize(self._name, block)
+        image = with_room(self._code.module.specialize, self._name, block)
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(image.address, self._code.data.handle)
 
@@ -82,7 +83,8 @@ class CpuFunction:
             name, source, module.kernel(self._name).parameters, signature
         )
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
-        return Entry(module.specialize(self._name, block, checked=True).address, code.data.handle)
+        image = with_room(partial(module.specialize, checked=True), self._name, block)
+        return Entry(image.address, code.data.handle)
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)
