@@ -12,6 +12,7 @@ from cuore import _native
 from cuore.errors import InvalidValueError
 from cuore.runtime import dlpack
 from cuore.runtime.buffer import Buffer
+from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
 from cuore.runtime.stream import Stream, as_stream
 from cuore.runtime.strided_copy import copy_strided, home_of
@@ -22,7 +23,7 @@ _Shape = SupportsIndex | Sequence[SupportsIndex]
 _AnyDevice = Device | int | str | None
 
 
-class Array(_native.View):
+class Array(_native.View, Closeable):
     """An array in device memory, from `empty`, `zeros` or `to_device`.
 
     Indexing with integers, slices, `...` and None gives a view of the same memory. Launches and copies that
@@ -192,12 +193,6 @@ class Array(_native.View):
             "descr": self.dtype.descr,
             "stream": dlpack.LEGACY_STREAM,
         }
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __reduce__(self) -> tuple[object, ...]:
         """An array pickles by value, and loads on the receiver's current device."""

@@ -10,6 +10,7 @@ from cuore import _native
 from cuore.backends.base import Placement
 from cuore.errors import DeinitializedError, InvalidValueError
 from cuore.runtime import arguments, dlpack  # noqa: F401  Native copies read arrays through `arguments`.
+from cuore.runtime.closing import Closeable
 from cuore.runtime.copy_options import CopyOptions
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
@@ -59,7 +60,7 @@ class MemoryResource:
         return TypeError(f"{type(self).__name__} must implement {member}")
 
 
-class Buffer(_native.Buffer):
+class Buffer(_native.Buffer, Closeable):
     """Untyped memory. Once closed or dropped, it is given back after the work and views that use it."""
 
     __slots__ = ("__weakref__",)
@@ -174,12 +175,6 @@ class Buffer(_native.Buffer):
         """
         device = dlpack.prepare_export(self, self.__dlpack_device__(), stream, dl_device, copy)
         return self._export(*device, dlpack.is_versioned(max_version))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Buffer):

@@ -1,8 +1,9 @@
 """`Context`."""
 
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn
 
 from cuore import _native
+from cuore.runtime.closing import Closeable
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from cuore.runtime.stream import Stream, StreamOptions
 
 
-class Context:
+class Context(Closeable):
     """A device's primary context, which cuore shares with the other libraries in the process."""
 
     __slots__ = ("__weakref__", "_native", "_state")
@@ -55,12 +56,6 @@ class Context:
 
     def close(self) -> None:
         """Does nothing: others use a primary context too. `cuore.deinit()` releases cuore's share."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Context cannot be pickled; pickle its device")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from cuore import _native
 from cuore.errors import UnsupportedError
+from cuore.runtime.closing import Closeable
 from cuore.runtime.options import read_options
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class EventOptions:
     """Must be False: events are not shared between processes."""
 
 
-class Event(_native.Event):
+class Event(_native.Event, Closeable):
     """A point in a stream's work. `end - start` is the time between two, in milliseconds."""
 
     __slots__ = ("__weakref__",)
@@ -72,12 +73,6 @@ class Event(_native.Event):
         if pending:
             raise RuntimeError(f"the {pending[-1]} event is pending; call its sync() first")
         return self._elapsed_since(start)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Event handle={self.handle:#x}>"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 from cuore import _native
 from cuore.errors import InvalidValueError
+from cuore.runtime.closing import Closeable
 from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class GraphDebugPrintOptions:
         return sum(1 << bit for bit, field in enumerate(fields(self)) if getattr(self, field.name))
 
 
-class Graph(_native.Graph):
+class Graph(_native.Graph, Closeable):
     """Captured work, ready to launch. It keeps its kernels, memory and callbacks alive."""
 
     __slots__ = ("__weakref__", "_id")
@@ -114,12 +115,6 @@ class Graph(_native.Graph):
     def __call__(self, stream: IsStreamType | None = None) -> None:
         """The same as `launch`, so that a graph can stand in for the function that it was captured from."""
         self.launch(stream)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Graph cannot be pickled; capture it again in the other process")

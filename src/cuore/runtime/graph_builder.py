@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from cuore import _native
 from cuore.errors import CaptureError, InvalidValueError
+from cuore.runtime.closing import Closeable
 from cuore.runtime.graph import Graph, GraphCompleteOptions, GraphDebugPrintOptions
 from cuore.runtime.host_functions import host_launch
 from cuore.runtime.options import read_options
@@ -65,7 +66,7 @@ class GraphCondition:
         return f"<GraphCondition handle={self._handle:#x}>"
 
 
-class GraphBuilder:
+class GraphBuilder(Closeable):
     """Records the work that its stream is given, instead of running it. Pass it wherever a stream goes."""
 
     __slots__ = ("__weakref__", "_body", "_draft", "_has_begun", "_owns_stream", "_role", "_stream")
@@ -250,12 +251,6 @@ class GraphBuilder:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return self.stream.__cuda_stream__()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<GraphBuilder stream={self._stream.handle:#x}{' closed' if self.is_closed else ''}>"

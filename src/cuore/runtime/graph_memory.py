@@ -2,11 +2,12 @@
 
 from enum import IntEnum
 from functools import partial
-from typing import Self, SupportsIndex, SupportsInt
+from typing import SupportsIndex, SupportsInt
 
 from cuore import _native
 from cuore.errors import CaptureError, InvalidValueError
 from cuore.runtime.buffer import Buffer, MemoryResource
+from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
 from cuore.runtime.stream import context_of
 from cuore.typing import IsStreamType
@@ -64,7 +65,7 @@ class GraphMemoryResourceAttributes:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
 
 
-class GraphMemoryResource(MemoryResource):
+class GraphMemoryResource(MemoryResource, Closeable):
     """Memory that a graph allocates each time it runs, always at the same address.
 
     A buffer that is closed during the capture is freed at that point of the graph. One that is left open is
@@ -109,12 +110,6 @@ class GraphMemoryResource(MemoryResource):
     @property
     def device_id(self) -> int:
         return self._device.device_id
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __eq__(self, other: object) -> bool:
         return self._device is other._device if isinstance(other, GraphMemoryResource) else NotImplemented

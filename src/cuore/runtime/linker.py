@@ -1,14 +1,14 @@
 """`Linker`."""
 
-import weakref
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from cuore import _native
 from cuore.compiler import linking, nvjitlink
 from cuore.compiler.source import Compiled, split_arch
 from cuore.errors import CUDAError, InvalidValueError, UnsupportedError
+from cuore.runtime.closing import HandleOwner
 from cuore.runtime.device import Device
 from cuore.runtime.library import Library
 from cuore.runtime.linker_options import LinkerOptions, given_options, spell_flags
@@ -19,7 +19,7 @@ from cuore.typing import CompilerBackendType
 _DRIVER_OPTIONS = {"max_register_count", "verbose", "optimization_level", "debug", "lineinfo"}
 
 
-class Linker:
+class Linker(HandleOwner):
     """Links PTX, LTO-IR, cubins, fatbins, objects and libraries, compiled as relocatable code.
 
     It uses nvJitLink or, where that is missing, the driver. The result runs on the CPU device too, unless an
@@ -55,8 +55,6 @@ class Linker:
                     "run `pip install nvidia-nvjitlink`"
                 )
         self._info_log = self._error_log = ""
-        self._is_closed = False
-        self._handle: tuple[int, weakref.finalize[Any, Any]] | None = None
 
     @classmethod
     def which_backend(cls) -> CompilerBackendType:
@@ -107,30 +105,12 @@ class Linker:
 
         It is made when first read and lasts until `close`, after which it is 0; so it is without nvJitLink.
         """
-        if self._handle is None and not self._is_closed and not self._uses_driver:
-            flags = linking.usable_flags(self._parts, self._arch, self._flags)
-            inputs = [part.input for part in self._parts]
-            handle = nvjitlink.create(inputs, flags + ["-ptx"] * bool(self._options.ptx))
-            self._handle = handle, weakref.finalize(self, nvjitlink.destroy, handle)
-        return self._handle[0] if self._handle else 0
+        return 0 if self._uses_driver else self._own(self._create_handle, nvjitlink.destroy)
 
-    @property
-    def is_closed(self) -> bool:
-        """Whether it has been closed."""
-        return self._is_closed
-
-    def close(self) -> None:
-        """End the linker's use. Code linked by it stays valid, and so do its logs."""
-        self._is_closed = True
-        handle, self._handle = self._handle, None
-        if handle:
-            handle[1]()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def _create_handle(self) -> int:
+        flags = linking.usable_flags(self._parts, self._arch, self._flags)
+        inputs = [part.input for part in self._parts]
+        return nvjitlink.create(inputs, flags + ["-ptx"] * bool(self._options.ptx))
 
     def __repr__(self) -> str:
         return f"<Linker {self._options.name!r}: {', '.join(part.name for part in self._parts)}>"

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from operator import index
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar
 
 from cuore import _native
 from cuore.backends.memory import Location, MemoryKind, Pool
 from cuore.errors import InvalidValueError, UnsupportedError
 from cuore.runtime.buffer import Buffer, MemoryResource
+from cuore.runtime.closing import Closeable
 from cuore.runtime.host import existing_numa_node
 from cuore.runtime.live_set import LiveSet
 from cuore.runtime.options import read_options
@@ -164,7 +165,7 @@ class LegacyPinnedMemoryResource(BuiltInResource):
         return context._state, Pool(context._native, "pinned", 0)
 
 
-class PoolResource(BuiltInResource):
+class PoolResource(BuiltInResource, Closeable):
     """Memory that is allocated and freed in stream order."""
 
     _is_owned = False
@@ -200,12 +201,6 @@ class PoolResource(BuiltInResource):
             self._is_closed = True
             self._attach(None, self._buffer_type, False)
             self._pool.destroy()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def _open_pool(self) -> Pool:

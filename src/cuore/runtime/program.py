@@ -1,16 +1,16 @@
 """Source code on its way to the compiler."""
 
 import os
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, cast
 
 from cuore.compiler import includes, nvjitlink, nvrtc
 from cuore.compiler.pipeline import ProgramCache, compile_source
 from cuore.compiler.source import Language, Source, Target, split_arch
 from cuore.compiler.text import encode, tidy
 from cuore.errors import InvalidValueError
+from cuore.runtime.closing import HandleOwner
 from cuore.runtime.device import Device
 from cuore.runtime.library import Flavor, Library
 from cuore.runtime.linker import Linker
@@ -27,7 +27,7 @@ class _Writable(Protocol):
     def write(self, text: str, /) -> object: ...
 
 
-class Program:
+class Program(HandleOwner):
     """CUDA C++ (`code_type="c++"`), PTX (`"ptx"`) or NVVM IR (`"nvvm"`, as text or bitcode) to compile.
 
     `options` is a `ProgramOptions` or a dict of its fields. CUDA's headers are found without options. With
@@ -40,8 +40,6 @@ class Program:
         self._options = replace(read_options(ProgramOptions, options))
         self._source = make_source(code, code_type, self._options)
         self._pch_status: str | None = None
-        self._is_closed = False
-        self._handle: tuple[int, weakref.finalize[Any, Any]] | None = None
 
     def compile(
         self,
@@ -94,39 +92,18 @@ class Program:
         It is made when first read and lasts until `close`, after which it is 0; so it is for NVVM IR.
         `compile` does not use it, since a cached program needs no compiler.
         """
-        if self._handle is None and not self._is_closed:
-            source = self._source
-            if self.backend == "NVRTC":
-                program = nvrtc.create(source)
-                self._handle = int(program), weakref.finalize(self, nvrtc.destroy, program)
-            elif self.backend == "nvJitLink":
-                flags = [flag.decode() for flag in self._options.as_bytes("nvjitlink")]
-                link = nvjitlink.create([nvjitlink.Input("ptx", source.name, encode(source.text))], flags)
-                self._handle = link, weakref.finalize(self, nvjitlink.destroy, link)
-        return self._handle[0] if self._handle else 0
+        if self.backend == "NVRTC":
+            return self._own(lambda: nvrtc.create(self._source), nvrtc.destroy)
+        return self._own(self._create_link, nvjitlink.destroy) if self.backend == "nvJitLink" else 0
+
+    def _create_link(self) -> int:
+        flags = [flag.decode() for flag in self._options.as_bytes("nvjitlink")]
+        return nvjitlink.create([nvjitlink.Input("ptx", self._source.name, encode(self._source.text))], flags)
 
     @property
     def pch_status(self) -> PCHStatusType | None:
         """Whether the last compilation's precompiled header was "created", "not_attempted" or "failed"."""
         return None if self._pch_status is None else PCHStatusType(self._pch_status)
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether it has been closed."""
-        return self._is_closed
-
-    def close(self) -> None:
-        """End the program's use. Code compiled from it stays valid."""
-        self._is_closed = True
-        handle, self._handle = self._handle, None
-        if handle:
-            handle[1]()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Program {self._source.name!r}: {self._source.language}>"

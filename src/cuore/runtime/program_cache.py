@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from cuore import cache
 from cuore.compiler import includes, pipeline
 from cuore.errors import InvalidValueError
+from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
 from cuore.runtime.object_code import ObjectCode
 from cuore.runtime.options import read_options
@@ -22,7 +23,7 @@ _Key = bytes | str
 _Value = bytes | bytearray | memoryview | ObjectCode
 
 
-class ProgramCacheResource(ABC):
+class ProgramCacheResource(Closeable, ABC):
     """Maps keys to bytes. An `ObjectCode` is stored as its code. Any entry may be evicted at any time."""
 
     @abstractmethod
@@ -53,14 +54,8 @@ class ProgramCacheResource(ABC):
         for key, value in items.items() if isinstance(items, Mapping) else items:
             self[key] = value
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release what the cache holds open, if anything. Its entries stay."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 class InMemoryProgramCache(ProgramCacheResource):

@@ -1,12 +1,12 @@
 """`register`, for arrays that kernels reach through pointers stored in memory."""
 
 import weakref
-from typing import Self
 
 from cuore import _native
+from cuore.runtime.closing import Closeable
 
 
-class Registration:
+class Registration(Closeable):
     """An array that kernels may store to. It lasts until it is closed or the array dies."""
 
     def __init__(self, array: object) -> None:
@@ -20,12 +20,6 @@ class Registration:
 
     def close(self) -> None:
         self._forget()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def register(array: object) -> Registration:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from cuore import _native
 from cuore.errors import InvalidValueError
+from cuore.runtime.closing import Closeable
 from cuore.runtime.context import Context
 from cuore.runtime.event import Event
 from cuore.runtime.session import session
@@ -28,7 +29,7 @@ class StreamOptions:
     """Lower numbers run first. None is the least priority."""
 
 
-class Stream(_native.Stream):
+class Stream(_native.Stream, Closeable):
     """A queue of work that runs in order, while the host goes on."""
 
     __slots__ = ("__weakref__",)
@@ -128,12 +129,6 @@ class Stream(_native.Stream):
 
     def __hash__(self) -> int:
         return self._first_handle
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Stream handle={self.handle:#x}>"
