@@ -41,7 +41,7 @@ class Capture {
 // A graph's nodes, with all that they use. Whoever may yet launch them shares it.
 class GraphDefinition {
  public:
-  // What limits where a graph can go. `_native.pyi` has the same values.
+  // What limits where a graph can go. `runtime/graph_builder.py` has the same values.
   enum Feature : unsigned { kConditionals = 1, kAllocations = 2, kHostCalls = 4 };
 
   GraphDefinition() = default;

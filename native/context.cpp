@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "check/check.h"
-
 #include "capture.h"
+#include "check/check.h"
 
 namespace cuore {
 namespace {

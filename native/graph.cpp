@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "capture.h"
+#include "keywords.h"
 #include "stream.h"
 #include "trace.h"
 
@@ -173,9 +174,9 @@ Ref upload(PyObject* self, Args arguments) {
   return Ref::none();
 }
 
-Ref launch(PyObject* self, PyObject* given) {
+Ref launch(PyObject* self, const std::array<PyObject*, 1>& arguments) {
   const auto executable = Box<Graph>::of(self).open();
-  const auto stream = stream_for(*executable, given);
+  const auto stream = stream_for(*executable, arguments[0]);
   const Ref object = executable->definition;
   GraphDefinition& definition = Definition::of(object.get());
   if (Capture* capture = stream->capture()) [[unlikely]] {
@@ -191,15 +192,6 @@ Ref launch(PyObject* self, PyObject* given) {
   definition.book(books, books.advance());
   books.hold(object.get(), definition.bytes());
   return Ref::none();
-}
-
-PyObject* launch_entry(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
-  return enter([&] {
-    const Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
-    if (count + named > 1 || (named && to_text(PyTuple_GET_ITEM(keywords, 0)) != "stream"))
-      raise(PyExc_TypeError, "launch() takes one argument, the stream");
-    return launch(self, count + named ? arguments[0] : nullptr);
-  });
 }
 
 Ref close(PyObject* self, Args) {
@@ -329,12 +321,11 @@ void define_graphs(PyObject* module) {
   Definition::define(module, "cuore._native.GraphDefinition",
                      {{Py_tp_methods, definition_methods}, {Py_tp_getset, definition_properties}});
 
+  static constexpr Keywords<1> kLaunch{"launch", {"stream"}, 0};
   static PyMethodDef graph_methods[] = {
-      {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_entry)),
-       METH_FASTCALL | METH_KEYWORDS,
-       "launch($self, /, stream=None)\n--\n\n"
-       "Enqueue the graph on `stream`, or else on its device's default stream. In a capture it becomes a "
-       "child graph."},
+      keyword_method<kLaunch, launch>("launch($self, /, stream=None)\n--\n\n"
+                                      "Enqueue the graph on `stream`, or else on its device's default "
+                                      "stream. In a capture it becomes a child graph."),
       method<instantiate, 2>("_instantiate"),
       method<update, 1>("_update"),
       method<upload, 1>("_upload"),

@@ -6,9 +6,9 @@
 
 #include "arrays.h"
 #include "buffer.h"
+#include "check/check.h"
 #include "current_device.h"
 #include "graph.h"
-#include "check/check.h"
 #include "launch.h"
 #include "launch_shape.h"
 #include "stack.h"

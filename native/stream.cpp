@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "capture.h"
+#include "keywords.h"
 
 namespace cuore {
 namespace {
@@ -92,7 +93,8 @@ unsigned flags_of(PyObject* options) {
                            : kUntimedEvent;
 }
 
-Ref record(PyObject* self, PyObject* given, PyObject* options) {
+Ref record(PyObject* self, const std::array<PyObject*, 2>& arguments) {
+  const auto [given, options] = arguments;
   const auto timeline = timeline_of(self);
   Ref object = is_given(given) ? Ref::borrow(given) : make_event(timeline->context, flags_of(options));
   Event& event = Box<Event>::checked(object.get(), "an Event");
@@ -105,20 +107,6 @@ Ref record(PyObject* self, PyObject* given, PyObject* options) {
   event.recorded = true;
   event.capture = timeline->capture() ? timeline->capture()->id : 0;
   return object;
-}
-
-PyObject* record_entry(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
-  return enter([&] {
-    if (count > 2) raise(PyExc_TypeError, "record() takes at most 2 arguments");
-    PyObject* values[2] = {count > 0 ? arguments[0] : nullptr, count > 1 ? arguments[1] : nullptr};
-    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
-      const std::string name = to_text(PyTuple_GET_ITEM(keywords, i));
-      if ((name != "event" && name != "options") || values[name == "options"])
-        raise(PyExc_TypeError, "record() got an unexpected or repeated argument '" + name + "'");
-      values[name == "options"] = arguments[count + i];
-    }
-    return record(self, values[0], values[1]);
-  });
 }
 
 // A stream that waits for captured work joins its capture. `enqueue` tells the device.
@@ -281,12 +269,11 @@ std::shared_ptr<Timeline> default_timeline_of(const Context& context) {
 }
 
 void define_streams(PyObject* module) {
+  static constexpr Keywords<2> kRecord{"record", {"event", "options"}, 0};
   static PyMethodDef stream_methods[] = {
-      {"record", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(record_entry)),
-       METH_FASTCALL | METH_KEYWORDS,
-       "record($self, /, event=None, options=None)\n--\n\n"
-       "Mark the end of the stream's present work with `event`, or a new one made with `options`, and return "
-       "it."},
+      keyword_method<kRecord, record>("record($self, /, event=None, options=None)\n--\n\n"
+                                      "Mark the end of the stream's present work with `event`, or a new one "
+                                      "made with `options`, and return it."),
       method<synchronize_stream, 0>(
           "sync", "sync($self, /)\n--\n\nWait for the stream's work, and raise any fault in it."),
       method<is_beside, 1>("_is_beside"),

@@ -14,7 +14,7 @@ from cuore.runtime import dlpack
 from cuore.runtime.buffer import Buffer
 from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
-from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.stream import Stream, stream_of
 from cuore.runtime.strided_copy import copy_strided, home_of
 from cuore.runtime.view import StridedMemoryView, plain_dtype
 from cuore.typing import IsStreamType
@@ -246,7 +246,7 @@ def to_device(
 def _stream_for(device: _AnyDevice, stream: IsStreamType | None) -> Stream:
     if stream is None:
         return Device(device).default_stream
-    queue = stream if isinstance(stream, Stream) else as_stream(stream)
+    queue = stream_of(stream)
     if device is not None and Device(device) is not queue.device:
         raise InvalidValueError(f"{queue!r} is not a stream of {Device(device)!r}")
     return queue

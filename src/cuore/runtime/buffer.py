@@ -14,7 +14,7 @@ from cuore.runtime.closing import Closeable
 from cuore.runtime.copy_options import CopyOptions
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
-from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.stream import stream_of
 from cuore.typing import DevicePointerType, IsStreamType
 
 _Destination = TypeVar("_Destination")
@@ -247,7 +247,7 @@ def _copy(to: object, source: object, stream: IsStreamType, options: _CopyOption
     waits = options is not None and read_options(CopyOptions, options).src_access_order == "during_api_call"
     _native.copy(to, source, stream)
     if waits:
-        (stream if isinstance(stream, Stream) else as_stream(stream)).sync()
+        stream_of(stream).sync()
 
 
 def _deallocate(resource: MemoryResource, ptr: int, size: int, stream: IsStreamType | None) -> None:

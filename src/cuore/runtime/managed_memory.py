@@ -14,7 +14,7 @@ from cuore.runtime.live_set import LiveSet
 from cuore.runtime.memory_resources import PoolResource
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
-from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.stream import stream_of
 from cuore.typing import IsStreamType, ManagedMemoryLocationType
 
 _Place = Device | Host
@@ -175,7 +175,7 @@ def _move(
 ) -> None:
     """Everything is checked before anything is enqueued."""
     _require_batch(buffers)
-    queue = stream if isinstance(stream, Stream) else as_stream(stream)
+    queue = stream_of(stream)
     state = queue.context._state
     locations = [_location(place, state) for place in places or ()]
     for buffer in buffers:

@@ -147,11 +147,15 @@ def context_of(stream: IsStreamType | None) -> Context:
     """The context that work on `stream` runs in. None is the current device's default stream."""
     if stream is None:
         return _native.current_context()
-    return (stream if isinstance(stream, Stream) else as_stream(stream))._context()
+    return stream_of(stream)._context()
+
+
+def stream_of(stream: IsStreamType) -> Stream:
+    return stream if isinstance(stream, Stream) else as_stream(stream)
 
 
 def as_stream(lender: IsStreamType, context: Context | None = None) -> Stream:
-    """A Stream for any object with `__cuda_stream__`, which it keeps alive."""
+    """A new Stream for any object with `__cuda_stream__`, which it keeps alive."""
     protocol = getattr(lender, "__cuda_stream__", None)
     if protocol is None:
         raise TypeError(

@@ -10,7 +10,7 @@ from cuore.errors import InvalidValueError
 from cuore.runtime import dlpack
 from cuore.runtime.buffer import MemoryResource
 from cuore.runtime.session import DeviceState, session
-from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.stream import Stream, stream_of
 from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def copy_strided(
     repeated = _broadcast(source, to.shape)
     if stream is None:
         stream = home_of(to if to._is_device_accessible else source).device.default_stream
-    queue = stream if isinstance(stream, Stream) else as_stream(stream)
+    queue = stream_of(stream)
     if to.size:
         copier = _Copier(queue, allocator or queue.device.memory_resource)
         spares_the_bus = (to.size - source.size) * to._item_size > _MOST_REPEATED_BYTES

@@ -13,7 +13,7 @@ from cuore.errors import InvalidValueError
 from cuore.runtime import dlpack
 from cuore.runtime.array_interface import Interface, read_interface
 from cuore.runtime.buffer import Buffer, MemoryResource
-from cuore.runtime.stream import Stream, as_stream
+from cuore.runtime.stream import Stream, stream_of
 from cuore.runtime.strided_copy import copy_strided
 from cuore.typing import IsStreamType
 
@@ -289,7 +289,7 @@ def _handle_of(stream: _StreamPointer) -> int:
     if stream is None:
         raise BufferError("stream_ptr=None is ambiguous; pass the stream that will use the memory, or -1")
     if hasattr(stream, "__cuda_stream__"):
-        return (stream if isinstance(stream, Stream) else as_stream(stream)).__cuda_stream__()[1]
+        return stream_of(stream).__cuda_stream__()[1]
     if (handle := int(stream)) < dlpack.NO_ORDERING:
         raise BufferError(f"stream_ptr must be a stream's handle or -1, not {handle}")
     return handle or dlpack.LEGACY_STREAM
