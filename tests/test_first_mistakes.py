@@ -112,6 +112,13 @@ def test_a_mistyped_parameter_is_not_taken_for_host_code(device, head):
     assert "nvcc" not in str(caught.value)
 
 
+@pytest.mark.parametrize("macros", [("N=4", "M=1"), ("N=4", "M"), ("N=4", ("M", 1))])
+def test_a_tuple_of_two_macros_is_not_taken_for_a_name_and_a_value(device, macros):
+    module = cuore.compile("__global__ void f(int* x) { *x = N + M; }", define_macro=macros)
+    module.f[1, 1](out := np.zeros(1, "i4"))
+    assert out[0] == 5
+
+
 def test_a_module_iterates_over_names_that_it_takes(module):
     assert [module[name] for name in module] == module.kernels
     assert {"echo_int2", "fill(int*, int)"} < set(module)
@@ -121,6 +128,7 @@ def test_a_module_iterates_over_names_that_it_takes(module):
     ("mistake", "advice"),
     [
         (lambda m: m.counter, r'write module.globals\["counter"\]'),
+        (lambda m: setattr(m, "counter", 1), r'write module.globals\["counter"\] ='),
         (lambda m: m.get_function("f"), r"write module.name"),
         (lambda m: m.echo_int2[1, 1, 1024], r"kernel\[grid, block, stream or None, shared bytes\]"),
         (lambda m: m.echo_int2[1, 1](), r"got 0; it takes \(int2, int2\*\)$"),
@@ -129,7 +137,10 @@ def test_a_module_iterates_over_names_that_it_takes(module):
         (lambda m: cuore.benchmark(None), "takes a function and not its result"),
         (lambda m: cuore.capture(None), "takes a function and not its result"),
         (lambda m: cuore.compile(EMPTY, fast_math=True), 'did you mean "use_fast_math"'),
-        (lambda m: cuore.compile(EMPTY, options=["-O3"]), 'no option "options"'),
+        (lambda m: cuore.compile(EMPTY, options=["-O3"]), 'no option "options"; give each'),
+        (lambda m: cuore.Device().create_stream(cuore.StreamOptions()), r"create_stream\(options="),
+        (lambda m: cuore.Buffer.from_handle(256, 4, np.zeros(1)), "owner="),
+        (lambda m: cuore.zeros(1).buffer.fill(1.0, stream=cuore.LEGACY_DEFAULT_STREAM), "numpy.float32"),
         (lambda m: cuore.Device().create_stream(options={"priorty": 0}), 'did you mean "priority"'),
         (lambda m: cuore.compile(EMPTY, arch=90), 'look like "sm_90"'),
         (lambda m: cuore.compile(EMPTY, std=17), r'look like "c\+\+17"'),

@@ -102,7 +102,7 @@ class Module:
             raise NameNotFoundError(
                 f'{stem} is a template; give its arguments, as in module["{stem}<float>"]'
             )
-        if any(each.name == name for each in self._code._library.compiled.variables):
+        if self._is_variable(name):
             raise NameNotFoundError(f'{name} is a variable and not a kernel; write module.globals["{name}"]')
         if name in ("get_kernel", "get_function"):  # As cuda.core, CuPy and PyCUDA have it.
             raise NameNotFoundError(f'a Module has no {name}; write module.name or module["name"]')
@@ -127,6 +127,15 @@ class Module:
             return self[name]
         except NameNotFoundError as error:
             raise AttributeError(str(error)) from None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # As a plain attribute it would leave the kernels with the old value, and say nothing.
+        if not name.startswith("_") and self._is_variable(name):
+            raise AttributeError(f'{name} is a variable of the device; write module.globals["{name}"] = ...')
+        super().__setattr__(name, value)
+
+    def _is_variable(self, name: str) -> bool:
+        return any(each.name == name for each in self._code._library.compiled.variables)
 
     def __contains__(self, name: str) -> bool:
         try:

@@ -84,6 +84,8 @@ class Buffer(_native.Buffer, Closeable):
         """
         if mr is not None and owner is not None:
             raise InvalidValueError("memory has either a resource that frees it or an owner, not both")
+        if mr is not None and not hasattr(mr, "deallocate"):
+            raise TypeError(f"mr must be a MemoryResource, not {type(mr).__name__}; pass that as owner=")
         address = 0 if ptr is None else int(ptr)
         deallocate = None if mr is None else partial(_deallocate, mr, address, size)
         return _native.borrow_memory(address, size, mr, owner, stream, deallocate, cls)
@@ -144,6 +146,8 @@ class Buffer(_native.Buffer, Closeable):
         """Enqueue filling with a byte, given as an int, or with a pattern of 1, 2 or 4 bytes."""
         if isinstance(value, int) and not 0 <= value <= 255:
             raise OverflowError(f"an int fills bytes, so it must be from 0 to 255, not {value}")
+        if isinstance(value, float):
+            raise TypeError("a Buffer has no dtype, so a float's size is unknown; pass numpy.float32(value)")
         pattern = bytes([value] if isinstance(value, int) else memoryview(value))
         if len(pattern) not in (1, 2, 4):
             raise InvalidValueError(f"a fill pattern has 1, 2 or 4 bytes, not {len(pattern)}")

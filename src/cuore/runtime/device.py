@@ -146,6 +146,10 @@ class Device:
         """A new stream or, given `obj`, a Stream for another library's."""
         if obj is None:
             return Stream._create(self.context, read_options(StreamOptions, options))
+        if isinstance(obj, StreamOptions | Mapping):
+            raise TypeError(
+                "the first parameter is another library's stream; write create_stream(options=...)"
+            )
         if options is not None:
             raise InvalidValueError("an existing stream cannot be given options")
         return as_stream(obj, self.context)

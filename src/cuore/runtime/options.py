@@ -19,6 +19,8 @@ def read_options(kind: type[_Options], options: _Options | Mapping[str, Any] | N
             for name in (str(each) for each in options or () if each not in known):
                 nearest = get_close_matches(name, known, n=1, cutoff=0.7)
                 advice = f'did you mean "{nearest[0]}"?' if nearest else f"it has {', '.join(known)}"
+                if name == "options":  # As CuPy and `Program` take them.
+                    advice = "give each option by its own name"
                 if f"'{name}'" in str(error):  # Another may be an old spelling, which is taken.
                     raise TypeError(f'{kind.__name__} has no option "{name}"; {advice}') from None
             raise

@@ -232,7 +232,8 @@ def _spell(name: str, flag: str, value: Any) -> Iterator[str]:
 
 
 def _is_macro_pair(value: object) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str)
+    """("N", "4") is one macro, but ("N=4", "M=1") is two."""
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str) and "=" not in value[0]
 
 
 def _text(name: str, item: Any) -> str:
