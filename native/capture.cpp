@@ -63,6 +63,10 @@ Status Capture::end() {
 
 void Capture::keep(PyObject* object) { definition.objects_.try_emplace(object, Ref::borrow(object)); }
 
+void Capture::keep_collectable(PyObject* object) {
+  definition.collectable_.try_emplace(object, Ref::borrow(object));
+}
+
 void Capture::use(const std::shared_ptr<Allocation>& memory, Timeline& stream) {
   const auto found = definition.blocks_.find(memory->range.begin);
   if (found == definition.blocks_.end()) return definition.use(memory);
@@ -85,7 +89,7 @@ GraphDefinition::~GraphDefinition() {
 }
 
 int GraphDefinition::traverse(visitproc visit, void* arg) const {
-  for (const auto& entry : objects_) Py_VISIT(entry.first);
+  for (const auto& entry : collectable_) Py_VISIT(entry.first);
   return 0;
 }
 
@@ -151,7 +155,7 @@ void GraphDefinition::embed(Timeline& stream, PyObject* child_object, GraphDefin
     raise_capture_error("a conditional's body cannot hold host callbacks");
   context->check(device().add_child(stream.handle, graph), "embedding a graph");
   features |= child.features;
-  capture.keep(child_object);
+  capture.keep_collectable(child_object);
   for (const auto& entry : child.memory_) capture.use(entry.second, stream);
 }
 

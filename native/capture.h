@@ -32,6 +32,8 @@ class Capture {
   Status end();
 
   void keep(PyObject* object);
+  // The same for a callback or a child graph, which may refer back to this graph.
+  void keep_collectable(PyObject* object);
   void use(const std::shared_ptr<Allocation>& memory, Timeline& stream);
 
  private:
@@ -47,7 +49,8 @@ class GraphDefinition {
   GraphDefinition() = default;
   GraphDefinition(const GraphDefinition&) = delete;
   ~GraphDefinition();
-  // Each launch holds the definition until the device is done with it.
+  // Each launch holds the definition until the device is done with it. Code and arrays are not shown, since
+  // their finalisers must come after the graph's end.
   int traverse(visitproc visit, void* arg) const;
 
   std::shared_ptr<Context> context;  // null until the first capture
@@ -92,7 +95,7 @@ class GraphDefinition {
   std::size_t bytes_ = 0;  // of `memory_`
   bool failed_ = false, launched_ = false;
   std::vector<std::unique_ptr<Capture>> captures_;  // the graph's own comes first
-  std::unordered_map<PyObject*, Ref> objects_;
+  std::unordered_map<PyObject*, Ref> objects_, collectable_;
   std::unordered_map<Allocation*, std::shared_ptr<Allocation>> memory_;
   std::map<Address, Block> blocks_;  // those not yet freed
 };

@@ -259,7 +259,10 @@ Ref launch_host(PyObject*, Args arguments) {
   context.check(context.block_on([&] { return context.device().graphs().launch_host(call, stream->handle); }),
                 "launching a host function");
   stream->books().advance();
-  stream->books().hold(keeper, 0);
+  if (Capture* capture = stream->capture())
+    capture->keep_collectable(keeper);
+  else
+    stream->books().hold(keeper, 0);
   return Ref::none();
 }
 
