@@ -26,7 +26,7 @@ inline constexpr Status kSuccess = 0, kOutOfMemory = 2, kInvalidHandle = 400, kN
 
 inline constexpr Handle kLegacyStream = 1, kPerThreadStream = 2;
 inline constexpr unsigned kNonBlockingStream = 1;
-inline constexpr unsigned kBlockingSyncEvent = 1, kUntimedEvent = 2;
+inline constexpr unsigned kUntimedEvent = 2;
 
 struct LaunchShape {
   Dim3 grid{1, 1, 1};  // in clusters where `cluster` is set, else in blocks

@@ -117,16 +117,13 @@ void bind_context(nb::module_& module) {
       .def("has_stream", [](Self self, Handle handle) { return self->has_timeline(handle); })
       .def("create_stream", create_stream)
       .def("borrow_stream", borrow_stream, "stream"_a, "handle"_a, "lender"_a.none())
-      .def(
-          "allocate",
-          [](Self self, nb::handle size, nb::handle stream, nb::handle resource) {
-            self->require_open();
-            auto timeline = is_given(stream.ptr()) ? timeline_of(stream.ptr()) : self->default_timeline();
-            auto allocation = Allocation::on_device(to_unsigned(size.ptr()), self->pool, *self.context,
-                                                    std::move(timeline));
-            return to_object(make_buffer(hooks.buffer_type, std::move(allocation), resource.ptr()));
-          },
-          "size"_a.none(), "stream"_a.none(), "resource"_a.none())
+      .def("allocate",
+           [](Self self, nb::handle size) {
+             self->require_open();
+             auto allocation = Allocation::on_device(to_unsigned(size.ptr()), self->pool, *self.context,
+                                                     self->default_timeline());
+             return to_object(make_buffer(hooks.buffer_type, std::move(allocation), Py_None));
+           })
       .def("make_pool", [](Self self, const std::string& memory, Handle handle, std::size_t limit) {
         return to_object(make_pool(self.context, memory, handle, limit));
       });

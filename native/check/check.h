@@ -31,7 +31,7 @@ void start(const Options& options);
 void stop();
 Options options();
 
-// A JSON list, which cuore/checking/findings.py reads.
+// A JSON list, which backends/cpu/checking/reports.py reads.
 std::string take_findings();
 std::size_t shadow_bytes();
 

@@ -35,7 +35,7 @@ class CpuCode:
         self.ptx = texts[0]
         self.module = CompiledModule(self.ptx)
         self.checked: CompiledModule | None = None  # the same with line information, once it is needed
-        self.data = context.allocate(self.module.data_bytes, None, None)
+        self.data = context.allocate(self.module.data_bytes)
         if self.data.size:
             ctypes.memmove(self.data.handle, self.module.initial_data(self.data.handle), self.data.size)
 
