@@ -270,3 +270,15 @@ def test_a_negative_stride_that_was_divided_as_unsigned():
     producer, strides = HandMade(), np.array([(2**64 - 4) // 4], "int64")
     producer.tensor.strides, producer.tensor.byte_offset = strides.ctypes.data, 16
     assert view_of(producer).strides == (-1,)
+
+
+def test_a_copy_uses_its_allocator_even_if_that_is_an_empty_container(device, stream):
+    class Listing(cuore.MemoryResource, list):
+        def allocate(self, size, *, stream=None):
+            self.append(size)
+            return device.allocate(size, stream=stream)
+
+    array, allocator = cuore.to_device(np.arange(4)), Listing()
+    forward, backward = (StridedMemoryView.from_any_interface(each, stream) for each in (array, array[::-1]))
+    backward.copy_from(forward, stream, allocator)
+    assert (array.to_numpy().tolist(), allocator) == ([3, 2, 1, 0], [array.nbytes])

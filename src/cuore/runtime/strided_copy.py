@@ -36,7 +36,7 @@ def copy_strided(
         stream = home_of(to if to._is_device_accessible else source).device.default_stream
     queue = stream_of(stream)
     if to.size:
-        copier = _Copier(queue, allocator or queue.device.memory_resource)
+        copier = _Copier(queue, queue.device.memory_resource if allocator is None else allocator)
         spares_the_bus = (to.size - source.size) * to._item_size > _MOST_REPEATED_BYTES
         if spares_the_bus and to._is_device_accessible and not source._is_device_accessible:
             repeated = _broadcast(copier.upload(source), to.shape)
