@@ -162,3 +162,9 @@ def test_an_undefined_reference_names_the_function_and_its_caller(device, target
     )
     with pytest.raises(cuore.NVRTCError, match=r"\(g\(int\)\) in 'caller.cu'"):
         cuore.Linker(code).link("cubin")
+
+
+def test_forgotten_dynamic_shared_memory_is_named(cpu):
+    source = "__global__ void k(int* out) { extern __shared__ int s[]; *out = s[threadIdx.x]; }"
+    with pytest.raises(cuore.KernelFaultError, match="gave no dynamic shared memory"):
+        cuore.compile(source).k[1, 32](np.zeros(1, "i4"))

@@ -224,3 +224,31 @@ def test_barriers_count_threads_wherever_they_wait_and_not_those_that_left(cpu):
     read = 79 - t // 5 * 5
     gains = [np.where((read + turn) % 3, read + turn, -read) + 16000 * (4 - turn) for turn in range(4)]
     assert out.tolist() == sum(gain * (t % 5 > turn) for turn, gain in enumerate(gains)).tolist()
+
+
+# Block 0 polls in a loop that also waits in some other way on every turn.
+WAITING_LOOPS = [
+    "do { __syncthreads(); if (t == 0) s = *done; __syncthreads(); } while (s < 9);",
+    "do { __syncthreads(); if (t == 0) out[1] = *done; __syncthreads(); } while (out[1] < 9);",
+    "while (__syncthreads_or(*done < 9)) {}",
+    'while (*done < 9) asm volatile("bar.arrive 1, 32;");',
+    "if (t & 1) { while (__any_sync(~0u, *done < 9)) s = 0; } else { while (__any_sync(~0u, *done < 9)) {} }",
+]
+
+
+def test_one_thread_leaves_a_polling_block_however_else_it_waits(run_python):
+    source = """__global__ void k(volatile int* done, int* out) {
+        __shared__ volatile int s;
+        int t = threadIdx.x;
+        if (blockIdx.x) { if (t == 0) atomicAdd((int*)done, 1); return; }
+        LOOP
+        out[0] = *done;
+    }"""
+    program = f"""
+        import numpy as np, cuore
+        for loop in {WAITING_LOOPS}:
+            out = np.zeros(2, "i4")
+            cuore.compile({source!r}.replace("LOOP", loop)).k[10, 64](np.zeros(1, "i4"), out)
+            print(out[0])
+        """
+    assert run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_THREADS="1").split() == ["9"] * 5

@@ -42,7 +42,8 @@ struct Strand {
   std::uint32_t votes;
   // Collective, set before a resume: the lanes, of any strand, whose Exchange slots have been copied in.
   std::uint32_t partners;
-  std::uint32_t reserved[7];
+  std::uint32_t turns_left;  // the kernel's own: how long its spin loops may go on before they next poll
+  std::uint32_t reserved[6];
   std::uint32_t members[kWarpSize];
   // Then, at sizeof(Strand), ResumePoint::pending_count masks: lanes that wait their turn elsewhere in the
   // code.

@@ -144,9 +144,16 @@ class Access {
                               : site_.space == Space::Const ? "the module's constant memory"
                               : site_.space == Space::Param ? "the kernel's parameters"
                                                             : "the block's shared memory";
-    return illegal(lane, std::string("is outside ") + space + " (offset " +
-                             std::to_string(static_cast<std::intptr_t>(address - range.begin)) + ", size " +
-                             std::to_string(range.end - range.begin) + ')');
+    const bool lacks_dynamic = (site_.space == Space::Shared || site_.space == Space::SharedCluster) &&
+                               block_.dynamic_shared_bytes == 0 && address >= range.end;
+    return illegal(lane,
+                   std::string("is outside ") + space + " (offset " +
+                       std::to_string(static_cast<std::intptr_t>(address - range.begin)) + ", size " +
+                       std::to_string(range.end - range.begin) + ')',
+                   lacks_dynamic
+                       ? "The launch gave no dynamic shared memory. An extern __shared__ array needs "
+                         "its size as shmem_size, or as the last of kernel[grid, block, stream, bytes]."
+                       : "");
   }
 
   Fault misaligned(unsigned lane) const {

@@ -76,7 +76,7 @@ CONTEXT = _fields(
     ("i32", "block.x block.y block.z grid.x grid.y grid.z cluster.x cluster.y cluster.z"),
     ("i32", "shared_bytes shared_stride dynamic_shared_bytes explicit_cluster multiprocessor blocks_left"),
 )
-STRAND = _fields(("i32", "wait point warp lanes others id count votes partners"))
+STRAND = _fields(("i32", "wait point warp lanes others id count votes partners turns_left"))
 STRAND_MEMBERS, STRAND_BYTES = 64, 192
 GUARD_BYTES = 16
 

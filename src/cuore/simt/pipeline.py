@@ -52,7 +52,7 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
     if not checked:
         sink_loads(graph)
     order_blocks(graph)
-    insert_yields(graph, in_lockstep=not checked)
+    insert_yields(graph)
     if not checked:
         copy_loop_counters(graph)
         insert_pauses(graph)

@@ -15,8 +15,8 @@ ALLOWANCE = 64
 _SYNCHRONISING = frozenset({"volatile", "relaxed", "acquire", "mmio", "cv", "cg"})
 
 
-def insert_yields(graph: Graph, *, in_lockstep: bool = True) -> None:
-    """Needs ordered blocks. Out of lockstep each barrier renews the allowance, so its loop always yields."""
+def insert_yields(graph: Graph) -> None:
+    """Needs ordered blocks."""
     writer = Writer(Graph())
     for loop in graph.loops:
         blocks = graph.blocks[loop.head : loop.latch + 1]
@@ -26,9 +26,7 @@ def insert_yields(graph: Graph, *, in_lockstep: bool = True) -> None:
         if polls and _steers(polls, forms, blocks):
             waits = any(form.has(Trait.WAITS) for form in forms)
             writer.origin = polls[0].instruction
-            renews = not in_lockstep and any(form.has(Trait.BLOCKS) for form in forms)
-            cost = ALLOWANCE if renews else ALLOWANCE // 4 if waits else 1
-            blocks[-1].forms = [writer.form("cuore_yield", cost)]
+            blocks[-1].forms = [writer.form("cuore_yield", ALLOWANCE // 4 if waits else 1)]
 
 
 def waits_on_memory(graph: Graph) -> bool:
@@ -47,11 +45,10 @@ def _polls(form: Form, *, fenced: bool = False) -> bool:
 
 
 def _steers(polls: list[Form], forms: list[Form], blocks: Sequence[Block]) -> bool:
-    """Whether what was polled can reach a branch of the loop, through registers or a thread's own memory."""
-    reached = reached_from(polls, forms)
-    stored = (
-        source for form in forms if form.opcode == "st" and "global" not in form for source in form.sources
-    )
+    """Whether what was polled can reach a branch of the loop, through registers or memory."""
+    reached, shares = reached_from(polls, forms), any(form.has(Trait.BLOCKS) for form in forms)
+    stores = (form for form in forms if form.opcode == "st" and (shares or "global" not in form))
+    stored = (source for form in stores for source in form.sources)
     if any(isinstance(source, ir.Register) and source.name in reached for source in stored):
         return True
     return any(block.condition in reached for block in blocks)

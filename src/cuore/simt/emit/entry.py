@@ -68,6 +68,7 @@ class _Scheduler:
         self.warp, self.builder, self.machine = warp, warp.builder, warp.machine
         self.threads, self.warps, self.frame_bytes = threads, -(-threads // WARP), frame_bytes
         self.suspends = bool(warp.flow.resume_labels)
+        self.spins = any(block.starts_with(Trait.YIELDS) for block in warp.analysis.graph.blocks)
         self.first_round, self.another_round = self.builder.cell("i1"), self.builder.cell("i1")
 
     def write(self) -> None:
@@ -81,6 +82,8 @@ class _Scheduler:
         machine.warp_cell.set(machine.strand("warp"))
         self.first_round.set(0)
         self.another_round.set(0)
+        # Nor at any other wait. A warp that stopped in lockstep left nothing here, so any value may be read.
+        self.warp.turns_left.set(machine.strand("turns_left").intrinsic("umin", ALLOWANCE))
         builder.branch(machine.strand("wait").compare("eq", abi.Wait.START), "start", "resume")
         self._write_lockstep()
         self._write_ways_in()
@@ -163,6 +166,8 @@ class _Scheduler:
 
         builder.place(SUSPENDED)
         number = machine.warp_number
+        if self.spins:
+            machine.set_strand(turns_left=self.warp.turns_left.get())
         builder.branch(self.first_round.get(), "skip_warp", "hand_over")
         builder.place("skip_warp")
         builder.branch(self._step_warp(), "mark_unstarted", "hand_over")

@@ -57,6 +57,7 @@ def _yield(warp: Warp, form: Form) -> None:
     """One turn of a spin loop, at the cost given."""
     with warp.builder.when(_is_spent(warp, form), likely=False):
         warp.flow.suspend(abi.Wait.POLL, form.instruction)
+        warp.turns_left.set(ALLOWANCE)
 
 
 @declare("cuore_pause", "", "= u32", manual="", traits=Trait.YIELDS)

@@ -36,12 +36,15 @@ def extreme(opcode: str, a: Value, b: Value, *, keeps_nan: bool = False) -> Valu
 
 
 def _range(opcode: str, a: Value, b: Value) -> Value:
-    """AVX-512 has the same rules, but for a signalling NaN, which is therefore made quiet first."""
-    a, b = a.intrinsic("canonicalize"), b.intrinsic("canonicalize")
+    """AVX-512 has the same rules, but that a signalling NaN wins. The instruction also makes one quiet."""
     bits = 128 if a.lanes == 1 else 512
     name = f"avx512.mask.range.p{'s' if a.bits == 32 else 'd'}.{bits}"
     everyone, rounding_mode = f"i{max(8, bits // a.bits)} -1", ["i32 4"] * (bits == 512)
-    return x86(name, bits, a, b, f"i32 {4 + (opcode == 'max')}", a, everyone, *rounding_mode)
+
+    def choose(x: Value, y: Value) -> Value:
+        return x86(name, bits, x, y, f"i32 {4 + (opcode == 'max')}", x, everyone, *rounding_mode)
+
+    return choose(choose(a, a), choose(b, b))
 
 
 @lanewise("add|sub|mul", f"[{MODES}] [ftz] [sat] f32", "T = T T", manual=_MANUAL, differs=UNFUSED)
