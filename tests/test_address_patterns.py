@@ -79,7 +79,7 @@ def test_an_index_split_into_row_and_column(device, module, width):
 
 
 @pytest.mark.parametrize("first", [0, -40, 2**31 - 20, 999])
-@pytest.mark.parametrize("divisor", [3, 1000, -1000, 2**31 - 1])
+@pytest.mark.parametrize("divisor", [1, 3, 8, -8, 1000, -1000, 2**31 - 1, -(2**31)])
 def test_a_warp_divides_by_one_divisor(device, module, first, divisor):
     out = np.zeros((64, 4), "i4")
     module.divide[1, 64](out, first, divisor)

@@ -6,7 +6,9 @@ from generator.check import mismatch
 
 import cuore
 
-SEEDS = [*range(48), 484]  # the last transposes a value that is made from a uniform one
+# 484 transposes a value that is made from a uniform one. 21274 has what looks like an unrolled loop's
+# remainder, but of a predicate.
+SEEDS = [*range(48), 484, 21274]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -69,7 +69,7 @@ def _find_regions(analysis: Analysis) -> list[_Region]:
 
     for block in graph.blocks:
         for position, form in enumerate(block.forms):
-            if form.opcode != "and" or (regions and block.index <= regions[-1].last):
+            if form.opcode != "and" or form.type == "pred" or (regions and block.index <= regions[-1].last):
                 continue
             count, mask = analysis.source_shapes(form)
             if count.is_uniform or mask.constant not in _UNROLL_MASKS:

@@ -78,7 +78,10 @@ def _has_uniform_divisor(warp: Warp, form: Form) -> bool:
 
 
 def _divide_together(warp: Warp, form: Form) -> Sequence[Value]:
-    """Neighbouring lanes mostly have the same quotient, and then one scalar division serves them all."""
+    """Neighbouring lanes mostly have the same quotient, and then one scalar division serves them all.
+
+    Where they do not, the divisor is small, and often a power of two.
+    """
     dividends, divisors, divisor = warp.read(form, 0), warp.read(form, 1), warp.read(form, 1, 0)
     quotient = apply(f"div.u{divisor.bits}", warp.read(form, 0, 0), divisor)
     floor = quotient * divisor
@@ -90,7 +93,19 @@ def _divide_together(warp: Warp, form: Form) -> Sequence[Value]:
     if form.signed:
         together &= (floor | divisor).compare("sge", 0)
     quick = remainders if form.opcode == "rem" else quotient.splat()
-    return warp.builder.choose(together, lambda: [quick], lambda: _run(form, [dividends, divisors]))
+    is_power = (divisor ^ divisor - 1).compare("ugt", divisor - 1)
+    if form.signed:
+        is_power &= ((dividends | divisors).compare("slt", 0).bitcast("i32") & warp.mask).compare("eq", 0)
+
+    def shifted() -> Sequence[Value]:
+        if form.opcode == "rem":
+            return [dividends & (divisor - 1).splat()]
+        return [dividends >> divisor.intrinsic("cttz", flags="i1 true").splat()]
+
+    def apart() -> Sequence[Value]:
+        return warp.builder.choose(is_power, shifted, lambda: _run(form, [dividends, divisors]))
+
+    return warp.builder.choose(together, lambda: [quick], apart)
 
 
 def _origin(warp: Warp, form: Form, leader: int) -> Value:
