@@ -73,7 +73,7 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     _prefetch(warp, access, addresses, spans)
     owners = [span.owners(access.count) for span in spans]
     has_masks = "avx512bw" in builder.unit.features
-    # Masked stores are slow or missing without AVX-512, but only this thread can touch the block's own memory.
+    # Masked stores are slow or missing without AVX-512, but only this thread touches the block's own memory.
     rewrites = not has_masks and access.is_windowed and is_proved_in_bounds(warp, access, addresses)
     if not spans or any(each is None or (None in each and not (has_masks or rewrites)) for each in owners):
         scattered()
