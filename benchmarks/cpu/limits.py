@@ -5,6 +5,7 @@ import os
 import resource
 import statistics
 import time
+from pathlib import Path
 
 os.environ.update(CUORE_BACKEND="cpu", OPENBLAS_NUM_THREADS="1")
 
@@ -59,6 +60,15 @@ def against_bandwidth():
         )
 
 
+def physical_cores():
+    """Two hardware threads of one core share its vector units, which is all that these kernels use."""
+    folders = (Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0))
+    try:
+        return len({(folder / "thread_siblings_list").read_text() for folder in folders})
+    except OSError:
+        return "an unknown number of"
+
+
 def scaling():
     cores = len(os.sched_getaffinity(0))
     heavy = cases.mandel(1500), cases.nbody(8192), cases.sgemm("sgemm32", 1024, 32, 32)
@@ -70,7 +80,7 @@ def scaling():
                 best[name, threads] = min(seconds, best.get((name, threads), seconds))
     for case in heavy:
         efficiency = best[case.name, 1] / best[case.name, cores] / cores
-        print(f"{case.name}: {efficiency:.0%} efficiency on {cores} cores")
+        print(f"{case.name}: {efficiency:.0%} efficiency on {cores} threads of {physical_cores()} cores")
 
 
 def doing_nothing():
