@@ -5,7 +5,7 @@ TESTS ?= tests/runtime tests/checker tests/test_cpu_*.py tests/test_forward_prog
 
 VENV := .venv
 BIN := $(VENV)/bin
-NATIVE = $(shell find native -name '*.cpp' -o -name '*.h')
+NATIVE = $(shell find native tests -name '*.cpp' -o -name '*.h')
 BUILD := build/native
 # The extension is left to `make build`, which keeps its objects between runs.
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \

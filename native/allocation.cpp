@@ -196,7 +196,7 @@ void Allocation::give_back() {
   if (kind == Kind::Pinned) {
     await_uses(nullptr);
     ReleasedGil released;  // the driver waits for the whole device
-    return device.free_pinned(range);
+    return context->host_call_gate().when_clear([&] { device.free_pinned(range); });
   }
   if (home->context == context && context->is_open() && pool) {
     await_uses(home.get());
@@ -206,7 +206,8 @@ void Allocation::give_back() {
   await_uses(nullptr);
   std::optional<ReleasedGil> released;  // the driver may wait for the whole device, and so for host functions
   if (!device.is_host) released.emplace();
-  device.free(range, pool, kLegacyStream);
+  const auto free_now = [&] { device.free(range, pool, kLegacyStream); };
+  pool ? free_now() : context->host_call_gate().when_clear(free_now);
 }
 
 void Allocation::Use::add(std::uint64_t later_work, Access access) {

@@ -42,6 +42,7 @@ Context::~Context() {
     return;
   }
   for (Handle event : spare_events_) device_->destroy_event(event);
+  host_call_gate_.forget_all();
 }
 
 bool Context::is_own() const { return fork_count_ == fork_count; }

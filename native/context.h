@@ -9,6 +9,7 @@
 
 #include "block_cache.h"
 #include "device.h"
+#include "host_call_gate.h"
 #include "python.h"
 
 namespace cuore {
@@ -24,6 +25,8 @@ class Context : public std::enable_shared_from_this<Context> {
 
   // The device outlives `close` for as long as any stream, event or memory refers to this context.
   Device& device() const { return *device_; }
+
+  HostCallGate& host_call_gate() { return host_call_gate_; }
 
   // The runtime's `Context`, until `close`.
   Ref owner;
@@ -140,6 +143,7 @@ class Context : public std::enable_shared_from_this<Context> {
   std::vector<std::shared_ptr<Timeline>> live_timelines() const;
 
   std::unique_ptr<Device> device_;
+  HostCallGate host_call_gate_{*device_};
   Ref raise_status_;
   const unsigned fork_count_;
   bool closed_ = false, stopped_ = false;

@@ -186,8 +186,11 @@ Ref launch(PyObject* self, const std::array<PyObject*, 1>& arguments) {
   Context& context = *executable->context;
   GraphDevice& device = context.device().graphs();
   const Traced traced(*stream, [] { return Py_BuildValue("ss{}", "graph", "graph"); });
-  context.check(context.block_on([&] { return device.launch(executable->handle, stream->handle); }),
-                "launching a graph");
+  const auto enqueue = [&] { return device.launch(executable->handle, stream->handle); };
+  const bool has_host_calls = definition.features & GraphDefinition::kHostCalls;
+  const Status status = context.block_on(
+      [&] { return has_host_calls ? context.host_call_gate().admit(stream->handle, enqueue) : enqueue(); });
+  context.check(status, "launching a graph");
   Timeline& books = stream->books();
   definition.book(books, books.advance());
   books.hold(object.get(), definition.bytes());
@@ -256,7 +259,8 @@ Ref launch_host(PyObject*, Args arguments) {
   Context& context = *stream->context;
   Context::gpus_have_host_calls |= !context.device().is_host;
   const Traced traced(*stream, [] { return Py_BuildValue("ss{}", "host", "host function"); });
-  context.check(context.block_on([&] { return context.device().graphs().launch_host(call, stream->handle); }),
+  const auto enqueue = [&] { return context.device().graphs().launch_host(call, stream->handle); };
+  context.check(context.block_on([&] { return context.host_call_gate().admit(stream->handle, enqueue); }),
                 "launching a host function");
   stream->books().advance();
   if (Capture* capture = stream->capture())

@@ -106,8 +106,6 @@ EXITS = {
 
 @pytest.mark.parametrize("program", EXITS.values(), ids=EXITS)
 def test_exit_is_quiet_with(backend, run_python, program):
-    if backend == "gpu" and program == EXITS["daemon threads at work"]:
-        pytest.xfail("deadlocks on a GPU before it exits; see Host functions in docs/launching.md")
     run_python(PRELUDE + textwrap.dedent(program), CUORE_BACKEND=backend)
 
 
