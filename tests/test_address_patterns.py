@@ -50,6 +50,13 @@ template <class T> __device__ void reverse(const T* in, T* out, int n) {
     for (int j = 0; j < n; j++) own[j] = in[threadIdx.x * n + j];
     for (int j = 0; j < n; j++) out[threadIdx.x * n + j] = own[(threadIdx.x + n - j) % n];
 }
+template <class T> __device__ void pick(const T* in, const int* index, T* out, unsigned lanes) {
+    if (lanes >> threadIdx.x & 1) out[threadIdx.x] = in[index[threadIdx.x]];
+}
+__global__ void pick1(const unsigned char* in, const int* index, unsigned char* out, unsigned lanes) {
+    pick(in, index, out, lanes);
+}
+__global__ void pick16(const uint4* in, const int* index, uint4* out, unsigned lanes) { pick(in, index, out, lanes); }
 __global__ void reverse1(const unsigned char* in, unsigned char* out, int n) { reverse(in, out, n); }
 __global__ void reverse2(const unsigned short* in, unsigned short* out, int n) { reverse(in, out, n); }
 __global__ void reverse8(const size_t* in, size_t* out, int n) { reverse(in, out, n); }
@@ -130,3 +137,16 @@ def test_a_misaligned_parameter_faults_whichever_access_comes_first(cpu, module,
     module.first_access[1, 64](memory[4:], way, 3)
     with pytest.raises(cuore.KernelFaultError, match="misaligned"):
         module.first_access[1, 64](memory[2:], way, 3)
+
+
+@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.usefixtures("isa")
+def test_a_gather_leaves_the_addresses_of_idle_lanes_alone(device, size):
+    kernel = cuore.compile(SOURCE)[f"pick{size}"]
+    table = np.random.default_rng(size).integers(1, 256, (100, size), "u1")
+    for lanes in (1 << 31, 0x1F00, 0x3F00, 0xAAAAAAAA, 0xFFFFFFFE, 0xFFFFFFFF):
+        running = (lanes >> np.arange(32) & 1).astype(bool)
+        index = np.where(running, np.arange(32) * 37 % 100, -(2**31)).astype("i4")
+        out = cuore.zeros((32, size), "u1")
+        kernel[1, 32](cuore.to_device(table).buffer, index, out.buffer, lanes)
+        np.testing.assert_array_equal(out.to_numpy(), table[index * running] * running[:, None])

@@ -6,6 +6,7 @@ from math import prod
 
 from cuore.simt import abi
 from cuore.simt.builder import WARP, Builder, Value
+from cuore.simt.emit.conditions import find_deciders, lower_decider
 from cuore.simt.emit.flow import AT_BARRIER, FINISHED, SUSPENDED
 from cuore.simt.emit.lanewise import lower_lanewise
 from cuore.simt.emit.warp import Warp
@@ -47,7 +48,7 @@ def _write_body(warp: Warp) -> None:
     for block in warp.analysis.graph.blocks:
         warp.flow.enter(block)
         warp.alignments.enter(block)
-        runs = find_runs(warp, block)
+        runs, deciders = find_runs(warp, block), find_deciders(warp, block)
         for warp.position, form in enumerate(block.forms):
             if warp.position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
                 never = warp.machine.context_pointer.load("i64", align=8, volatile=True).compare("eq", 0)
@@ -55,6 +56,8 @@ def _write_body(warp: Warp) -> None:
                     builder.emit("call void @llvm.trap()")
             if warp.position in runs:
                 lower_run(warp, runs[warp.position])
+            elif warp.position in deciders:
+                lower_decider(warp, form)
             elif form.has(Trait.LANEWISE):
                 lower_lanewise(warp, form)
             else:

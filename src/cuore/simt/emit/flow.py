@@ -78,7 +78,7 @@ class Flow:
         elif block.condition is None:
             self._go(block.successors[0])
         elif self._analysis.diverges(block):
-            parts = self._part(registers.vector(block.condition), block.successors)
+            parts = self._part(registers.bits(block.condition), block.successors)
             for target, lanes in zip(block.successors, parts, strict=True):
                 others = self._park(target, lanes, others)
             self._pass_on(others)
@@ -144,7 +144,7 @@ class Flow:
         which predicts that, need not wait for the comparison before it starts on masked loads.
         """
         builder, mask = self._builder, self.mask
-        taken = condition.bitcast("i32") & mask
+        taken = condition & mask
         parts, farther = (taken, mask ^ taken), int(targets[0].index < targets[1].index)
 
         def agreed() -> Sequence[Value]:

@@ -44,10 +44,10 @@ class Slot:
             return value
         return value.bitcast("i1") if self.lanes > 1 else value.resize(1)
 
-    def set(self, value: Value) -> None:
+    def set(self, value: Value, *, volatile: bool = False) -> None:
         if self.element == "i1":
             value = value.bitcast("i32") if self.lanes > 1 else value.resize(8)
-        self.machine.frame.offset(self.offset).store(value, align=min(self.size, 64))
+        self.machine.frame.offset(self.offset).store(value, align=min(self.size, 64), volatile=volatile)
 
     def describe(self) -> bytes:
         if self.lanes == 1:

@@ -30,6 +30,7 @@ class Notes:
     parts: list[Value] = field(default_factory=list)
     vector: Value | None = None
     indexed: Indexed | None = None
+    bits: Value | None = None  # of a predicate, in the running lanes
     checked: set[object] = field(default_factory=set)
 
 
@@ -79,6 +80,7 @@ class Registers:
 
     def __init__(self, builder: Builder, analysis: Analysis, frame: Frame) -> None:
         self._builder, self._analysis, self._frame = builder, analysis, frame
+        self._has_masks = "avx512f" in builder.unit.features
         self._cells: dict[str, list[Cell]] = {}
         self._slots: dict[str, list[Slot]] = {}
         self.notes: defaultdict[str, Notes] = defaultdict(Notes)
@@ -111,11 +113,34 @@ class Registers:
             )
         return notes.vector
 
+    def has_bits(self, name: str) -> bool:
+        """Whether `bits` can do without a predicate's vector."""
+        if self._has_masks:
+            return False
+        shape = self._analysis.shapes[name]
+        return self.notes[name].bits is not None or not (shape.is_varying or any(shape.offsets))
+
+    def bits(self, name: str) -> Value:
+        """A predicate as an `i32`, which holds for the running lanes."""
+        if not self.has_bits(name):
+            return self.vector(name).bitcast("i32")
+        if known := self.notes[name].bits:
+            return known
+        shape, bits = self._analysis.shapes[name], self._builder.constant("i32", 0)
+        for group in shape.groups:
+            lanes = sum(1 << lane for lane, leader in enumerate(shape.leaders) if leader == group)
+            bits |= self.lane(name, group).select(bits.like(lanes), 0)
+        return bits
+
     def write(self, name: str, parts: list[Value], block: Block) -> None:
         self.notes[name] = Notes(parts)
         if self._analysis.crosses_blocks(name):
             for home, part in zip(self._homes(name), parts, strict=False):
-                home.set(part)
+                # LLVM would make a masked store of a blend, and those are slow without AVX-512.
+                if isinstance(home, Slot) and self._analysis.is_held(name, block) and not self._has_masks:
+                    home.set(part, volatile=True)
+                else:
+                    home.set(part)
             if self._frame.writes_through(name, block):
                 self.save(name)
 

@@ -9,6 +9,7 @@ from cuore.simt.memory.access import Access, Addresses, Pattern
 from cuore.simt.memory.lane_loops import at_each_address
 
 _WORD = 4
+_FEWEST_WORTH_FILLING = 6
 
 
 def _is_inline(access: Access, addresses: Addresses) -> bool:
@@ -36,6 +37,10 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         inner = lanes.builder
         if access.indivisible:
             return inner.concatenate(lane_by_lane(lanes, *operands))
+        if not pattern.leaders and "avx512f" not in inner.unit.features:
+            is_sparse = lanes.intrinsic("ctpop").compare("ult", _FEWEST_WORTH_FILLING)
+            arms = lambda: lane_by_lane(lanes, *operands), lambda: _fill(access, pattern, lanes, operands)
+            return inner.concatenate(inner.choose(is_sparse, *arms))
         everyone = inner.constant("i1", 1, WARP)
         arms = (
             lambda: _pick(access, pattern, operands) if is_fixed else gathered(operands, everyone),
@@ -55,16 +60,46 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
     return split(builder.outline(key, outlined, mask, *addresses.operands))
 
 
+def _places(pattern: Pattern, pointers: Sequence[Value]) -> list[tuple[Value, int]]:
+    """Each lane's group's pointer, and its distance from that."""
+    groups = dict(zip(sorted(set(pattern.leaders)), pointers, strict=True))
+    return list(zip(map(groups.__getitem__, pattern.leaders), pattern.offsets, strict=True))
+
+
 def _pick(access: Access, pattern: Pattern, pointers: Sequence[Value]) -> list[Value]:
     """Loads for every lane, each at a known distance from its group's pointer."""
-    groups = dict(zip(sorted(set(pattern.leaders)), pointers, strict=True))
-    places = list(zip(map(groups.__getitem__, pattern.leaders), pattern.offsets, strict=True))
+    places = _places(pattern, pointers)
     return [
         pointers[0].builder.concatenate(
             [start.offset(at + distance).load(access.element) for start, at in places]
         )
         for distance in range(0, access.size, access.element_bytes)
     ]
+
+
+def _fill(access: Access, pattern: Pattern, mask: Value, operands: Sequence[Value]) -> list[Value]:
+    """Loads for every lane, an idle one at a running one's address.
+
+    A loop over the mask would end at a mispredicted branch, and its results would wait for its stores.
+    """
+    builder = mask.builder
+    places = operands[1] + builder.vector("i32", pattern.offsets) if pattern.scale else operands[0]
+    size, spilt = places.bits // 8, builder.buffer(WARP * places.bits // 8)
+    spilt.store(places, align=64)
+    with builder.when(mask.compare("ne", -1)):
+        spare = spilt.offset(mask.intrinsic("cttz", flags="i1 true") * size).load(places.element)
+        spilt.store(mask.bitcast("i1").select(places, spare.splat()), align=64)
+
+    def pointer(lane: int) -> Value:
+        place = spilt.offset(lane * size).load(places.element, volatile=True)
+        return operands[0].offset(place.resize(64, signed=True) * pattern.scale) if pattern.scale else place
+
+    columns: list[list[Value]] = [[] for _ in range(access.count)]
+    for lane in range(WARP):
+        start = pointer(lane)
+        for part, column in enumerate(columns):
+            column.append(start.offset(part * access.element_bytes).load(access.element))
+    return [builder.concatenate(column) for column in columns]
 
 
 def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Value:
@@ -86,18 +121,23 @@ def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Val
 
 def scatter(access: Access, addresses: Addresses, values: Sequence[Value], mask: Value) -> None:
     builder, pattern = mask.builder, addresses.pattern
+    is_fixed = mask.known is not None and bool(pattern.leaders) and not pattern.wrap
+
+    def write(pointer: Value, *scalars: Value) -> list[Value]:
+        pointer.store(pointer.builder.concatenate(scalars), align=access.alignment, volatile=True)
+        return []
 
     def outlined(lanes: Value, *operands: Value) -> None:
-        def write(pointer: Value, *scalars: Value) -> list[Value]:
-            pointer.store(lanes.builder.concatenate(scalars), align=access.alignment, volatile=True)
-            return []
-
-        at_each_address(lanes, pattern, operands[access.count :], operands[: access.count], write)
+        vectors, pointers = operands[: access.count], operands[access.count :]
+        if not is_fixed:
+            at_each_address(lanes, pattern, pointers, vectors, write)
+            return
+        for lane, (start, distance) in enumerate(_places(pattern, pointers)):
+            write(start.offset(distance), *(vector.lane(lane) for vector in vectors))
 
     if not _is_inline(access, addresses):
-        builder.outline(
-            ("scatter", pattern, access.count, access.alignment), outlined, mask, *values, *addresses.operands
-        )
+        key = "scatter", pattern, access.count, access.alignment, is_fixed
+        builder.outline(key, outlined, mask, *values, *addresses.operands)
         return
     for part, value in enumerate(values):
         pointers = pattern.pointers(addresses.operands, part * access.element_bytes)

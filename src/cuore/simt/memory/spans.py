@@ -115,8 +115,8 @@ def store_spans(
             pointer = pointers[span.group].offset(span.start + piece.start * access.element_bytes)
             if mask or None in owners[piece.start : piece.stop]:
                 written = _element_mask(span, access.count, piece, mask or builder.constant("i32", -1))
-                if rewrites:
-                    pointer.store(written.select(data, pointer.load(data.element, data.lanes)))
+                if rewrites:  # volatile, or LLVM would make a masked store of it again
+                    pointer.store(written.select(data, pointer.load(data.element, data.lanes)), volatile=True)
                 else:
                     builder.call("llvm.masked.store", "void", 1, data, pointer, written)
             else:
