@@ -56,7 +56,9 @@ template <class T> __device__ void pick(const T* in, const int* index, T* out, u
 __global__ void pick1(const unsigned char* in, const int* index, unsigned char* out, unsigned lanes) {
     pick(in, index, out, lanes);
 }
-__global__ void pick16(const uint4* in, const int* index, uint4* out, unsigned lanes) { pick(in, index, out, lanes); }
+__global__ void pick16(const uint4* in, const int* index, uint4* out, unsigned lanes) {
+    pick(in, index, out, lanes);
+}
 __global__ void reverse1(const unsigned char* in, unsigned char* out, int n) { reverse(in, out, n); }
 __global__ void reverse2(const unsigned short* in, unsigned short* out, int n) { reverse(in, out, n); }
 __global__ void reverse8(const size_t* in, size_t* out, int n) { reverse(in, out, n); }

@@ -55,6 +55,13 @@ class Graph:
     def forms(self) -> Iterator[Form]:
         return (form for block in self.blocks for form in block.forms)
 
+    def copy(self) -> Graph:
+        """Only the instructions, which never change, are shared."""
+        blocks = [replace(block, forms=list(block.forms)) for block in self.blocks]
+        for block in blocks:
+            block.successors = [blocks[target.index] for target in block.successors]
+        return replace(self, blocks=blocks, registers=dict(self.registers), loops=list(self.loops))
+
     def temporary(self, ptx_type: str) -> ir.Register:
         name = f"%cuore.{len(self.registers)}"
         self.registers[name] = ptx_type

@@ -25,6 +25,7 @@ from cuore.simt.layout import ModuleLayout
 from cuore.simt.loop_counters import copy_loop_counters
 from cuore.simt.machine import Machine
 from cuore.simt.order import order_blocks
+from cuore.simt.outer_products import chain_outer_products
 from cuore.simt.regroup import regroup_unrolled_loops
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.simplify import simplify_graph
@@ -74,7 +75,8 @@ def generate(
     specials = special_registers(block, space_bytes)
     special_shapes = {name: register.shape for name, register in specials.items()}
     analyse = partial(Analysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
-    analysis = analyse(kernel.graph)
+    is_chained = kernel.variables is None and "avx512f" not in target.features
+    analysis = analyse(chain_outer_products(kernel.graph) if is_chained else kernel.graph)
     if kernel.variables is None and (regrouped := regroup_unrolled_loops(analysis)):
         analysis = analyse(regrouped)
     _dump(

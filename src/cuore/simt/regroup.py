@@ -42,12 +42,8 @@ def regroup_unrolled_loops(analysis: Analysis) -> Graph | None:
     regions = _find_regions(analysis)
     if not regions:
         return None
-    old = analysis.graph
-    blocks = [replace(block, forms=list(block.forms)) for block in old.blocks]
-    for block in blocks:
-        block.successors = [blocks[target.index] for target in block.successors]
-    loops = [(blocks[loop.head], blocks[loop.latch]) for loop in old.loops]
-    graph = replace(old, blocks=blocks, registers=dict(old.registers))
+    graph = analysis.graph.copy()
+    loops = [(graph.blocks[loop.head], graph.blocks[loop.latch]) for loop in graph.loops]
     loops += (_wrap(graph, region, _private_to(analysis, region)) for region in reversed(regions))
     for index, block in enumerate(graph.blocks):
         block.index = index

@@ -1,0 +1,61 @@
+"""Register-tiled products, whose steps the CPU compiler may reorder."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import cuore
+
+REGISTERS = 400
+
+
+def tile_program(seed):
+    """Steps of `(result, a, b, addend)`. Now and then a factor changes, or a sum is read early."""
+    rng, names = random.Random(seed), itertools.count()
+    rows, columns = ([next(names) for _ in range(rng.randint(3, 4))] for _ in range(2))
+    sums, steps = {pair: next(names) for pair in itertools.product(rows, columns)}, []
+    for _ in range(rng.choice([2, 5, 18])):
+        for (a, b), addend in sums.items():
+            sums[a, b] = addend if rng.random() < 0.1 else next(names)
+            steps.append((sums[a, b], a, b, addend))
+            if rng.random() < 0.02:
+                steps.append((rng.choice(rows + columns), REGISTERS - 1, REGISTERS - 1, REGISTERS - 2))
+            if rng.random() < 0.02:
+                steps.append((REGISTERS - 3, rng.choice([*sums.values()]), a, REGISTERS - 3))
+    return steps, [*sums.values(), REGISTERS - 3]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.usefixtures("isa", "device")
+def test_sums_see_the_factors_of_their_own_step(seed):
+    steps, results = tile_program(seed)
+    inputs = [*range(24), *range(REGISTERS - 3, REGISTERS)]
+    lines = [
+        *(f"ld.global.f32 %f{name}, [%at+{128 * name}];" for name in inputs),
+        "again:",  # A register that a loop carries cannot be renamed out of the way.
+        *("fma.rn.f32 %f{}, %f{}, %f{}, %f{};".format(*step) for step in steps),
+        "sub.u32 %turns, %turns, 1; setp.ne.u32 %more, %turns, 0; @%more bra again;",
+        *(f"st.global.f32 [%at+{128 * name}], %f{name};" for name in results),
+    ]
+    ptx = f"""
+        .version 8.0
+        .target sm_80
+        .address_size 64
+        .visible .entry tile(.param .u64 values, .param .u32 turns) {{
+            .reg .f32 %f<{REGISTERS}>;
+            .reg .b32 %t, %turns;
+            .reg .pred %more;
+            .reg .b64 %at;
+            ld.param.u32 %turns, [turns];
+            mov.u32 %t, %tid.x; ld.param.u64 %at, [values]; mad.wide.u32 %at, %t, 4, %at;
+            {" ".join(lines)}
+            ret;
+        }}"""
+    values = np.random.default_rng(seed).integers(-3, 4, (REGISTERS, 32)).astype("f4")
+    expected = values.copy()
+    for result, a, b, addend in 2 * steps:
+        expected[result] = expected[a] * expected[b] + expected[addend]  # exact, in such small integers
+    cuore.ObjectCode.from_ptx(ptx.encode()).get_kernel("tile")[1, 32](values, 2)
+    np.testing.assert_array_equal(values[results], expected[results])
