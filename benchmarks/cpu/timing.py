@@ -1,15 +1,20 @@
 """Interleaved timing, so that whatever disturbs the machine disturbs every contender."""
 
+import random
 import statistics
 import time
 
 
 def best_times(runs, rounds=10):
-    """The least seconds that each function of a dict took. Each runs twice in a row, to warm the cache."""
-    best = dict.fromkeys(runs, float("inf"))
+    """The least seconds that each function of a dict took.
+
+    Contenders that share arrays warm the cache for each other. So each runs three times in a row, and
+    every round has a new order.
+    """
+    best, rng = dict.fromkeys(runs, float("inf")), random.Random(0)
     for _ in range(rounds):
-        for name, run in runs.items():
-            for _ in range(2):
+        for name, run in rng.sample(list(runs.items()), len(runs)):
+            for _ in range(3):
                 start = time.perf_counter()
                 run()
                 best[name] = min(best[name], time.perf_counter() - start)
