@@ -91,6 +91,15 @@ def plain_allocator():
 
 
 @pytest.fixture
+def nvcc_path(monkeypatch):
+    """For a test that runs nvcc, which crashes if it inherits a sanitizer's runtime."""
+    from cuore.compiler import nvcc
+
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
+    return nvcc.find() or pytest.skip("needs nvcc")
+
+
+@pytest.fixture
 def run_python():
     """Run a program in a new process, which must exit with status 0 and a silent stderr. Gives its output."""
 

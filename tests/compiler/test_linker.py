@@ -8,7 +8,7 @@ import pytest
 
 import cuore
 from cuore import InvalidValueError, Linker, LinkerOptions, NVRTCError, ObjectCode, Program, ptx
-from cuore.compiler import fatbin, nvcc, nvjitlink
+from cuore.compiler import fatbin, nvjitlink
 from cuore.compiler.images import extract_ptx, for_assembler
 
 MAIN = """
@@ -204,16 +204,16 @@ def test_code_without_ptx_says_so_on_the_cpu(cpu):
     assert "bare, a cubin, holds no PTX" in linker.get_info_log()
 
 
-@pytest.mark.skipif(not (nvcc.find() and shutil.which("ar")), reason="needs nvcc")
-def test_what_nvcc_makes_links_and_runs(device, tmp_path):
+@pytest.mark.skipif(not shutil.which("ar"), reason="needs ar")
+def test_what_nvcc_makes_links_and_runs(device, nvcc_path, tmp_path):
     if device.backend == "cpu":
         pytest.importorskip("zstandard")
     if nvjitlink.version()[0] < 13:
         pytest.skip("nvcc may be newer than the linker")
     (tmp_path / "twice.cu").write_text(TWICE)
     for command in (
-        [nvcc.find(), f"-arch=sm_{device.arch}", "-dc", "twice.cu"],
-        [nvcc.find(), f"-arch=sm_{device.arch}", "-rdc=true", "-fatbin", "twice.cu"],
+        [nvcc_path, f"-arch=sm_{device.arch}", "-dc", "twice.cu"],
+        [nvcc_path, f"-arch=sm_{device.arch}", "-rdc=true", "-fatbin", "twice.cu"],
         ["ar", "rc", "twice.a", "twice.o"],
     ):
         subprocess.run(command, cwd=tmp_path, check=True)

@@ -11,7 +11,6 @@ from cuore.compiler import nvcc, text
 C_HEADERS = """stdio.h stdint.h math.h float.h assert.h limits.h stddef.h stdlib.h string.h stdbool.h
 inttypes.h time.h cstdint cassert cstdio cmath cstdlib cstring cfloat climits cstddef cinttypes ctime new
 cuda.h cuda_runtime.h device_launch_parameters.h cuda_fp16.h cooperative_groups.h"""
-needs_nvcc = pytest.mark.skipif(not nvcc.find(), reason="needs nvcc")
 
 
 def results(module, count=1, name="k"):
@@ -85,7 +84,7 @@ def test_headers_are_found_beside_whatever_includes_them(device, tmp_path):
 
 
 def test_an_error_names_the_header_and_its_line(device, tmp_path):
-    path = write_tree(tmp_path, {"k.cu": '#include "bad.h"', "bad.h": "\r\n\r\nnonsense;"})
+    path = write_tree(tmp_path, {"k.cu": '#include "bad.h"', "bad.h": "\r\n\r\n__device__ int x = nonsense;"})
     with pytest.raises(cuore.NVRTCError, match=r"bad\.h\(3\)"):
         cuore.compile(path)
 
@@ -128,7 +127,7 @@ int main() { std::vector<double> v(1); k<<<1, 1>>>(v.data()); std::cout << v[0];
 """
 
 
-@needs_nvcc
+@pytest.mark.usefixtures("nvcc_path")
 def test_a_file_with_host_code_goes_through_nvcc(device, tmp_path):
     path = write_tree(tmp_path / "a $b, 'c'", {"my k.cu": HOST_PROGRAM, "value.h": "#define VALUE 7"})
     module = cuore.compile(path, define_macro=[("FACTOR", "(1, 3)"), ("LABEL", '"$x `y`"')])
