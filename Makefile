@@ -34,6 +34,7 @@ test-installs:
 
 # Each runs a copy of the package with its own extension. Python is not instrumented, so the runtime is preloaded.
 # Reports go to files, since tests capture stderr and start processes. Faults of kernels are the executor's to handle.
+# OpenBLAS gets one thread, as the thread sanitizer cannot see how its workers synchronise.
 build/asan/build.ninja: SANITIZE := address,undefined
 build/tsan/build.ninja: SANITIZE := thread
 asan tsan: OPTIONS = log_path=$(CURDIR)/build/$@/report:handle_segv=0:allocator_may_return_null=1
@@ -43,7 +44,7 @@ asan tsan: %: build/%/build.ninja $(VENV)/.dev
 	cp -R src/cuore build/$@/ && cp build/$@/_native*.so build/$@/cuore/
 	echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "ScikitBuild" not in repr(f)]' \
 	    > build/$@/sitecustomize.py  # or the editable install would win over PYTHONPATH
-	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 \
+	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 OPENBLAS_NUM_THREADS=1 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=lib$@.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=$(OPTIONS):detect_leaks=0 UBSAN_OPTIONS=$(OPTIONS):print_stacktrace=1 \
 	    TSAN_OPTIONS=$(OPTIONS):die_after_fork=0:suppressions=$(CURDIR)/tests/tsan.supp \

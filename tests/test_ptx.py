@@ -190,7 +190,8 @@ def test_printed_text_parses_to_the_same_module():
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
-def test_ptxas_accepts_printed_text(tmp_path):
+def test_ptxas_accepts_printed_text(tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # It fails under a sanitizer's runtime.
     (tmp_path / "k.ptx").write_text(format_module(parse(EVERYTHING)))
     subprocess.run(["ptxas", "-arch=sm_90", "k.ptx"], cwd=tmp_path, check=True)
 

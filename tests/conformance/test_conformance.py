@@ -41,6 +41,5 @@ def test_the_number_of_threads_changes_nothing(run_python, threads):
         for name in {names}:
             conformance.check(cuore.Device(), name)
     """
-    run_python(
-        program, CUORE_BACKEND="cpu", CUORE_CPU_THREADS=threads, PYTHONPATH=str(Path(__file__).parents[1])
-    )
+    path = os.pathsep.join([str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    run_python(program, CUORE_BACKEND="cpu", CUORE_CPU_THREADS=threads, PYTHONPATH=path)
