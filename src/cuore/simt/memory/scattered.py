@@ -49,8 +49,8 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
     is_fixed = bool(pattern.leaders) and not pattern.wrap and not access.indivisible
-    # AMD's gathers take over twice as long as loads from constant offsets do.
-    if is_fixed and mask.known and access.count == 1 and {"avx512f", "sse4a"} <= builder.unit.features:
+    # Loads from constant offsets beat a gather instruction, on Intel's processors and on AMD's.
+    if is_fixed and mask.known and access.count == 1 and "avx512f" in builder.unit.features:
         return _pick(access, pattern, addresses.operands)
     if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features and not pattern.wrap:
         return [_gather_from_words(access, addresses, mask)]
