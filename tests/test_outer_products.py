@@ -8,13 +8,13 @@ import pytest
 
 import cuore
 
-REGISTERS = 400
+REGISTERS = 600
 
 
 def tile_program(seed):
     """Steps of `(result, a, b, addend)`. Now and then a factor changes, or a sum is read early."""
     rng, names = random.Random(seed), itertools.count()
-    rows, columns = ([next(names) for _ in range(rng.randint(3, 4))] for _ in range(2))
+    rows, columns = ([next(names) for _ in range(rng.randint(3, 5))] for _ in range(2))
     sums, steps = {pair: next(names) for pair in itertools.product(rows, columns)}, []
     for _ in range(rng.choice([2, 5, 18])):
         for (a, b), addend in sums.items():
@@ -31,7 +31,7 @@ def tile_program(seed):
 @pytest.mark.usefixtures("isa", "device")
 def test_sums_see_the_factors_of_their_own_step(seed):
     steps, results = tile_program(seed)
-    inputs = [*range(24), *range(REGISTERS - 3, REGISTERS)]
+    inputs = [*range(35), *range(REGISTERS - 3, REGISTERS)]
     lines = [
         *(f"ld.global.f32 %f{name}, [%at+{128 * name}];" for name in inputs),
         "again:",  # A register that a loop carries cannot be renamed out of the way.

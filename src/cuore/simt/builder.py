@@ -228,11 +228,20 @@ class Cell:
         self.builder.emit(f"store {value}, ptr {self.name}")
 
 
+@dataclass(frozen=True, slots=True)
+class VectorRegisters:
+    """What code is planned for. A processor without AVX-512 is taken to have AVX2's."""
+
+    count: int
+    bits: int
+
+
 class Unit:
     """One LLVM module. `features` are the CPU features that its code may use, such as `avx512f`."""
 
     def __init__(self, features: frozenset[str]) -> None:
         self.features = features
+        self.registers = VectorRegisters(32, 512) if "avx512f" in features else VectorRegisters(16, 256)
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.outlined: dict[object, tuple[str, str, int]] = {}

@@ -1,7 +1,7 @@
 """Reorders the steps of a register-tiled product so that each sum takes several of them at once.
 
-A tile has more sums than factors, and more than sixteen vector registers hold. Taken step by step, each sum
-would be loaded and stored for every `fma`. Taken sum by sum, it is the few factors that are read again.
+A tile has more sums than factors, and often more than the vector registers hold. Taken step by step, each
+sum would then be loaded and stored for every `fma`. Taken sum by sum, the few factors are read again instead.
 """
 
 from __future__ import annotations
@@ -10,22 +10,27 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cuore.ptx import ir
+from cuore.ptx.ir import TYPE_BITS
+from cuore.simt.builder import WARP, VectorRegisters
 from cuore.simt.graph import Graph, reads, writes
 from cuore.simt.sink_loads import sink_loads
 from cuore.simt.table import Form, Trait
 
+# A sum's vectors are all that its chain has to overlap, so a longer one would wait on its own latency.
+_STEPS_A_VECTOR = 4
 # Keeps the factors that wait to be read again within the first-level cache.
 _MOST_STEPS = 16
 
 
-def chain_outer_products(graph: Graph) -> Graph:
+def chain_outer_products(graph: Graph, registers: VectorRegisters) -> Graph:
     """Returns a new graph if there is anything to do. No sum's terms change their order."""
     readers = Counter(name for form in graph.forms() for name in reads(form))
     movable = {
-        id(form)
+        id(form): min(_STEPS_A_VECTOR * _vectors(form, registers), _MOST_STEPS)
         for block in graph.blocks
         for step in _steps(block.forms, readers)
         if len(step) > len({factor for form in step for factor in form.sources[:2]})
+        and sum(_vectors(form, registers) for form in step) >= registers.count
         for form in step
     }
     if not movable:
@@ -35,6 +40,10 @@ def chain_outer_products(graph: Graph) -> Graph:
         block.forms = _reordered(block.forms, movable)
     sink_loads(graph)
     return graph
+
+
+def _vectors(form: Form, registers: VectorRegisters) -> int:
+    return max(WARP * TYPE_BITS[form.type] // registers.bits, 1)
 
 
 def _addend(form: Form) -> str | None:
@@ -54,8 +63,11 @@ def _steps(forms: list[Form], readers: Counter[str]) -> Iterator[list[Form]]:
     yield list(step.values())
 
 
-def _reordered(forms: list[Form], movable: set[int]) -> list[Form]:
-    """Holds each of the `movable` back until its result is read, or one of its registers is written."""
+def _reordered(forms: list[Form], movable: dict[int, int]) -> list[Form]:
+    """Holds each of the `movable` back until its result is read, or one of its registers is written.
+
+    Each maps to the most steps that its chain may have.
+    """
     result: list[Form] = []
     held: dict[str, list[Form]] = {}  # by the sum's latest name
     needed = Counter[str]()
@@ -65,7 +77,7 @@ def _reordered(forms: list[Form], movable: set[int]) -> list[Form]:
             held.clear()
             needed.clear()
         chain = [*(each for name in reads(form) for each in held.pop(name, ())), form]
-        if id(form) in movable and len(chain) < _MOST_STEPS:
+        if len(chain) < movable.get(id(form), 0):
             held[writes(form)[0]] = chain
             needed.update(reads(form))
         else:

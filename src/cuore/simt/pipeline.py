@@ -75,14 +75,14 @@ def generate(
     specials = special_registers(block, space_bytes)
     special_shapes = {name: register.shape for name, register in specials.items()}
     analyse = partial(Analysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
-    is_chained = kernel.variables is None and "avx512f" not in target.features
-    analysis = analyse(chain_outer_products(kernel.graph) if is_chained else kernel.graph)
-    if kernel.variables is None and (regrouped := regroup_unrolled_loops(analysis)):
+    unit = Unit(target.features)
+    is_checked = kernel.variables is not None
+    analysis = analyse(kernel.graph if is_checked else chain_outer_products(kernel.graph, unit.registers))
+    if not is_checked and (regrouped := regroup_unrolled_loops(analysis)):
         analysis = analyse(regrouped)
     _dump(
         "shapes", kernel.function, lambda: "\n".join(f"{n}: {shape}" for n, shape in analysis.shapes.items())
     )
-    unit = Unit(target.features)
     machine = Machine(Builder(unit), kernel.function.name)
     warp = Warp(machine, analysis, specials, space_bytes)
     if kernel.variables is not None:

@@ -121,7 +121,7 @@ class Frame:
     def _find_tight_loops(self, saved: set[str]) -> set[Block]:
         """The blocks of loops that have no barrier, seldom suspend, and leave some vector registers free."""
         graph, shapes, tight = self._analysis.graph, self._analysis.shapes, set[Block]()
-        room = 32 * 512 if "avx512f" in self._machine.builder.unit.features else 16 * 256
+        registers = self._machine.builder.unit.registers
         for loop in graph.loops:
             blocks = graph.blocks[loop.head : loop.latch + 1]
             stops = sum(loop.head <= block.index <= loop.latch for block in self.suspending)
@@ -129,7 +129,7 @@ class Frame:
             bits = sum(WARP * shapes[name].facts.bits for name in carried if shapes[name].is_varying)
             if (
                 stops <= _MAX_SAVES
-                and bits < room
+                and bits < registers.count * registers.bits
                 and not any(block.starts_with(Trait.BLOCKS) for block in blocks)
             ):
                 tight.update(blocks)
