@@ -5,8 +5,8 @@ import sys
 from math import log2
 from pathlib import Path
 
-LEFT, ROW, OCTAVE = 100, 26, 78
-TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
+LEFT, ROW, OCTAVE = 100, 26, 68
+TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 SERIES = {"cuore": ("cuore", "#0b62c4"), "gcc": ("gcc -O3, plain loops", "#a6adb5")}
 
 
