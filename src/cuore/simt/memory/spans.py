@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from cuore.simt.builder import WARP, Value
+from cuore.simt.builder import WARP, Unit, Value
 from cuore.simt.memory.access import Access, Pattern
 from cuore.simt.memory.rearrange import rearrange
 
@@ -77,7 +77,7 @@ def load_spans(
             for part, column in enumerate(columns):
                 column.append(pointer.offset(part * access.element_bytes).load(element).splat(width))
             continue
-        pieces = _pieces(span, access, builder.unit.features)
+        pieces = _pieces(span, access, builder.unit)
         data = [_load_piece(access, span, piece, pointer, mask) for piece in pieces]
         size = len(pieces[0])
         places = {at: index * size + at - piece.start for index, piece in enumerate(pieces) for at in piece}
@@ -99,7 +99,7 @@ def store_spans(
     """Every span must have owners. If `rewrites`, what is to stay as it is may be read and written back."""
     builder = pointers[0].builder
     for span in spans:
-        owners, pieces = span.owners(access.count), _pieces(span, access, builder.unit.features)
+        owners, pieces = span.owners(access.count), _pieces(span, access, builder.unit)
         assert owners is not None
         if len(pieces) == 1:
             sources = [builder.concatenate([value.shuffle(span.lanes) for value in values])]
@@ -123,10 +123,10 @@ def store_spans(
                 pointer.store(data)
 
 
-def _pieces(span: Span, access: Access, features: frozenset[str]) -> list[range]:
+def _pieces(span: Span, access: Access, unit: Unit) -> list[range]:
     """A long span is moved in whole registers, of which the last may overlap the one before."""
-    size = (64 if "avx512f" in features else 32) // access.element_bytes
-    if "avx2" not in features or span.length <= 2 * size or size > len(span.lanes):
+    size = unit.registers.bits // 8 // access.element_bytes
+    if "avx2" not in unit.features or span.length <= 2 * size or size > len(span.lanes):
         return [range(span.length)]
     used = {position + part for position in span.positions for part in range(access.count)}
     starts = (min(start, span.length - size) for start in range(0, span.length, size))
