@@ -42,6 +42,18 @@ KERNEL(generic_local_store, LOCAL, hide(a)[i] = 1)
 KERNEL(generic_parameter_store, , hide(&table)[i] = 1)
 KERNEL(wild_call, int (*volatile f)(int) = twice, ((int (*)(int))((char*)f + i))(1))
 
+// One instruction goes first to memory of the kernel's own, and then to the host's.
+#define STRAY(name, setup, own, access) \
+    __global__ void name(int* out, unsigned long long inverted, int spread, int turns) { \
+        setup; int* p = own; \
+        _Pragma("unroll 1") for (int turn = 0; turn < turns; ++turn, p += (int*)~inverted - p) \
+            reach(out, 0, spread, [&](long long i) { return access; }); }
+STRAY(argument_stray, , out, p[i] = 1)
+STRAY(atomic_stray, , out, atomicAdd(p + i, 1))
+STRAY(heap_stray, , (int*)malloc(256), p[i] = 1)
+STRAY(shared_stray, SHARED, hide(s), p[i] = 1)
+STRAY(local_stray, LOCAL, hide(a), p[i] = 1)
+
 template <class T> __global__ void divide(T* out, const T* a, const T* b) {
     const int i = threadIdx.x;
     out[i] = a[i] / b[i] + a[i] % b[i ^ 1] + a[0] / b[0] + a[1] % b[1] + a[i] / b[0] + a[1] / b[1];
@@ -65,8 +77,8 @@ def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
     kernel, table = getattr(module, name), np.zeros((), [("entries", "i4", 8)])[()]
     memory = np.zeros(3 * 4096, "i4")
     far = 1 << 22
-    if name in ("global_load", "parameter_load", "heap_store", "wild_call"):
-        far += 1 << 58  # Nearer memory may be mapped, and NVRTC may read a parameter by a generic pointer.
+    if not name.startswith(("shared", "local", "constant")):
+        far += 1 << 58  # Nearer memory may be an allocation, which any global or generic pointer may reach.
     for at in (far, -far):
         for spread in (0, 1, 37):
             with pytest.raises(cuore.KernelFaultError, match=rf"kernel {name}\(int\*"):
@@ -75,6 +87,17 @@ def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
     assert not memory.any()
     module.shared_store[2, 32](memory, 0, 1, table)
     assert memory[:32].all()
+
+
+@pytest.mark.parametrize("origin", ["argument", "atomic", "heap", "shared", "local"])
+@pytest.mark.parametrize("spread", [0, 1, 2])
+def test_a_store_that_strays_into_the_hosts_memory_is_refused(cpu, module, origin, spread):
+    kernel, out, victim = getattr(module, f"{origin}_stray"), np.zeros(64, "i4"), np.zeros(64, "i4")
+    inverted = ~np.uint64(victim.ctypes.data)  # or it would be taken for an address that is meant
+    kernel[2, 32](out, inverted, spread, 1)
+    with pytest.raises(cuore.KernelFaultError, match="is in no allocation"):
+        kernel[2, 32](out, inverted, spread, 2)
+    assert not victim.any()
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("int", "i4"), ("unsigned", "u4"), ("long long", "i8")])
