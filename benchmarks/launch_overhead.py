@@ -29,6 +29,7 @@ LAUNCH = "launch with Buffers"
 SUBSCRIPT = "kernel[grid, block] with Buffers"
 OVER = "kernel.over(n) with Buffers"
 TENSORS = "kernel[grid, block] with tensors"
+CUPY_ARRAYS = "kernel[grid, block] with CuPy's"
 ROUND_TRIP = "launch and sync"
 ALLOCATE = "allocate and free 1 MiB"
 RECORD = "stream.record()"
@@ -74,6 +75,12 @@ def tensors():
     return [torch.zeros(256, device="cuda" if cuore.backend() == "gpu" else "cpu") for _ in range(3)]
 
 
+def cupy_arrays():
+    import cupy
+
+    return [cupy.zeros(256, "f4") for _ in range(3)]
+
+
 def object_model(api):
     """cuore or cuda.core, running the same statements."""
     device = api.Device()
@@ -107,6 +114,9 @@ def object_model(api):
         statements[TENSOR_VIEW] = "view(x, -1)"
         if api is cuore:
             statements[TENSORS] = "kernel[1, 32](x, y, z, 2.0, 256)"
+    if api is cuore and cuore.backend() == "gpu" and is_installed("cupy"):
+        names |= zip("uvw", cupy_arrays(), strict=True)
+        statements[CUPY_ARRAYS] = "kernel[1, 32](u, v, w, 2.0, 256)"
     return batches(statements, names)
 
 
@@ -128,7 +138,7 @@ def bare_driver():
         return lambda: timeit.timeit(lambda: call(name, count), number=1)
 
     call("prepare", ctypes.c_void_p(kernel.handle), GRAPH_KERNELS)
-    return dict.fromkeys((LAUNCH, SUBSCRIPT, OVER, TENSORS), batch("launch")) | {
+    return dict.fromkeys((LAUNCH, SUBSCRIPT, OVER, TENSORS, CUPY_ARRAYS), batch("launch")) | {
         ROUND_TRIP: batch("launch_and_sync"),
         ALLOCATE: batch("allocate_and_free"),
         RECORD: batch("record"),
@@ -140,9 +150,10 @@ def cupy_calls():
     import cupy
 
     kernel, stream = cupy.RawKernel(SOURCE, "empty"), cupy.cuda.Stream(non_blocking=True)
-    arguments = (*(cupy.zeros(256, "f4") for _ in range(3)), np.float32(2), np.int32(256))
+    arguments = (*cupy_arrays(), np.float32(2), np.int32(256))
     statements = {
         LAUNCH: "kernel((1,), (32,), arguments, stream=stream)",
+        CUPY_ARRAYS: "kernel((1,), (32,), arguments)",
         ALLOCATE: "alloc(1 << 20)",
         RECORD: "stream.record()",
     }

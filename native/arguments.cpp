@@ -85,7 +85,7 @@ class Packer {
 
     const TypeTraits traits = traits_of(value_);
     if (traits.scalar.is_known()) return pack_scalar(traits.scalar);
-    if (auto array = quick_array_of(value_, traits)) return pack_array(*array);
+    if (auto array = quick_array_of(value_, traits, &stream_)) return pack_array(*array);
     if (PyLong_Check(value_)) return pack_int(value_);
     if (Box<Buffer>::holds(value_)) return pack_buffer();
     if (takes_components() && (PyTuple_Check(value_) || PyList_Check(value_))) return pack_components();

@@ -4,6 +4,7 @@
 
 #include "buffer.h"
 #include "capture.h"
+#include "cupy.h"
 #include "stream.h"
 #include "view.h"
 
@@ -93,6 +94,23 @@ Array array_of_view(PyObject* value) {
   return array;
 }
 
+// An array's GPU, or -1, and its library's current stream there.
+struct Place {
+  int ordinal = -1;
+  Handle stream = 0;
+};
+
+// Empty unless native code alone can tell.
+std::optional<Place> quick_place_of(PyObject* value, const TypeTraits& traits) {
+  if (dlpack::Tensor tensor; traits.exchange && dlpack::view_of(value, *traits.exchange, tensor)) {
+    if (tensor.device.type != dlpack::kCuda) return Place{};
+    return Place{tensor.device.id, dlpack::current_stream(*traits.exchange, tensor.device)};
+  }
+  if (!traits.is_cupy) return {};
+  const int ordinal = cupy::device_of(value);
+  return ordinal < 0 ? Place{} : Place{ordinal, cupy::current_stream(ordinal)};
+}
+
 // The runtime finds a stream that is new to the context, which then keeps it for the launches that follow.
 std::shared_ptr<Timeline> library_timeline(PyObject* value) {
   const Ref stream = call(hooks.library_stream, value);
@@ -110,9 +128,14 @@ TypeTraits traits_of(PyObject* value) {
   auto* type = reinterpret_cast<PyObject*>(Py_TYPE(value));
   return answers.get(type, [&] {
     const Ref answer = call(hooks.classify_type, type);
-    const Args fields = unpack(answer.get(), 5);
-    return TypeTraits{dtype_named(to_text(fields[0])), to_bool(fields[1]), to_bool(fields[2]),
-                      Box<View>::holds(value),         to_bool(fields[3]), dlpack::exchange_api(fields[4])};
+    const Args fields = unpack(answer.get(), 6);
+    return TypeTraits{dtype_named(to_text(fields[0])),
+                      to_bool(fields[1]),
+                      to_bool(fields[2]),
+                      Box<View>::holds(value),
+                      to_bool(fields[3]),
+                      dlpack::exchange_api(fields[4]),
+                      to_bool(fields[5])};
   });
 }
 
@@ -132,10 +155,11 @@ bool Array::is_on_gpu(const Device& user) const {
          (location.id >= 0 || !user.is_host || (size() && !cpu::is_known_memory(range.begin)));
 }
 
-std::optional<Array> quick_array_of(PyObject* value, const TypeTraits& traits) {
+std::optional<Array> quick_array_of(PyObject* value, const TypeTraits& traits, const Timeline* stream) {
   if (traits.exchange) return array_of_exchange(value, *traits.exchange);
   if (traits.is_view) return array_of_view(value);
   if (traits.is_numpy) return array_of_numpy(value);
+  if (traits.is_cupy && stream) return cupy::array_for(value, stream->context->device());
   return traits.has_buffer ? array_of_buffer(value) : std::nullopt;
 }
 
@@ -169,7 +193,7 @@ Array array_of_description(PyObject* value, PyObject* description) {
 }
 
 Array array_of(PyObject* value, Timeline* stream) {
-  if (auto array = quick_array_of(value, traits_of(value))) return *array;
+  if (auto array = quick_array_of(value, traits_of(value), stream)) return *array;
   const Ref described = describe(value, stream, true);
   if (PyTuple_Check(described.get()) || PyCapsule_CheckExact(described.get()))
     return array_of_description(value, described.get());
@@ -204,18 +228,17 @@ std::shared_ptr<Timeline> implied_timeline(Args values) {
       if (allocation && allocation->pool && allocation->context->is_open()) own = allocation->context.get();
     }
     if (stand_in_stream()) continue;  // a capture takes the place of every library's stream
-    if (dlpack::Tensor tensor; traits.exchange && dlpack::view_of(value, *traits.exchange, tensor)) {
-      if (tensor.device.type != dlpack::kCuda) continue;
-      const Handle stream = dlpack::current_stream(*traits.exchange, tensor.device);
+    if (const auto place = quick_place_of(value, traits)) {
+      if (place->ordinal < 0) continue;
       Context& context = Context::current();
-      if (!context.device().is_host && context.device().ordinal == tensor.device.id) {
-        if (stream == kLegacyStream) return default_timeline_of(context);
-        if (context.recent_timeline && context.recent_timeline->handle == stream)
+      if (!context.device().is_host && context.device().ordinal == place->ordinal) {
+        if (place->stream == kLegacyStream) return default_timeline_of(context);
+        if (context.recent_timeline && context.recent_timeline->handle == place->stream)
           return context.recent_timeline;
         // A library that can name its stream's owner is asked to, since the handle may outlast that owner
         // here.
-        if (!traits.has_current_stream || context.has_timeline(stream))
-          return context.recent_timeline = context.timeline(stream);
+        if (!traits.has_current_stream || context.has_timeline(place->stream))
+          return context.recent_timeline = context.timeline(place->stream);
       }
     }
     if (traits.has_current_stream)

@@ -14,6 +14,7 @@ struct TypeTraits {
   bool is_view = false;
   bool has_current_stream = false;  // its library has one, which the runtime can find
   const dlpack::ExchangeApi* exchange = nullptr;
+  bool is_cupy = false;
 };
 
 TypeTraits traits_of(PyObject* value);
@@ -54,8 +55,8 @@ struct Array {
   bool is_on_gpu(const Device& user) const;
 };
 
-// Empty unless native code alone can read `value` as an array.
-std::optional<Array> quick_array_of(PyObject* value, const TypeTraits& traits);
+// Empty unless native code alone can read `value` as an array, for work on `stream` if there is one.
+std::optional<Array> quick_array_of(PyObject* value, const TypeTraits& traits, const Timeline* stream);
 // `value` as an array for work on `stream`, by whichever protocol it has. Raises if it is none.
 Array array_of(PyObject* value, Timeline* stream = nullptr);
 

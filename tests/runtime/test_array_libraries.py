@@ -166,6 +166,33 @@ def test_cupy_s_current_stream_orders_both_ways(gpu, on_gpu):
         assert gpu.create_stream(side).handle == side.ptr
 
 
+def test_cupy_arrays_are_checked_like_any_other(gpu, on_gpu):
+    cupy = pytest.importorskip("cupy")
+    x, y = cupy.arange(8, dtype="f4"), cupy.zeros(8, "f4")
+    on_gpu.twice[1, 4](x[4:], y[2:6])
+    on_gpu.twice[1, 1](x[7], y[7:])
+    assert y.tolist() == [0, 0, 8, 10, 12, 14, 0, 14]
+    with pytest.raises(cuore.ArgumentError, match="not C-contiguous"):
+        on_gpu.twice[1, 4](x[::2], y)
+    with pytest.raises(cuore.ArgumentError, match="not C-contiguous"):
+        on_gpu.twice[1, 4](x.reshape(2, 4).T, y)
+    with pytest.raises(cuore.ArgumentError, match=r'a float64 array; convert it with .astype\("float32"\)'):
+        on_gpu.twice[1, 4](x.astype("f8"), y)
+    with pytest.raises(cuore.ArgumentError, match="on a GPU, but the launch is on the CPU device"):
+        compiled("cpu").twice[1, 4, cuore.Device("cpu").default_stream](x, y)
+    cuore.compile("__global__ void k(float*) {}").k[1, 1](cupy.empty(0, "f4"))
+
+
+def test_a_cupy_array_outlives_its_launch(gpu, on_gpu):
+    cupy = pytest.importorskip("cupy")
+    stream, x = gpu.create_stream(), cupy.zeros(4, "f4")
+    on_gpu.slow_fill[1, 4, stream](x, 5)
+    del x  # CuPy's pool would hand its memory to the next array.
+    y = cupy.zeros(4, "f4")
+    stream.sync()
+    assert y.tolist() == [0] * 4
+
+
 def test_a_launch_waits_for_jax(device):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")

@@ -71,6 +71,7 @@ class _TypeTraits(NamedTuple):
     has_buffer: bool
     has_current_stream: bool
     exchange_api: object
+    is_cupy: bool
 
 
 def _classify_type(kind: type) -> _TypeTraits:
@@ -88,6 +89,7 @@ def _classify_type(kind: type) -> _TypeTraits:
         has_buffer=issubclass(kind, memoryview | array.array | bytearray | ctypes.Array),
         has_current_stream=_is_of(kind, "torch", "Tensor") or _is_of(kind, "cupy", "ndarray"),
         exchange_api=getattr(kind, "__dlpack_c_exchange_api__", None),
+        is_cupy=_is_of(kind, "cupy", "ndarray"),
     )
 
 
