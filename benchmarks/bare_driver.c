@@ -3,9 +3,15 @@
 #include <stddef.h>
 
 typedef void* Handle;
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  void* attributes;
+  unsigned attribute_count;
+} Config;
 
 int cuKernelGetFunction(Handle*, Handle);
-int cuLaunchKernel(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**);
+int cuLaunchKernelEx(const Config*, Handle, void**, void**);
 int cuMemAllocAsync(Handle*, size_t, Handle);
 int cuMemFreeAsync(Handle, Handle);
 int cuEventCreate(Handle*, unsigned);
@@ -25,11 +31,13 @@ int cuGraphLaunch(Handle, Handle);
 
 static Handle stream, function, event, graph, memory;
 
+/* cuLaunchKernelEx is the quicker of the driver's two launches. */
 int launch(int count) {
+  const Config config = {{1, 1, 1}, {32, 1, 1}, 0, stream, NULL, 0};
   float scale = 2;
   int n = 256;
   void* parameters[] = {&memory, &memory, &memory, &scale, &n};
-  while (count--) CHECK(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, parameters, NULL));
+  while (count--) CHECK(cuLaunchKernelEx(&config, function, parameters, NULL));
   return 0;
 }
 

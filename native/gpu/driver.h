@@ -59,8 +59,6 @@ inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1
   F(cuCtxGetCurrent, Handle*)                                                                                \
   F(cuCtxSetCurrent, Handle)                                                                                 \
   F(cuCtxSynchronize, void)                                                                                  \
-  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,    \
-    void**, void**)                                                                                          \
   F(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                           \
   F(cuStreamCreateWithPriority, Handle*, unsigned, int)                                                      \
   F(cuStreamGetFlags, Handle, unsigned*)                                                                     \

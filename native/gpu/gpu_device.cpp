@@ -36,11 +36,7 @@ class GpuDevice final : public Device {
     if (shape.cluster_policy)
       add(LaunchAttribute::kClusterPolicy, {static_cast<unsigned>(*shape.cluster_policy)});
     if (shape.priority) add(LaunchAttribute::kPriority, {static_cast<unsigned>(*shape.priority)});
-    if (count == 0) {
-      const Dim3 &grid = launch.blocks, &block = shape.block;
-      return call(cu_.cuLaunchKernel, launch.function, grid[0], grid[1], grid[2], block[0], block[1],
-                  block[2], shape.shared_bytes, stream, launch.parameters, nullptr);
-    }
+    // Even with no attributes, this call takes the driver less time than cuLaunchKernel.
     const LaunchConfig config{launch.blocks, shape.block, shape.shared_bytes, stream, attributes, count};
     return call(cu_.cuLaunchKernelEx, &config, launch.function, launch.parameters, nullptr);
   }
