@@ -59,3 +59,57 @@ def test_sums_see_the_factors_of_their_own_step(seed):
         expected[result] = expected[a] * expected[b] + expected[addend]  # exact, in such small integers
     cuore.ObjectCode.from_ptx(ptx.encode()).get_kernel("tile")[1, 32](values, 2)
     np.testing.assert_array_equal(values[results], expected[results])
+
+
+COUNTED_LOOPS = {
+    "to a bound": ("mov.u32 %i, 0;", "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 8; @%more", 8),
+    "past a bound": ("mov.u32 %i, 1;", "add.s32 %i, %i, 3; setp.le.u32 %more, %i, 16; @%more", 6),
+    "a prime": ("mov.u32 %i, 0;", "add.s32 %i, %i, 1; setp.ne.s32 %more, %i, 7; @%more", 7),
+    "once": ("mov.u32 %i, 9;", "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more", 1),
+    "down": ("mov.u32 %i, 8;", "add.s32 %i, %i, -2; setp.eq.s32 %more, %i, 0; @!%more", 4),
+    "tested first": ("mov.u32 %i, 0;", "setp.lt.s32 %more, %i, 4; add.s32 %i, %i, 1; @%more", 5),
+    "wrapping": ("mov.u32 %i, 3;", "add.s32 %i, %i, -1; setp.lt.u32 %more, %i, 8; @%more", 4),
+    "two steps": (
+        "mov.u32 %i, 0;",
+        "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; add.s32 %i, %i, 1; @%more",
+        3,
+    ),
+    "a copied start": (
+        "mov.u32 %j, 1; mov.u32 %i, %j; mov.u32 %j, 0;",
+        "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more",
+        3,
+    ),
+    "a start for each lane": (
+        "mov.u32 %i, 0; and.b32 %i, %t, 3;",
+        "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more",
+        4 - np.arange(32) % 4,
+    ),
+}
+
+
+@pytest.mark.parametrize("loop", COUNTED_LOOPS)
+@pytest.mark.usefixtures("device")
+def test_a_tile_in_a_counted_loop_takes_every_turn(loop):
+    start, again, turns = COUNTED_LOOPS[loop]
+    pairs = list(enumerate(itertools.product(range(4), range(4, 8)), 8))
+    ptx = f"""
+        .version 8.0
+        .target sm_80
+        .address_size 64
+        .visible .entry tile(.param .u64 values) {{
+            .reg .f32 %f<24>;
+            .reg .b32 %t, %i, %j;
+            .reg .pred %more;
+            .reg .b64 %at;
+            mov.u32 %t, %tid.x; ld.param.u64 %at, [values]; mad.wide.u32 %at, %t, 4, %at;
+            {" ".join(f"ld.global.f32 %f{name}, [%at+{128 * name}];" for name in range(24))}
+            {start}
+            again: {" ".join(f"fma.rn.f32 %f{total}, %f{a}, %f{b}, %f{total};" for total, (a, b) in pairs)}
+            {again} bra again;
+            {" ".join(f"st.global.f32 [%at+{128 * total}], %f{total};" for total, _ in pairs)}
+            ret;
+        }}"""
+    values = np.random.default_rng(0).integers(1, 9, (24, 32)).astype("f4")
+    expected = [values[total] + turns * values[a] * values[b] for total, (a, b) in pairs]
+    cuore.ObjectCode.from_ptx(ptx.encode()).get_kernel("tile")[1, 32](values)
+    np.testing.assert_array_equal(values[8:], expected)

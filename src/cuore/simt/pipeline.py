@@ -33,6 +33,7 @@ from cuore.simt.sink_loads import sink_loads
 from cuore.simt.special_registers import Dimensions, check_special_registers, special_registers
 from cuore.simt.spin_loops import insert_yields
 from cuore.simt.split_registers import split_registers
+from cuore.simt.unroll_tiles import unroll_tiles
 
 # In registers. Template code built with -G is so long that optimising it would take minutes.
 _LARGE_DEBUG_BUILD = 2000
@@ -46,6 +47,8 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
     check_special_registers(graph)
     if checked:
         instrument(graph)
+    elif "avx512f" in jit.choose_target().features:  # Narrower sums are stored as fast as they are made.
+        unroll_tiles(graph)
     split_registers(graph)
     forward_values(graph)
     remove_dead_code(graph)
