@@ -20,6 +20,7 @@ namespace {
 
 std::atomic<unsigned> chosen_thread_count = 0;
 std::atomic<std::uint64_t> offers = 0;
+std::atomic<unsigned> jobs_under_way = 0;
 
 unsigned usable_cores() {
   cpu_set_t cores;
@@ -27,13 +28,16 @@ unsigned usable_cores() {
   return std::max(1u, std::thread::hardware_concurrency());
 }
 
-// Waits for about as long as sleeping and waking would take. Returns whether `ready` came true.
+// Spins in place of a sleep, and returns whether `ready` came true. While a job is under way its last blocks
+// are running, and the next job often follows at once; after that, this lasts about as long as a wake takes.
 template <class Condition>
 bool linger(Condition ready) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-  while (!ready()) {
-    if (std::chrono::steady_clock::now() > end) return false;
-    std::this_thread::yield();
+  using namespace std::chrono_literals;
+  const auto began = std::chrono::steady_clock::now();
+  for (auto last_busy = began; !ready(); std::this_thread::yield()) {
+    const auto now = std::chrono::steady_clock::now();
+    if (jobs_under_way.load(std::memory_order_relaxed) != 0) last_busy = now;
+    if (now - last_busy > 50us || now - began > 1ms) return false;
   }
   return true;
 }
@@ -45,7 +49,10 @@ class WorkerPool {
   // Never destroyed. A forked child has none of the threads, so it starts over in the same place.
   static WorkerPool& instance() {
     static WorkerPool* const pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { new (&instance()) WorkerPool; });
+      pthread_atfork(nullptr, nullptr, [] {
+        new (&instance()) WorkerPool;
+        jobs_under_way = 0;
+      });
       return new WorkerPool;
     }();
     return *pool;
@@ -58,6 +65,7 @@ class WorkerPool {
       job.next_ = jobs_;
       jobs_ = &job;
       ++offers;
+      ++jobs_under_way;
       unsigned wanted = 0;
       for (const SharedJob* open = jobs_; open; open = open->next_) wanted += open->seats_;
       grow(std::min(wanted, thread_count() - 1));
@@ -73,9 +81,11 @@ class WorkerPool {
       *link = job.next_;
     }
     const auto deserted = [&] { return job.helpers_ == 0; };
-    if (linger(deserted)) return;
-    std::unique_lock lock(mutex_);
-    helper_left_.wait(lock, deserted);
+    if (!linger(deserted)) {
+      std::unique_lock lock(mutex_);
+      helper_left_.wait(lock, deserted);
+    }
+    --jobs_under_way;
   }
 
   void stop() {
