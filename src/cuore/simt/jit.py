@@ -29,6 +29,8 @@ _OPTIONS = {
     # Sinking would carry a long sum past every check to its use, with all of its terms live until then.
     "disable-machine-sink": (1, 0),
     "disable-post-ra": (1, 0),
+    # The search for a region in which to split a register is otherwise quadratic in the number of blocks.
+    "grow-region-complexity-budget": (300, 10000),
 }
 _lock = threading.Lock()  # LLVM's target machines and ORC session are not for several threads at once
 _library_numbers = count()
