@@ -12,6 +12,7 @@ from cuore import cache
 from cuore.compiler import entries, images, libraries, nvjitlink
 from cuore.compiler.nvjitlink import Input
 from cuore.compiler.pipeline import compile_source, from_ptx
+from cuore.compiler.rounding import as_assembled
 from cuore.compiler.source import Compiled, Source, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import CUDAError, UnsupportedError
@@ -35,6 +36,11 @@ class Part(NamedTuple):
     def input(self) -> Input:
         return Input(self.code_type, self.name, self.compiled.code)
 
+    def as_assembled(self, flags: Sequence[str]) -> "Part":
+        if self.code_type != "ptx":
+            return self
+        return self._replace(compiled=replace(self.compiled, code=as_assembled(self.compiled.code, flags)))
+
 
 def link(parts: Sequence[Part], arch: str, flags: Sequence[str], target: LinkTarget) -> Compiled:
     """`flags` are nvJitLink's, without the architecture and `-ptx`."""
@@ -57,6 +63,7 @@ def usable_flags(parts: Sequence[Part], arch: str, flags: Sequence[str]) -> list
 
 
 def _link(parts: Sequence[Part], arch: str, flags: Sequence[str], target: LinkTarget) -> Compiled:
+    parts = [part.as_assembled(flags) for part in parts]
     flags, inputs = usable_flags(parts, arch, flags), [part.input for part in parts]
     ptx, log = None, ""
     if "-lto" in flags and "-r" not in flags and all(part.code_type in _MAY_HOLD_LTO_IR for part in parts):

@@ -10,6 +10,7 @@ from cuore import cache
 from cuore.compiler import entries, images, includes, libraries, nvcc, nvjitlink, nvrtc, nvvm
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.probe import Compilation, Runner, describe, describe_without_source
+from cuore.compiler.rounding import as_assembled
 from cuore.compiler.source import Compiled, Source, Target, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError, NVRTCError
@@ -171,7 +172,7 @@ def _header_flags(source: Source) -> list[str]:
 def _collect(
     run: Runner, source: Source, flags: Sequence[str], result: Compilation, target: Target
 ) -> Compiled:
-    ptx = result.output("PTX").rstrip(b"\0")
+    ptx = as_assembled(result.output("PTX").rstrip(b"\0"), flags)
     code = ptx if target == "ptx" else result.output(target.upper())
     if not code:
         raise NVRTCError(f"the compiler made no {target} of {source.name} with {' '.join(source.flags)}")
@@ -182,7 +183,7 @@ def _collect(
 
 
 def _assemble(ptx: bytes, name: str, arch: str, flags: Sequence[str], target: Target) -> Compiled:
-    flags = [f"-arch=sm_{split_arch(arch)[1]}", *flags]
+    flags, ptx = [f"-arch=sm_{split_arch(arch)[1]}", *flags], as_assembled(ptx, flags)
     cubin, log = nvjitlink.link([nvjitlink.Input("ptx", name, ptx)], flags, "cubin")
     return replace(from_ptx(images.embed_ptx(cubin, ptx) if target == "cubin" else ptx, ptx), log=log)
 

@@ -20,6 +20,7 @@ from cuore.simt.emit.entry import write_kernel
 from cuore.simt.emit.warp import Warp
 from cuore.simt.flatten import FlatKernel, flatten_kernel
 from cuore.simt.forward_values import forward_values
+from cuore.simt.fuse_products import fuse_products
 from cuore.simt.grid_stride import insert_pauses
 from cuore.simt.layout import ModuleLayout
 from cuore.simt.loop_counters import copy_loop_counters
@@ -45,6 +46,8 @@ def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = Fals
     graph = kernel.graph
     simplify_graph(graph)
     check_special_registers(graph)
+    if "debug" not in layout.module.target:
+        fuse_products(graph)
     if checked:
         instrument(graph)
     elif "avx512f" in jit.choose_target().features:  # Narrower sums are stored as fast as they are made.

@@ -12,7 +12,8 @@ from cuore.simt.instructions.vectors import has, x86
 from cuore.simt.table import Form, lanewise
 
 _MANUAL = "floating-point-instructions-{}"
-UNFUSED = f"{NAN_BITS} With no rounding modifier, a GPU may fuse a multiply and an add; the CPU never does."
+FUSING = "With no rounding modifier, a multiply and an add are fused by the rules of `ptxas` 13.0."
+_NANS_AND_FUSING = f"{NAN_BITS} {FUSING}"
 
 
 def inputs(form: Form, *sources: Value) -> Sequence[Value]:
@@ -47,8 +48,8 @@ def _range(opcode: str, a: Value, b: Value) -> Value:
     return choose(choose(a, a), choose(b, b))
 
 
-@lanewise("add|sub|mul", f"[{MODES}] [ftz] [sat] f32", "T = T T", manual=_MANUAL, differs=UNFUSED)
-@lanewise("add|sub|mul", f"[{MODES}] f64", "T = T T", manual=_MANUAL, differs=UNFUSED)
+@lanewise("add|sub|mul", f"[{MODES}] [ftz] [sat] f32", "T = T T", manual=_MANUAL, differs=_NANS_AND_FUSING)
+@lanewise("add|sub|mul", f"[{MODES}] f64", "T = T T", manual=_MANUAL, differs=_NANS_AND_FUSING)
 @lanewise("div", f"{MODES} [ftz] f32", "T = T T", manual=_MANUAL, differs=NAN_BITS)
 @lanewise("div", f"{MODES} f64", "T = T T", manual=_MANUAL, differs=NAN_BITS)
 def _binary(form: Form, *sources: Value) -> Value:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from cuore.simt.builder import Value
 from cuore.simt.instructions import rounding
-from cuore.simt.instructions.floating import min_max
+from cuore.simt.instructions.floating import FUSING, min_max
 from cuore.simt.instructions.formats import F16, format_of, rectify, unpacked
 from cuore.simt.instructions.vectors import has
 from cuore.simt.table import Form, lanewise
 
 _MANUAL = "half-precision-floating-point-instructions-{}"
-_UNFUSED = "With no rounding modifier, a GPU may fuse a multiply and an add; the CPU never does."
 
 
 def inputs(form: Form, *sources: Value) -> list[Value]:
@@ -34,8 +33,8 @@ def output(form: Form, result: Value) -> Value:
     )
 
 
-@lanewise("add|sub|mul", "[rn] [ftz] [sat] f16|f16x2", "T = T T", manual=_MANUAL, differs=_UNFUSED)
-@lanewise("add|sub|mul", "[rn] bf16|bf16x2", "T = T T", manual=_MANUAL, differs=_UNFUSED)
+@lanewise("add|sub|mul", "[rn] [ftz] [sat] f16|f16x2", "T = T T", manual=_MANUAL, differs=FUSING)
+@lanewise("add|sub|mul", "[rn] bf16|bf16x2", "T = T T", manual=_MANUAL, differs=FUSING)
 def _binary(form: Form, *sources: Value) -> Value:
     a, b = inputs(form, *sources)
     return output(form, a.binary(f"f{form.opcode}", b))
