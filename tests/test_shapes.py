@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from generator.language import BITS, OPERATIONS
+from generator.language import BITS, OPERATIONS, Operation
 from generator.values import edge_number
 
 from cuore.ptx import ir
@@ -15,6 +15,14 @@ from cuore.simt.shapes.shape import Shape, constant, join, known_vector, lane_fa
 from cuore.simt.table import decode
 
 LANES = range(32)
+
+
+def inserted(field, base, start, length):
+    mask = (1 << length) - 1 << start
+    return base & ~mask | field << start & mask
+
+
+INSERTIONS = [Operation(t, f"{t}{t}rr", f"bfi.b{BITS[t]}", "", inserted) for t in "rd"]
 
 
 def admits(facts, value):
@@ -82,6 +90,9 @@ def operands_for(rng, operation, pool):
         elif position and operation.ptx.startswith(("div", "rem", "sh", "bfe")):
             number = rng.choice((1, 2, 3, 4, 5, 8, 16, 31))
             operands.append((constant(bits, number), [number] * 32))
+        elif position > 1 and operation in INSERTIONS:
+            number = rng.choice((0, 1, 2, 3, 5, 16, 27, 29))
+            operands.append((constant(bits, number), [number] * 32))
         else:
             operands.append(rng.choice(earlier) if earlier and rng.random() < 0.5 else leaf(rng, bits))
     return operands
@@ -90,7 +101,7 @@ def operands_for(rng, operation, pool):
 def check_dataflow(seed, steps):
     rng, pool = random.Random(seed), {letter: [] for letter in BITS}
     for _ in range(steps):
-        operation = rng.choice(OPERATIONS)
+        operation = rng.choice(OPERATIONS + INSERTIONS)
         operands = operands_for(rng, operation, pool)
         shape, values = apply(operation, operands)
         assert describes(shape, values), (operation.ptx, operands, shape, values)
@@ -107,6 +118,16 @@ def check_dataflow(seed, steps):
 @pytest.mark.parametrize("seed", range(4))
 def test_shapes_hold_for_every_lane(seed):
     check_dataflow(seed, 1000)
+
+
+def test_an_index_made_by_inserting_bits_keeps_its_layout():
+    threads = algebra.add(known_vector(32, list(LANES)), uniform(Facts.of(32, 0, 992, 5, 0)))
+    rows = algebra.shift_right(threads, 2, signed=False)
+    columns = algebra.bitwise("and", threads, constant(32, 3))
+    sources = [(shape, []) for shape in (rows, columns, constant(32, 3), constant(32, 29))]
+    shape, _ = apply(INSERTIONS[0], sources)
+    assert list(shape.groups) == [0]
+    assert list(shape.offsets) == [lane // 4 * 8 + lane % 4 for lane in LANES]
 
 
 def test_the_check_rejects_a_false_shape():

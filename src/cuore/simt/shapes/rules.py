@@ -94,6 +94,12 @@ def _exact(opcode: str, modifiers: tuple[str, ...], result: str, sources: tuple[
             if b.constant + c.constant <= bits and c.constant:
                 field = algebra.shift_right(a, b.constant, signed=False)
                 return algebra.bitwise("and", field, constant(bits, (1 << c.constant) - 1))
+        case ("bfi",), (a, b, c, d) if c.constant is not None and d.constant is not None:
+            if c.constant + d.constant <= bits and d.constant:  # how NVRTC writes `row * 8 + (lane & 3)`
+                ones = (1 << d.constant) - 1
+                field = algebra.bitwise("and", a, constant(bits, ones))
+                rest = algebra.bitwise("and", b, constant(bits, ~(ones << c.constant)))
+                return algebra.add(algebra.multiply(field, constant(bits, 1 << c.constant)), rest)
         case ("bmsk", _), (a, b) if a.constant is not None and b.constant is not None:
             if a.constant + b.constant < bits:
                 return constant(bits, (1 << b.constant) - 1 << a.constant)
