@@ -163,9 +163,15 @@ def _element_mask(span: Span, count: int, piece: range, mask: Value) -> Value:
     owners = span.owners(count)
     assert owners is not None
     lanes = [WARP if (owner := owners[at]) is None else span.lanes[owner % len(span.lanes)] for at in piece]
-    if "avx512bw" in mask.builder.unit.features:
-        return mask.bitcast("i1").shuffle(lanes, mask.builder.constant("i1", 0, WARP))
-    # Without mask registers, LLVM would move the bits into a vector one by one.
+    is_slice = (
+        WARP not in lanes
+        and lanes == list(range(lanes[0], lanes[0] + len(lanes)))
+        and len(lanes) in (8, 16, 32)
+    )
+    if is_slice and "avx512bw" in mask.builder.unit.features:
+        return mask.bitcast("i1").shuffle(lanes)
+    # No other shuffle of bits: LLVM 22 turns one that ends in zeros into a shift that leaves other
+    # lanes' bits there. Without mask registers, it would move the bits into a vector one by one.
     return (mask.splat(len(lanes)) & mask.builder.vector("i32", [1 << lane for lane in lanes])).compare(
         "ne", 0
     )
