@@ -79,6 +79,16 @@ COUNTED_LOOPS = {
         "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more",
         3,
     ),
+    "a start from an earlier block": (
+        "mov.u32 %j, 1; bar.sync 0; mov.u32 %i, %j;",
+        "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 7; @%more",
+        6,
+    ),
+    "a start that some lanes changed": (
+        "mov.u32 %j, 0; setp.lt.u32 %more, %t, 9; @%more mov.u32 %j, 1; bar.sync 0; mov.u32 %i, %j;",
+        "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more",
+        4 - (np.arange(32) < 9),
+    ),
     "a start for each lane": (
         "mov.u32 %i, 0; and.b32 %i, %t, 3;",
         "add.s32 %i, %i, 1; setp.lt.s32 %more, %i, 4; @%more",

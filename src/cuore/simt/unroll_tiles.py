@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from cuore.ptx import ir
 from cuore.simt.graph import Block, Graph, writes
@@ -33,7 +34,7 @@ def unroll_tiles(graph: Graph) -> None:
         ):
             continue
         (before,) = (block for block in ways_in[loop] if block is not loop)
-        if turns := _count_turns(before, loop):
+        if turns := _count_turns(graph, before, loop):
             most = min(_WANTED_STEPS // steps, _MOST_FORMS // len(loop.forms))
             loop.forms *= next((copies for copies in range(most, 1, -1) if turns % copies == 0), 1)
 
@@ -48,12 +49,9 @@ def _tile_steps(forms: list[Form]) -> int:
     return max(terms.values()) if len(terms) >= _FEWEST_SUMS and len(products) > len(factors) else 0
 
 
-def _count_turns(before: Block, loop: Block) -> int:
+def _count_turns(graph: Graph, before: Block, loop: Block) -> int:
     """0 unless a counter goes from one constant to another, by constant steps and without wrapping."""
-    writers: defaultdict[str, list[Form]] = defaultdict(list)
-    for form in loop.forms:
-        for name in writes(form):
-            writers[name].append(form)
+    writers = _writers(loop.forms)
     match writers[loop.condition or ""]:
         case [Form(opcode="setp", results=[_], sources=[ir.Register(counter), ir.Integer(end)]) as test]:
             compare = _COMPARISONS.get(test.instruction.modifiers[0])
@@ -63,7 +61,7 @@ def _count_turns(before: Block, loop: Block) -> int:
         case [Form(opcode="add", sources=[ir.Register(source), ir.Integer(step)]) as add] if (
             source == counter
         ):
-            value = _last_constant(before.forms, counter)
+            value = _last_constant(graph, before, counter)
         case _:
             return 0
     if not compare or value is None or not {test.type, add.type} <= {"s32", "u32", "s64", "u64"}:
@@ -79,8 +77,17 @@ def _count_turns(before: Block, loop: Block) -> int:
     return 0
 
 
-def _last_constant(forms: list[Form], name: str) -> int | None:
-    for form in reversed(forms):
+def _writers(forms: Iterable[Form]) -> defaultdict[str, list[Form]]:
+    writers: defaultdict[str, list[Form]] = defaultdict(list)
+    for form in forms:
+        for name in writes(form):
+            writers[name].append(form)
+    return writers
+
+
+def _last_constant(graph: Graph, block: Block, name: str) -> int | None:
+    """What a register holds at the block's end, if that is a constant moved there or set only once."""
+    for form in reversed(block.forms):
         if name in writes(form):
             match form:
                 case Form(opcode="mov", results=[_], sources=[ir.Integer(value)]):
@@ -88,5 +95,8 @@ def _last_constant(forms: list[Form], name: str) -> int | None:
                 case Form(opcode="mov", results=[_], sources=[ir.Register(source)]):
                     name = source
                 case _:
-                    break
+                    return None
+    match _writers(graph.forms())[name]:
+        case [Form(opcode="mov", results=[_], sources=[ir.Integer(value)])]:
+            return value
     return None
