@@ -32,6 +32,11 @@ def test_fewer_instruction_sets_change_nothing(cpu, monkeypatch, name, isa):
     check(cpu, name)
 
 
+def test_an_empty_limit_on_instruction_sets_is_none(cpu, monkeypatch):
+    monkeypatch.setenv("CUORE_CPU_ISA", "")
+    check(cpu, "t1_shuffle_width")
+
+
 @pytest.mark.parametrize("threads", ["1", "7"])
 def test_the_number_of_threads_changes_nothing(run_python, threads):
     names = sample("t2_cg_grid_sync", "t2_decoupled_lookback", "t3_cluster_dsmem_histogram")

@@ -32,6 +32,9 @@ _OPTIONS = {
     # The search for a region in which to split a register is otherwise quadratic in the number of blocks.
     "grow-region-complexity-budget": (300, 10000),
 }
+# These cores do not cache decoded jumps that touch a 32-byte boundary (Intel's JCC erratum).
+_SKYLAKES = ("skylake", "skylake-avx512", "cascadelake", "cooperlake")
+_SKYLAKE_OPTIONS = {"x86-branches-within-32B-boundaries": (1, 0)}
 _lock = threading.Lock()  # LLVM's target machines and ORC session are not for several threads at once
 _library_numbers = count()
 
@@ -52,7 +55,7 @@ class Target:
 
 def choose_target() -> Target:
     """This processor, or as much of it as `CUORE_CPU_ISA` allows."""
-    host, limit = _host(), os.environ.get("CUORE_CPU_ISA", "native")
+    host, limit = _host(), os.environ.get("CUORE_CPU_ISA") or "native"
     if limit == "native":
         return host
     if limit not in _LIMITED:
@@ -68,7 +71,7 @@ def compile_ir(text: str, target: Target, *, assembly: bool = False, hasty: bool
 
     `hasty` gives slower code, in a time that stays linear in its size.
     """
-    with _lock, _tuned():
+    with _lock, _tuned(target):
         machine = _machine(target, 0 if hasty else 2)
         context = llvm.create_context()
         module = llvm.parse_assembly(text, context)
@@ -102,14 +105,15 @@ def _initialize() -> None:
 
 
 @contextmanager
-def _tuned() -> Iterator[None]:
+def _tuned(target: Target) -> Iterator[None]:
     """LLVM's options hold for the whole process, and Numba shares them, so each is put back afterwards."""
-    for name, (ours, _) in _OPTIONS.items():
+    options = _OPTIONS | _SKYLAKE_OPTIONS if target.cpu in _SKYLAKES else _OPTIONS
+    for name, (ours, _) in options.items():
         llvm.set_option("cuore", f"-{name}={ours}")
     try:
         yield
     finally:
-        for name, (_, default) in _OPTIONS.items():
+        for name, (_, default) in options.items():
             llvm.set_option("cuore", f"-{name}={default}")
 
 

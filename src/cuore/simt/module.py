@@ -73,7 +73,7 @@ class CompiledModule:
                         block,
                         checked,
                         _code_generator(),
-                        os.environ.get("CUORE_CPU_ISA", "native"),
+                        os.environ.get("CUORE_CPU_ISA") or "native",
                     ],
                     lambda: cache.pack(None, self._generate(name, block, checked)),
                     lambda _, content: content,
