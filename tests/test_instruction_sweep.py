@@ -68,6 +68,21 @@ def test_bit_fields_whose_bounds_vary_by_lane_follow_the_manual(device):
 
 
 @pytest.mark.parametrize(
+    ("shift", "by_three", "by_all"),
+    [("shl.b16", 0x800, 0), ("shr.u16", 0x1020, 0), ("shr.s16", 0xF020, 0xFFFF)],
+)
+def test_a_short_shifts_count_is_cut_to_16_bits_only_if_it_is_a_literal(device, shift, by_three, by_all):
+    kernel = cuore.compile(f"""
+        __global__ void k(unsigned short* out, unsigned short half, unsigned count) {{
+            asm("{shift} %0, %1, 65539;" : "=h"(out[0]) : "h"(half));
+            asm("{shift} %0, %1, %2;" : "=h"(out[1]) : "h"(half), "r"(count));
+        }}""").k
+    out = np.ones(2, "u2")
+    kernel[1, 1](out, 0x8100, 65539)
+    assert out.tolist() == [by_three, by_all]
+
+
+@pytest.mark.parametrize(
     ("isa", "lanes", "each"),
     [("native", 1, 8), ("avx2", 32, 6), ("avx2", 1, 4), ("baseline", 32, 1), ("baseline", 1, 4)],
 )

@@ -162,6 +162,8 @@ class ValueWriter:
                 sources.append(edge_number(rng, BITS[letter]))
             else:
                 sources.append(self.value(letter))
+        if operation.ptx.startswith("sh") and first == "h" and isinstance(sources[1], int):
+            sources[1] &= 0xFFFF  # as ptxas does in PTX, and C++ would not
         return self.do(operation, *sources, into=into, guard=guard)
 
     def observe(self, value):

@@ -71,7 +71,8 @@ def _operands(declaration, mnemonic):
         return [f"d0|d1, s0, s1, s2, {table}, s3" for table in (0, 0x80, 0x1A)]
     if opcode[0] == "v":
         return _packed_video_operands(mnemonic) if opcode[-1] in "24" else _video_operands(mnemonic)
-    results, sources = ([w for w in side.split() if w != "cc"] for side in declaration.signature.split("="))
+    signature = "T = T u32" if opcode in ("shl", "shr") else declaration.signature
+    results, sources = ([w for w in side.split() if w != "cc"] for side in signature.split("="))
     names = [f"s{index}" for index in range(len(sources))]
     lists = [["|".join(f"d{index}" for index in range(len(results))), *names]]
     if ".f" not in mnemonic.replace(".f4e", ""):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cuore.errors import PTXError
-from cuore.ptx.ir import Register
+from cuore.ptx.ir import Instruction, Integer, Register
 from cuore.simt.builder import Value
 from cuore.simt.instructions.vectors import at_most, lane_by_lane, masked
 from cuore.simt.table import Form, lanewise
@@ -90,8 +90,14 @@ def _truth_table(table: int, inputs: Sequence[Value]) -> Value:
     return (first & _truth_table(if_set ^ if_clear, rest)) ^ _truth_table(if_clear, rest)
 
 
-@lanewise("shl", _BITS, "T = T u32", manual=_LOGIC)
-@lanewise("shr", f"{_BITS}|u16|u32|u64|s16|s32|s64", "T = T u32", manual=_LOGIC)
+def _shift_operands(instruction: Instruction) -> str:
+    """ptxas cuts a 16-bit shift's count to 16 bits if it is a number in the text."""
+    is_literal = any(isinstance(count, Integer) for count in instruction.operands[2:])
+    return "T = T u16" if is_literal and instruction.mnemonic.endswith("16") else "T = T u32"
+
+
+@lanewise("shl", _BITS, _shift_operands, manual=_LOGIC)
+@lanewise("shr", f"{_BITS}|u16|u32|u64|s16|s32|s64", _shift_operands, manual=_LOGIC)
 def _plain_shift(form: Form, a: Value, count: Value) -> Value:
     return _shift("shl" if form.opcode == "shl" else "ashr" if form.signed else "lshr", a, count)
 
