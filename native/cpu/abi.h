@@ -14,7 +14,7 @@ struct Tables;
 
 namespace cuore::cpu {
 
-inline constexpr std::uint32_t kAbiVersion = 1;
+inline constexpr std::uint32_t kAbiVersion = 2;
 inline constexpr unsigned kWarpSize = 32;
 
 enum class Wait : std::uint32_t {
@@ -27,6 +27,7 @@ enum class Wait : std::uint32_t {
   Collective,     // each lane waits for the lanes in its `members` that have not exited
   Converge,       // needs all the warp's remaining lanes in one strand
   Poll,           // is spinning, and lets others run
+  Pause,          // is in a grid-stride loop, and lets other warps reach the memory beside its own
 };
 
 // The head of a frame. `pending` masks and register slots follow it.
@@ -129,7 +130,12 @@ struct Context {
   std::uint32_t explicit_cluster;
   std::uint32_t multiprocessor;
   std::uint32_t blocks_left;
+  std::uint32_t paused;  // in lockstep: this round is only for the warps with Wait::Pause
+  std::uint32_t stint;   // in lockstep: how many places a warp touches in a grid-stride loop before it pauses
 };
+
+// What the lockstep shortcut returns, other than a warp's number.
+inline constexpr std::int32_t kBlocksDone = -1, kBlockPaused = -2;
 
 struct KernelImage {
   // With a strand: runs it from its Start or resume point until it next waits or finishes. A strand at Start
@@ -137,11 +143,14 @@ struct KernelImage {
   //
   // With null, the lockstep shortcut, not for clusters: runs `blocks_left` (at least 1) blocks from `block`
   // on, x first, counting down and advancing `block`. It takes each block's warps in turn from one plain
-  // __syncthreads() to the next, and initialises the frames itself. It returns -1 after the last block. If a
-  // warp waits in any other way it returns that warp's number w at once, with that block still counted. Then
-  // each frame holds its warp's one strand, where `lanes` and `pending` are all its live lanes; of those
-  // with Wait::Barrier, the ones before w have arrived at barrier 0 and the ones after w are released from
-  // it.
+  // __syncthreads() to the next, and initialises the frames itself. It returns kBlocksDone after the last
+  // block. Otherwise the block at which it stopped is still counted, and it returns one of these.
+  //
+  // kBlockPaused, after a round in which warps paused. Called again, it goes on.
+  //
+  // A warp's number w, as soon as that warp waits in any other way. Then each frame holds its warp's one
+  // strand, where `lanes` and `pending` are all its live lanes. Of those with Wait::Barrier, the ones before
+  // w have arrived at barrier 0; the ones after w have too if `paused` is set, and else are released from it.
   std::int32_t (*run)(Context*, Strand*);
   const Site* sites;
   const ResumePoint* points;

@@ -5,6 +5,16 @@
 #include "cpu/host_memory.h"
 
 namespace cuore::cpu::execution {
+namespace {
+
+// The places that a warp touches between two pauses may all fall in one set of the cache, so they must fit
+// its ways. A grid whose strides are too short for that may take as many as the whole cache holds.
+std::uint32_t stint_for(const Grid& grid) {
+  constexpr std::uint64_t kCacheWays = 8, kCacheWords = 8192;
+  return static_cast<std::uint32_t>(std::max(kCacheWays, kCacheWords / grid.block_threads / grid.team_count));
+}
+
+}  // namespace
 
 void Arena::prepare(Grid& grid, const Host& host, const Services& services) {
   constexpr std::size_t kDataBytes = 4096;
@@ -57,6 +67,7 @@ void Arena::prepare(Grid& grid, const Host& host, const Services& services) {
   block.shared_stride = static_cast<std::uint32_t>(shared_stride);
   block.dynamic_shared_bytes = launch.dynamic_shared_bytes;
   block.explicit_cluster = launch.explicit_cluster;
+  block.stint = stint_for(grid);
   std::fill_n(block.guards, kernel.site_count, Guard{});
 
   blocks_.clear();

@@ -1,6 +1,7 @@
 #include "cpu/runner.h"
 
 #include <algorithm>
+#include <span>
 #include <thread>
 
 namespace cuore::cpu::execution {
@@ -22,6 +23,8 @@ constexpr auto kFirstYield = 2us, kRarestYield = 1000us;
 
 // For each thread, so that the earliest unfinished blocks can be resident whatever the others hold.
 constexpr std::size_t kResidentLimit = kMultiprocessors * kBlocksPerMultiprocessor;
+// A gang has enough threads to touch several pages in each stride, if its memory then stays in the cache.
+constexpr std::size_t kGangThreads = 4096, kGangTeams = 64, kGangBytes = 256 << 10;
 constexpr std::size_t kKeptBytes = 64 << 20;
 // For the scheduler, the services and the C library under them.
 constexpr std::size_t kOwnStackBytes = 128 << 10;
@@ -79,6 +82,7 @@ void Runner::run_chunks() {
   for (auto before = shift_.began; claim(size);) {
     while (shift_.next < shift_.end) {
       start_teams();
+      if (resident_ != 0 && teams_[0]->is_paused()) run_gang();
       if (resident_ != 0) run_residents();
     }
     if (shift_.end == shift_.grid->team_count || (!shift_.job && offer_count() != shift_.offers_seen)) return;
@@ -129,6 +133,26 @@ void Runner::share_if_slow(Clock::time_point now) {
 void Runner::start_teams() {
   if (resident_ == teams_.size()) teams_.push_back(std::make_unique<Team>());
   resident_ += teams_[resident_]->start(*shift_.grid, host_, shift_.next, shift_.end);
+}
+
+// Has a paused team and those after it take turns, so that together they move through memory in long runs.
+// Returns early if one of them comes to wait for something.
+void Runner::run_gang() {
+  const Grid& grid = *shift_.grid;
+  const std::size_t team_bytes = grid.kernel.shared_bytes + grid.launch.dynamic_shared_bytes +
+                                 std::size_t{grid.block_warps} * grid.kernel.frame_bytes +
+                                 std::size_t{grid.block_threads} * grid.kernel.local_bytes;
+  const std::uint64_t unclaimed = grid.team_count - std::min(grid.team_count, grid.next_team.load());
+  const std::size_t size = std::min({kGangThreads / grid.block_threads, kGangTeams, kGangBytes / team_bytes,
+                                     1 + (shift_.end - shift_.next) + unclaimed / thread_count()});
+  for (std::size_t started = 1; started < size && teams_[resident_ - 1]->is_paused(); ++started) {
+    if (shift_.next == shift_.end && !claim(size - started)) break;
+    start_teams();
+  }
+  while (resident_ != 0 && std::ranges::all_of(std::span(teams_).first(resident_), &Team::is_paused)) {
+    give_turns();
+    if (!shift_.shared && thread_count() > 1) share_if_slow(Clock::now());
+  }
 }
 
 // Runs the resident teams to their end. What they poll for may be up to a team that has not started.

@@ -53,6 +53,7 @@ class Runner {
   void share();
   void share_if_slow(Clock::time_point now);
   void start_teams();
+  void run_gang();
   void run_residents();
   Team::Turn give_turns();
   bool admit(Team::Turn state, Clock::duration waited);

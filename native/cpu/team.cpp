@@ -50,6 +50,7 @@ bool Team::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_
     prepared_for_ = grid.id;
   }
   arena_.place(next);
+  paused_ = false;
   if (checker_) checker_->begin(next);
   if (grid.team_blocks > 1 || grid.launch.explicit_cluster || checker_) {
     ++next;
@@ -60,14 +61,26 @@ bool Team::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_
   Block& block = arena_.blocks()[0];
   const std::uint64_t count = std::min<std::uint64_t>(end - next, std::numeric_limits<std::int32_t>::max());
   block.blocks_left = static_cast<std::uint32_t>(count);
-  const std::int32_t stopped_warp = call_kernel(block, nullptr);
-  if (stopped_warp < 0) {
+  block.paused = 0;
+  const std::int32_t outcome = call_kernel(block, nullptr);
+  if (outcome == kBlocksDone) {
     next += count;
     return false;
   }
   next += count - block.blocks_left + 1;
-  adopt(static_cast<unsigned>(stopped_warp));
+  block.blocks_left = 1;
+  paused_ = outcome == kBlockPaused;
+  if (!paused_) adopt(static_cast<unsigned>(outcome));
   return true;
+}
+
+Team::Turn Team::go_on_in_lockstep() {
+  const std::int32_t outcome = call_kernel(arena_.blocks()[0], nullptr);
+  if (outcome == kBlockPaused) return Turn::Busy;
+  paused_ = false;
+  if (outcome == kBlocksDone) return Turn::Finished;
+  adopt(static_cast<unsigned>(outcome));
+  return run_rounds();
 }
 
 void Team::attach_checker() {
@@ -110,7 +123,8 @@ void Team::adopt(unsigned stopped_warp) {
     if (task.strand->wait == Wait::Start) continue;
     if (const Lanes exited = warp.account(task)) handle_exit(warp, exited);
   }
-  for (Member& warp : std::span(warps_).first(stopped_warp + 1)) {
+  const std::size_t arrived = arena_.blocks()[0].paused ? warps_.size() : stopped_warp + 1;
+  for (Member& warp : std::span(warps_).first(arrived)) {
     if (warp.live() == 0) continue;
     Task& task = warp.tasks()[0];
     if (warp.index != stopped_warp) task.strand->id = task.strand->count = task.strand->votes = 0;
@@ -126,6 +140,7 @@ std::int32_t Team::call_kernel(Block& block, Strand* strand) {
 }
 
 Team::Turn Team::take_turn() {
+  if (paused_) return go_on_in_lockstep();
   if (!checker_) return run_rounds();
   checker_->wake();
   const Turn turn = run_rounds();
@@ -200,6 +215,7 @@ void Team::handle_wait(Member& warp, Task& task) {
       warp.suspend(task, State::Waiting);
       try_converge(warp);
       break;
+    case Wait::Pause:
     case Wait::Start:
     case Wait::Finished:
       break;

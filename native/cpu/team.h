@@ -18,7 +18,7 @@ class Team {
  public:
   enum class Turn {
     Finished,
-    Busy,     // polls, but does other things too
+    Busy,     // has paused; or polls, but does other things too
     Stalled,  // has come to where it only polls
     Idle,     // did nothing but poll
   };
@@ -30,6 +30,8 @@ class Team {
   // Returns true if the last one taken needs `take_turn` to go on.
   bool start(Grid& grid, const Host& host, std::uint64_t& next, std::uint64_t end);
   Turn take_turn();
+  // Whether it is between turns of a grid-stride loop, and would gain by the next teams' company.
+  bool is_paused() const { return paused_; }
   // Lets go of what refers to a checked grid.
   void drop_checker();
 
@@ -54,6 +56,7 @@ class Team {
   void attach_checker();
   Turn run_rounds();
   void seat_warps();
+  Turn go_on_in_lockstep();
   void adopt(unsigned stopped_warp);
   std::int32_t call_kernel(Block& block, Strand* strand);
   void run_warp(Member& warp);
@@ -81,6 +84,7 @@ class Team {
   std::vector<BlockState> blocks_;
   std::vector<Member> warps_;
   std::uint32_t live_threads_ = 0, cluster_arrivals_ = 0;
+  bool paused_ = false;
   bool polled_ = false, advanced_ = false;  // in this round, a strand has polled; one has done anything else
 };
 

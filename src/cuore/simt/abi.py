@@ -5,11 +5,12 @@ from __future__ import annotations
 import struct
 from enum import IntEnum
 
-VERSION = 1
+VERSION = 2
 IMAGE_SYMBOL = "cuore_kernel"
 RESERVED_SHARED_BYTES = 1024
 RANK_SHIFT = 24  # the shared memories of a cluster's blocks are 1 << 24 bytes apart
 NAMED_BARRIERS = 16  # those above are the warpgroups' own
+BLOCKS_DONE, BLOCK_PAUSED = -1, -2  # what the lockstep shortcut returns, other than a warp's number
 
 
 class Wait(IntEnum):
@@ -22,6 +23,7 @@ class Wait(IntEnum):
     COLLECTIVE = 6
     CONVERGE = 7
     POLL = 8
+    PAUSE = 9
 
 
 class SlotKind(IntEnum):
@@ -74,7 +76,8 @@ CONTEXT = _fields(
     ("ptr", "access builtin parameters module_data shared cluster_shared local frames guards addresses data"),
     ("i64", "grid_workspace grid_id"),
     ("i32", "block.x block.y block.z grid.x grid.y grid.z cluster.x cluster.y cluster.z"),
-    ("i32", "shared_bytes shared_stride dynamic_shared_bytes explicit_cluster multiprocessor blocks_left"),
+    ("i32", "shared_bytes shared_stride dynamic_shared_bytes explicit_cluster multiprocessor"),
+    ("i32", "blocks_left paused stint"),
 )
 STRAND = _fields(("i32", "wait point warp lanes others id count votes partners turns_left"))
 STRAND_MEMBERS, STRAND_BYTES = 64, 192

@@ -9,8 +9,10 @@ from cuore.errors import PTXError
 from cuore.ptx import ir
 from cuore.simt.table import CARRY, Form, Trait, decode
 
-# Instructions with these traits may suspend the warp. Each starts a block, so that it knows what is live.
-SUSPENDS = Trait.BLOCKS | Trait.COLLECTIVE | Trait.CONVERGED | Trait.YIELDS
+# Instructions with these traits may leave some lanes waiting while the others go on.
+SPLITS = Trait.BLOCKS | Trait.COLLECTIVE | Trait.CONVERGED | Trait.YIELDS
+# These may suspend the warp. Each starts a block, so that it knows what is live.
+SUSPENDS = SPLITS | Trait.PAUSES
 
 
 @dataclass(eq=False, slots=True)

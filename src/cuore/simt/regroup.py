@@ -17,8 +17,7 @@ from math import inf
 from typing import NamedTuple
 
 from cuore.ptx import ir
-from cuore.simt.graph import SUSPENDS, Block, Graph, Loop, Writer, reads, renamed, writes
-from cuore.simt.grid_stride import PAUSE
+from cuore.simt.graph import SPLITS, Block, Graph, Loop, Writer, reads, renamed, writes
 from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.table import Form, bits_type
 
@@ -72,9 +71,7 @@ def _find_regions(analysis: Analysis) -> list[_Region]:
                 continue
             last = _end_of_loops_after(graph, block)
             inside = graph.blocks[block.index + 1 : last + 1]
-            if not inside or any(
-                other.starts_with(SUSPENDS) and other.forms[0].opcode != PAUSE for other in inside
-            ):
+            if not inside or any(other.starts_with(SPLITS) for other in inside):
                 continue
             if _spread(analysis, partial(before, range(block.index + 1, last + 1)), form.sources[0]) <= 1:
                 regions.append(_Region(block.index, position, last, reads(form)[0]))

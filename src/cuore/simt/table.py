@@ -46,6 +46,7 @@ class Trait(Flag):
     CONVERGED = auto()  # needs every lane of the warp
     BLOCKS = auto()  # always suspends the warp, as a barrier does
     YIELDS = auto()  # lets other warps and lanes run now and then
+    PAUSES = auto()  # lets other warps run now and then, but never parts its own lanes
     UNIFORM = auto()  # gives all lanes the same results, if its last source is the same in all
     MACRO = auto()  # stands for other instructions: `lower(writer, form)` writes them
 

@@ -7,7 +7,7 @@ from math import prod
 from cuore.simt import abi
 from cuore.simt.builder import WARP, Builder, Value
 from cuore.simt.emit.conditions import find_deciders, lower_decider
-from cuore.simt.emit.flow import AT_BARRIER, FINISHED, SUSPENDED
+from cuore.simt.emit.flow import AT_BARRIER, FINISHED, PAUSED, SUSPENDED
 from cuore.simt.emit.lanewise import lower_lanewise
 from cuore.simt.emit.warp import Warp
 from cuore.simt.layout import round_up
@@ -18,6 +18,7 @@ from cuore.simt.table import Trait
 
 # LLVM's code generation is superlinear in the length of a basic block, so long ones are cut.
 _MAX_STRAIGHT_RUN = 96
+_ENDLESS_STINT = 1 << 30
 
 
 def write_kernel(warp: Warp, block: Dimensions, data_bytes: int) -> None:
@@ -72,19 +73,21 @@ class _Scheduler:
         self.threads, self.warps, self.frame_bytes = threads, -(-threads // WARP), frame_bytes
         self.suspends = bool(warp.flow.resume_labels)
         self.spins = any(block.starts_with(Trait.YIELDS) for block in warp.analysis.graph.blocks)
-        self.first_round, self.another_round = self.builder.cell("i1"), self.builder.cell("i1")
+        self.pauses = any(block.starts_with(Trait.PAUSES) for block in warp.analysis.graph.blocks)
+        self.first_round, self.another_round, self.any_paused = (self.builder.cell("i1") for _ in range(3))
 
     def write(self) -> None:
         builder, machine = self.builder, self.machine
         builder.place("entry")
         self.warp.turns_left.set(ALLOWANCE)  # not renewed at a barrier, which a spin loop may contain
         alone = builder.assign("icmp ne ptr %strand, null", "i1")
-        builder.branch(alone, "one_strand", "next_block", likely=False)
+        builder.branch(alone, "one_strand", "lockstep", likely=False)
         builder.place("one_strand")
         machine.frame_cell.set(Value(builder, "%strand", "ptr"))
         machine.warp_cell.set(machine.strand("warp"))
         self.first_round.set(0)
         self.another_round.set(0)
+        self.warp.stint_left.set(_ENDLESS_STINT)  # The executor's turns would cost more than pausing gains.
         # Nor at any other wait. A warp that stopped in lockstep left nothing here, so any value may be read.
         self.warp.turns_left.set(machine.strand("turns_left").intrinsic("umin", ALLOWANCE))
         builder.branch(machine.strand("wait").compare("eq", abi.Wait.START), "start", "resume")
@@ -94,18 +97,28 @@ class _Scheduler:
 
     def _write_lockstep(self) -> None:
         builder, machine = self.builder, self.machine
+        builder.place("lockstep")
+        if self.pauses:
+            self.first_round.set(0)
+            builder.branch(machine.context("paused").compare("ne", 0), "next_round", "next_block")
+        else:
+            builder.jump("next_block")
         builder.place("next_block")
         self.first_round.set(1)
         builder.jump("next_round")
         builder.place("next_round")
         self.another_round.set(0)
+        self.any_paused.set(0)
         machine.warp_cell.set(0)
         machine.frame_cell.set(machine.context("frames"))
         builder.jump("take_warp")
         builder.place("take_warp")
+        self.warp.stint_left.set(machine.context("stint"))
         if self.suspends:
             builder.branch(self.first_round.get(), "start", "revisit")
             builder.place("revisit")
+            if self.pauses:
+                self._take_only_paused()
             builder.branch(machine.strand("wait").compare("eq", abi.Wait.FINISHED), "next_warp", "resume")
         else:
             builder.jump("start")
@@ -113,6 +126,8 @@ class _Scheduler:
         builder.branch(self._step_warp(), "take_warp", "round_done")
         builder.place("round_done")
         self.first_round.set(0)
+        if self.pauses:
+            self._give_way_if_paused()
         builder.branch(self.another_round.get(), "next_round", "block_done")
         builder.place("block_done")
         self._step_block("xyz")
@@ -120,7 +135,24 @@ class _Scheduler:
         machine.set_context("blocks_left", left)
         builder.branch(left.compare("ne", 0), "next_block", "all_done", likely=True)
         builder.place("all_done")
-        builder.emit("ret i32 -1")
+        builder.emit(f"ret i32 {abi.BLOCKS_DONE}")
+
+    def _take_only_paused(self) -> None:
+        """While some warps are paused, those at the barrier stay there."""
+        builder, wait = self.builder, self.machine.strand("wait")
+        builder.branch(wait.compare("eq", abi.Wait.PAUSE), "resume", "not_paused")
+        builder.place("not_paused")
+        is_held = wait.compare("eq", abi.Wait.BARRIER) & self.machine.context("paused").compare("ne", 0)
+        builder.branch(is_held, AT_BARRIER, "not_held")
+        builder.place("not_held")
+
+    def _give_way_if_paused(self) -> None:
+        builder = self.builder
+        self.machine.set_context("paused", self.any_paused.get().resize(32))
+        builder.branch(self.any_paused.get(), "some_paused", "none_paused")
+        builder.place("some_paused")
+        builder.emit(f"ret i32 {abi.BLOCK_PAUSED}")
+        builder.place("none_paused")
 
     def _step_warp(self) -> Value:
         """Moves on to the next warp, and says whether there is one."""
@@ -165,6 +197,10 @@ class _Scheduler:
 
         builder.place(AT_BARRIER)
         self.another_round.set(1)
+        builder.branch(alone, SUSPENDED, "next_warp", likely=False)
+
+        builder.place(PAUSED)
+        self.any_paused.set(1)
         builder.branch(alone, SUSPENDED, "next_warp", likely=False)
 
         builder.place(SUSPENDED)

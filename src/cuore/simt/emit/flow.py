@@ -16,7 +16,7 @@ from cuore.simt.shapes.analysis import Analysis
 from cuore.simt.shapes.sweep import first, members
 
 # Where the kernel's code hands back to the entry function.
-FINISHED, AT_BARRIER, SUSPENDED = "finished", "at_barrier", "suspended"
+FINISHED, AT_BARRIER, PAUSED, SUSPENDED = "finished", "at_barrier", "paused", "suspended"
 
 
 class Flow:
@@ -119,7 +119,7 @@ class Flow:
         if plain_barrier:
             builder.branch(self.waiting_lanes().compare("eq", 0), AT_BARRIER, SUSPENDED, likely=True)
         else:
-            builder.jump(SUSPENDED)
+            builder.jump(PAUSED if wait is abi.Wait.PAUSE else SUSPENDED)
         self._describe_point(instruction, len(pending), exchange)
 
         self.suspended_at.append(instruction)
@@ -131,7 +131,7 @@ class Flow:
         for cell, slot in zip(pending, masks, strict=True):
             cell.set(slot.get())
         self._mask.set(machine.strand("lanes"))
-        if pending:
+        if pending and wait is not abi.Wait.PAUSE:  # The executor may have split the pending lanes off.
             with builder.when(self.mask.compare("eq", 0), likely=False):
                 self._pass_on(self._sweep.during[block.index])
                 builder.place(builder.label())

@@ -107,7 +107,7 @@ class Frame:
         return name not in self.residents and (name not in self._carried or name in self._stale[block.index])
 
     def _may_suspend(self, block: Block) -> bool:
-        if block.starts_with(Trait.BLOCKS | Trait.YIELDS):
+        if block.starts_with(Trait.BLOCKS | Trait.YIELDS | Trait.PAUSES):
             return True
         return block.starts_with(SUSPENDS) and self._analysis.sweep.may_part(block)
 

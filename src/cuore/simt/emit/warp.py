@@ -40,7 +40,8 @@ class Warp:
         self.registers = Registers(self.builder, analysis, self.frame)
         self.flow = Flow(machine, analysis, self.frame, self.registers)
         self.alignments = Alignments(analysis, space_bytes[abi.Space.PARAM])
-        self.turns_left = self.builder.cell("i32")
+        self.turns_left = self.builder.cell("i32")  # until a spin loop yields
+        self.stint_left = self.builder.cell("i32")  # until a grid-stride loop pauses
         self.checker: Checker | None = None
         self.position = 0  # of the instruction being lowered, in its block
 

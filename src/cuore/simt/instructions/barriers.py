@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cuore.simt import abi
-from cuore.simt.builder import Value
+from cuore.simt.builder import Cell, Value
 from cuore.simt.emit.warp import Warp
 from cuore.simt.graph import Writer
 from cuore.simt.spin_loops import ALLOWANCE
@@ -55,23 +55,21 @@ def _cluster_barrier(warp: Warp, form: Form) -> None:
 @declare("cuore_yield", "", "= u32", manual="", traits=Trait.YIELDS)
 def _yield(warp: Warp, form: Form) -> None:
     """One turn of a spin loop, at the cost given."""
-    with warp.builder.when(_is_spent(warp, form), likely=False):
+    with warp.builder.when(_is_spent(warp.turns_left, warp.read(form, 0, 0)), likely=False):
         warp.flow.suspend(abi.Wait.POLL, form.instruction)
         warp.turns_left.set(ALLOWANCE)
 
 
-@declare("cuore_pause", "", "= u32", manual="", traits=Trait.YIELDS)
+@declare("cuore_pause", "", "= u32", manual="", traits=Trait.PAUSES)
 def _pause(warp: Warp, form: Form) -> None:
-    """One turn of a grid-stride loop. A warp whose lanes are apart runs on, rather than be split."""
-    with warp.builder.when(_is_spent(warp, form) & warp.flow.waiting_lanes().compare("eq", 0)):
-        warp.machine.set_strand(id=0, count=0)
-        warp.flow.suspend(abi.Wait.BARRIER, form.instruction, plain_barrier=True)
-        warp.turns_left.set(ALLOWANCE)
+    """One turn of a grid-stride loop, at the cost given."""
+    with warp.builder.when(_is_spent(warp.stint_left, warp.read(form, 0, 0))):
+        warp.flow.suspend(abi.Wait.PAUSE, form.instruction)
 
 
-def _is_spent(warp: Warp, form: Form) -> Value:
-    left = warp.turns_left.get() - warp.read(form, 0, 0)
-    warp.turns_left.set(left)
+def _is_spent(allowance: Cell, cost: Value) -> Value:
+    left = allowance.get() - cost
+    allowance.set(left)
     return left.compare("sle", 0)
 
 

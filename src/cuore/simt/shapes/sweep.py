@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from cuore.simt.graph import SUSPENDS, Block, Graph
+from cuore.simt.graph import SPLITS, Block, Graph
 
 
 def members(blocks: int) -> Iterator[int]:
@@ -64,7 +64,7 @@ class Sweep:
                 passed = self.at_gate[index] & ~(1 << index)
                 self.during[index] |= passed
                 self._reach_gate(passed)
-            if block.starts_with(SUSPENDS) and (self.pending(self.during[index]) or splits(block)):
+            if block.starts_with(SPLITS) and (self.pending(self.during[index]) or splits(block)):
                 self.during[index] |= self.elsewhere
                 self._reach_gate(self.during[index])
             others = self.during[index]
