@@ -142,9 +142,9 @@ class _Scheduler:
         builder, wait = self.builder, self.machine.strand("wait")
         builder.branch(wait.compare("eq", abi.Wait.PAUSE), "resume", "not_paused")
         builder.place("not_paused")
-        is_held = wait.compare("eq", abi.Wait.BARRIER) & self.machine.context("paused").compare("ne", 0)
-        builder.branch(is_held, AT_BARRIER, "not_held")
-        builder.place("not_held")
+        must_stay = wait.compare("eq", abi.Wait.BARRIER) & self.machine.context("paused").compare("ne", 0)
+        builder.branch(must_stay, AT_BARRIER, "may_leave")
+        builder.place("may_leave")
 
     def _give_way_if_paused(self) -> None:
         builder = self.builder

@@ -12,6 +12,7 @@ from cuore.simt.builder import WARP, Value, bits_of
 from cuore.simt.emit.flow import Flow
 from cuore.simt.emit.frame import Frame
 from cuore.simt.emit.registers import Registers, expand
+from cuore.simt.graph import Block
 from cuore.simt.machine import Machine
 from cuore.simt.shapes.alignment import Alignments
 from cuore.simt.shapes.analysis import Analysis
@@ -108,7 +109,7 @@ class Warp:
         if shape.is_varying:
             value = value.splat()
             if self.analysis.is_held(name, self.flow.block):
-                value = self.mask.bitcast("i1").select(value, self.registers.vector(name))
+                value = self._blend(value, self.registers.vector(name))
             self.registers.write(name, [value], self.flow.block)
         else:
             far = [self.builder.constant("i32", ~shape.wrap.edge)] * len(shape.groups) if shape.wrap else []
@@ -124,6 +125,23 @@ class Warp:
         return fit(
             value, self.registers.element(result.name), signed=form.result_types[index].startswith("s")
         )
+
+    def _blend(self, new: Value, old: Value) -> Value:
+        """Without AVX-512 a mask must first be widened, so in a loop a full warp goes round that."""
+        builder, mask = self.builder, self.mask
+        if "avx512f" in builder.unit.features or new.element == "i1" or self.flow.block not in self._looping:
+            return mask.bitcast("i1").select(new, old)
+
+        def blended() -> list[Value]:
+            builder.keep_branch()
+            return [mask.bitcast("i1").select(new, old)]
+
+        return builder.choose(mask.compare("eq", -1), lambda: [new], blended)[0]
+
+    @cached_property
+    def _looping(self) -> set[Block]:
+        graph = self.analysis.graph
+        return {block for loop in graph.loops for block in graph.blocks[loop.head : loop.latch + 1]}
 
     def _special(self, register: SpecialRegister, lane: int | None) -> Value:
         builder, shape, read = self.builder, register.shape, register.read
