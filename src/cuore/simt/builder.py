@@ -272,6 +272,7 @@ class Builder:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._label = ""  # of the basic block being written
         self._scratch_bytes = 0
 
     def emit(self, text: str) -> None:
@@ -372,6 +373,7 @@ class Builder:
 
     def place(self, label: str) -> None:
         self._lines.append(f"{label}:")
+        self._label = label
 
     def jump(self, label: str) -> None:
         self._lines.append(f"br label %{label}")
@@ -405,16 +407,18 @@ class Builder:
         """Runs one of two arms, by a scalar condition, and returns its values."""
         labels, after = (self.label(), self.label()), self.label()
         self.branch(condition, *labels, likely=likely)
-        cells: list[Cell] = []
+        results, ends = [], []
         for label, arm in zip(labels, (if_true, if_false), strict=True):
             self.place(label)
-            values = arm()
-            cells = cells or [self.cell(value.element, value.lanes) for value in values]
-            for cell, value in zip(cells, values, strict=True):
-                cell.set(value)
+            results.append(arm())
+            ends.append(self._label)
             self.jump(after)
         self.place(after)
-        return [cell.get() for cell in cells]
+        # Cells would do, but SROA's time grows with their number times that of the basic blocks.
+        return [
+            self.assign(f"phi {a.type} [{a.name}, %{ends[0]}], [{b.name}, %{ends[1]}]", a.element, a.lanes)
+            for a, b in zip(*results, strict=True)
+        ]
 
     def keep_branch(self) -> None:
         """Keeps LLVM from turning the branch to this place into a selection. It makes no code."""
