@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. It takes only Python, make and a C++ compiler.
 PYTHON ?= python3
 # The tests that exercise the extension most.
-TESTS ?= tests/runtime tests/checker tests/test_cpu_*.py tests/test_forward_progress.py tests/test_printf.py
+TESTS ?= tests/runtime tests/checker tests/cpu
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -10,6 +10,9 @@ BUILD := build/native
 # The extension is left to `make build`, which keeps its objects between runs.
 INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
     --config-settings=editable.mode=inplace --editable
+# pytest warns of any listed module of a plugin that is already imported, as the editable install's hook is.
+# That would stop every suite in .venv that runs with -W error.
+UNLIST_HOOK := sed -i '/^_editable_.*\.py,/d' $(VENV)/lib/*/site-packages/cuore-*.dist-info/RECORD
 
 .PHONY: build demo test test-installs asan tsan bench lint format clean
 
@@ -53,12 +56,15 @@ asan tsan: %: build/%/build.ninja $(VENV)/.dev
 
 # Peers that are not installed are left out. A missed target does not stop the rest.
 bench: build
-	$(BIN)/python -m pip install --quiet pyopencl
+	$(BIN)/python -m pip install --quiet pyopencl numba-cuda==0.30.4 torch==2.13.0 triton==3.9.0
 	$(BIN)/python benchmarks/cpu/kernels.py
 	$(BIN)/python benchmarks/cpu/limits.py
+	$(BIN)/python benchmarks/cpu/textures.py
 	$(BIN)/python benchmarks/cpu/compile_time.py
+	$(BIN)/python benchmarks/libraries/compare.py
 	-$(BIN)/python benchmarks/launch_overhead.py
 	-$(BIN)/python benchmarks/start_up.py
+	-$(BIN)/python benchmarks/c_programs.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -79,11 +85,13 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.build: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(INSTALL) ".[build]"
+	$(INSTALL) ".[build,demo]"
+	$(UNLIST_HOOK)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.build
 	$(INSTALL) ".[dev]"
+	$(UNLIST_HOOK)
 	touch $@
 
 build/%/build.ninja: | $(VENV)/.build

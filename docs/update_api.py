@@ -20,14 +20,28 @@ INTRODUCTION = """# API reference
 <!-- Written by update_api.py, from the docstrings. -->
 
 Whatever has `close` also works in a `with` statement. An `options` parameter takes its class or a dict of the
-fields. [The compatibility page](compatibility.md) lists the spellings of `cuda.core` 0.3 that are taken too.
+fields. [The compatibility page](compatibility.md) describes `cuore.experimental`, which is `cuda.core` 0.3.
 """
-SUBMODULES = ("errors", "graph", "utils", "profiler", "system", "cache", "loader", "compat", "typing")
-# Classes that are exported nowhere, with their modules in `cuore.runtime`.
+SUBMODULES = (
+    "errors",
+    "graph",
+    "texture",
+    "utils",
+    "profiler",
+    "system",
+    "checkpoint",
+    "cache",
+    "loader",
+    "compat",
+    "typing",
+)
+# Classes that are exported nowhere, with their modules in `cuore`.
 REACHED = {
-    "Globals": "globals",
-    "KernelAttributes": "kernel_attributes",
-    "KernelOccupancy": "occupancy",
+    "Globals": "runtime.code.variables",
+    "KernelAttributes": "runtime.code.kernel_attributes",
+    "KernelOccupancy": "runtime.code.occupancy",
+    **dict.fromkeys(("ClockInfo", "FanInfo", "InforomInfo", "PciInfo", "Temperature"), "system.parts"),
+    "MigInfo": "system.device",
 }
 HOOKS = ("find_spec", "create_module", "exec_module")  # Only the import system calls them.
 # What has no docstring of its own.
@@ -36,6 +50,9 @@ VALUES = {
     "PER_THREAD_DEFAULT_STREAM": "The calling thread's own default stream on the current device.",
     "HOST_COPY_FN": "A host function that copies without the GIL; `pack_host_copy_args` makes its data.",
     "DevicePointerType": "An address: an int, the bindings' CUdeviceptr, or None for the null pointer.",
+    "DeviceResourcesType": "A sequence of `SMResource` and `WorkqueueResource`.",
+    "ProcessStateType": 'One of "running", "locked", "checkpointed" and "failed".',
+    "CUDA_BINDINGS_NVML_IS_COMPATIBLE": "Whether the installed cuda.bindings has NVML.",
 }
 
 
@@ -69,6 +86,11 @@ def _doc(owner, name):
     return " ".join(next(filter(None, docs), "").split()).replace("|", r"\|")
 
 
+def _is_descriptor(kind, name):
+    member = inspect.getattr_static(kind, name)
+    return not name.startswith("_") and inspect.isdatadescriptor(member) and not issubclass(kind, Enum)
+
+
 def _describe_class(name, kind, public):
     bases = [base for base in kind.__mro__[1:] if base in public]
     nodes = [_definition(base) for base in kind.__mro__ if not any(base in each.__mro__ for each in bases)]
@@ -76,8 +98,8 @@ def _describe_class(name, kind, public):
     for node in (member for each in nodes if each for member in each.body):
         if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             fields.setdefault(node.target.id, f"={ast.unparse(node.value)}" if node.value else "")
-        elif isinstance(node, ast.Assign) and name in REACHED and not node.targets[0].id.startswith("_"):
-            members.setdefault(node.targets[0].id, None)  # A descriptor.
+        elif isinstance(node, ast.Assign) and _is_descriptor(kind, node.targets[0].id):
+            members.setdefault(node.targets[0].id, None)
         elif isinstance(node, ast.FunctionDef) and node.name in ("__init__", "__new__"):
             constructor = constructor or node
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_") and node.name not in HOOKS:
@@ -114,21 +136,23 @@ def _describe(name, value, public):
 
 def updated_page():
     modules = [import_module(f"cuore.{name}") for name in SUBMODULES]
-    homes = {name: module for module in (cuore, *modules) for name in module.__all__}
-    public = [getattr(module, name) for name, module in homes.items()]
+    # One name can mean two things, as `Device` and `system.Device` do.
+    homes = {(name, id(getattr(each, name))): each for each in (cuore, *modules) for name in each.__all__}
+    public = [getattr(module, name) for (name, _), module in homes.items()]
     public = [value for value in public if inspect.isclass(value)]
     blocks = [INTRODUCTION.strip(), " · ".join(f"[{name}](#cuore{name})" for name in SUBMODULES)]
     for module in (cuore, *modules):
-        names = sorted((name for name, home in homes.items() if home is module), key=str.lower)
+        names = sorted((name for (name, _), home in homes.items() if home is module), key=str.lower)
         blocks += f"## {module.__name__}", module.__doc__.partition("\n\n")[0]
-        if module is not cuore and (shared := [name for name in names if name in cuore.__all__]):
+        shared = [name for name in names if getattr(cuore, name, None) is getattr(module, name)]
+        if module is not cuore and shared:
             listed = "All of them" if shared == names else ", ".join(f"`{name}`" for name in shared)
             blocks.append(f"Also in `cuore` itself: {listed[0].lower()}{listed[1:]}.")
         for name in names:
             blocks += _describe(name, getattr(module, name), public)
     blocks.append("## Reached through attributes")
     for name, module in REACHED.items():
-        blocks += _describe_class(name, getattr(import_module(f"cuore.runtime.{module}"), name), public)
+        blocks += _describe_class(name, getattr(import_module(f"cuore.{module}"), name), public)
     return "\n\n".join(blocks) + "\n"
 
 

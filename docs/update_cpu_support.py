@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuore.ptx.ir import TYPE_BITS
 from cuore.simt import instructions  # noqa: F401 (importing the instructions declares them)
-from cuore.simt.table import DECLARATIONS
+from cuore.simt.ir.table import DECLARATIONS
 
 PAGE = Path(__file__).with_name("cpu-support.md")
 MARKER = "<!-- The rest is written by update_cpu_support.py. -->\n"
@@ -20,6 +20,7 @@ FAMILIES = {
     "Data movement and conversion": ("data-movement",),
     "Synchronisation and communication": ("parallel",),
     "Matrices": ("warp-level", "asynchronous-warpgroup"),
+    "Textures and surfaces": ("texture", "surface"),
     "Video": ("scalar-video", "simd-video"),
     "Others": ("",),
 }
@@ -41,7 +42,9 @@ def _shortened(modifiers):
 def _name(declaration):
     """The opcode, with the words that make it an instruction of its own in the manual, as in `cp.async`."""
     words = declaration.modifiers.split() if declaration.opcode in ("cp", "st", "red") else ()
-    return ".".join([declaration.opcode, *(word for word in words if word in ("reduce", "async", "bulk"))])
+    return ".".join(
+        [declaration.opcode, *(word for word in words if word in ("reduce", "async", "bulk", "tensor"))]
+    )
 
 
 def _row(name, declarations):

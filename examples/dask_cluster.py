@@ -1,4 +1,4 @@
-"""Map a kernel over a Dask array on a cluster. It needs `pip install "cuore[dask]"`.
+"""Map a kernel over a Dask array on a cluster. It needs `pip install "dask[array,distributed]"`.
 
 A pickled kernel reloads or recompiles for the device that each worker has, so GPU and CPU machines can mix.
 Give a scheduler's address to use that cluster; with none, this starts two workers on loopback.

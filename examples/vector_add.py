@@ -1,4 +1,4 @@
-"""Add two vectors: first the short way, then with the objects underneath it."""
+"""Add two vectors: first with the high-level API, then with the objects underneath it."""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
-// The device operations under every stream, event, buffer and launch. This is the only place where the GPU
-// and the CPU differ in native code. Nothing here touches Python, so any call may run without the GIL.
+// The device operations under every stream, event, buffer and launch, shaped like the driver's calls. Code
+// above never asks which backend it has: what differs is a virtual function or one of the `Capabilities`.
+// Nothing here touches Python, so any call may run without the GIL.
 #pragma once
 
 #include <array>
@@ -10,23 +11,20 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
-#include "cpu/executor.h"
+#include "range.h"
+#include "status.h"
 
 namespace cuore {
 
 using Handle = std::uintptr_t;
 using Address = std::uintptr_t;
 using Dim3 = std::array<std::uint32_t, 3>;
-using cpu::Range;
-
-// A CUresult, on both backends.
-using Status = int;
-inline constexpr Status kSuccess = 0, kOutOfMemory = 2, kInvalidHandle = 400, kNotReady = 600;
 
 inline constexpr Handle kLegacyStream = 1, kPerThreadStream = 2;
 inline constexpr unsigned kNonBlockingStream = 1;
-inline constexpr unsigned kUntimedEvent = 2;
+inline constexpr unsigned kBlockingEvent = 1, kUntimedEvent = 2, kInterprocessEvent = 4;
 
 struct LaunchShape {
   Dim3 grid{1, 1, 1};  // in clusters where `cluster` is set, else in blocks
@@ -48,35 +46,72 @@ struct Launch {
   void** parameters;  // points into `packed`, one for each parameter
   std::span<const Range> arrays;
   bool guarded;
-  std::span<const Range> inputs{};  // for the checker: the arrays that are read-only
+  std::span<const Range> inputs{};  // for an observer: the arrays that are read-only
 };
 
 class GraphDevice;
+struct BoxCopy;
+namespace cpu {
+struct Fault;
+}
+
+// The ways in which devices differ that their callers must allow for.
+struct Capabilities {
+  // Its memory is the host's. Kernels use host arrays in place, other libraries see its memory as the
+  // host's, and it cannot reach a GPU's.
+  bool shares_host_memory = false;
+  // Other libraries make streams and arrays on it, so a stream's handle need not be one of ours.
+  bool has_foreign_streams = false;
+  // It confines a kernel's stores to the memory that it knows, and so must be told of each launch's arrays.
+  bool guards_stores = false;
+  // A pool's memory is allocated through the stream's device, which need not be the pool's.
+  bool allocates_on_stream_device = false;
+  // A full stream or an unordered free blocks inside the driver until host functions have run.
+  bool blocks_on_host_functions = false;
+  // A wait that fails may not have waited, so the work may still be running.
+  bool may_refuse_waits = false;
+  // `synchronize` never returns kNotReady, though the waits for a stream and for an event do.
+  bool blocks_in_device_wait = false;
+};
 
 class Device {
  public:
-  // `is_host`: kernels run in this address space, so host arrays need no copy.
-  Device(int ordinal_, bool is_host_) : ordinal(ordinal_), is_host(is_host_) {}
+  Device(std::string_view backend_, int ordinal_, Capabilities capabilities)
+      : backend(backend_), ordinal(ordinal_), caps(capabilities) {}
   virtual ~Device() = default;
 
+  const std::string_view backend;  // its name, for messages
   const int ordinal;
-  const bool is_host;
+  const Capabilities caps;
+
+  // Whether each can wait for the other's events and use its pools.
+  bool shares_driver_with(const Device& other) const { return backend == other.backend; }
+
+  // With `guards_stores`: whether the guard lets kernels store at `address`, and whether that is the
+  // process's own memory which the guard has not been told of.
+  virtual bool knows_memory(Address) const { return false; }
+  virtual bool is_unknown_host_memory(Address) const { return false; }
 
   virtual Handle handle() const = 0;
   virtual bool is_current() const = 0;
   virtual Status make_current() = 0;
 
-  // These four can block for long. A device that can be cancelled returns kNotReady now and then, having
+  // These four can block for long. Where they can, they return kNotReady now and then, having
   // done nothing, so that its caller can look for Ctrl-C and call again.
   virtual Status launch(const Launch& launch, Handle stream) = 0;
   virtual Status synchronize() = 0;
   virtual Status synchronize_stream(Handle stream) = 0;
   virtual Status synchronize_event(Handle event) = 0;
+  // The same, for a caller that wants its thread to sleep from the start.
+  virtual Status sleep_until_event(Handle event) { return synchronize_event(event); }
+  // As `synchronize_stream`, but what kernels printed may appear only with a later wait or copy.
+  virtual Status poll_stream(Handle stream) { return synchronize_stream(stream); }
 
   // Ends all pending work, which leaves a sticky fault. Does nothing on a GPU.
   virtual void cancel() {}
   virtual void clear_fault() {}
-  virtual std::string fault_message() const { return {}; }
+  // What is known of the sticky fault, beyond its status. Null on a GPU.
+  virtual std::shared_ptr<const cpu::Fault> fault() const { return nullptr; }
 
   virtual Status create_stream(Handle& stream, unsigned flags, int priority) = 0;
   virtual Status describe_stream(Handle stream, unsigned& flags, int& priority) = 0;
@@ -109,6 +144,7 @@ class Device {
                               Handle stream) {
     return copy(to, from, size, stream);
   }
+  virtual Status copy_box(const BoxCopy& copy, Handle stream) = 0;
   virtual Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count,
                       Handle stream) = 0;
 };

@@ -1,6 +1,9 @@
-// A device's graph operations. Like device.h, nothing here touches Python. What the driver forbids in a graph
-// is refused above this layer, in the same words for both backends.
+// Capturing, instantiating and launching graphs. Like device.h, nothing here touches Python. The calls that
+// read and edit nodes are in cuore/backends/graphs.py. What the driver forbids in a graph is refused above
+// this layer, in the same words for both backends.
 #pragma once
+
+#include <vector>
 
 #include "device.h"
 
@@ -10,8 +13,6 @@ namespace cuore {
 enum class Conditional : int { If, While, Switch };
 // The values are CUgraphMem_attribute's.
 enum class GraphMemory : int { Used, MostUsed, Reserved, MostReserved };
-
-inline constexpr Status kGraphUpdateFailure = 910;
 
 struct HostCall {
   void (*function)(void*);
@@ -28,16 +29,21 @@ class GraphDevice {
   // If this fails, the graph is gone.
   virtual Status end_capture(Handle stream) = 0;
   virtual void destroy_graph(Handle graph) = 0;
-  virtual Status count_nodes(std::size_t& count, Handle graph) = 0;
   virtual Status write_dot(Handle graph, const char* path, unsigned flags) = 0;
 
+  // The nodes that a capturing stream's next one will follow.
+  virtual Status read_frontier(std::vector<Handle>& nodes, Handle stream) = 0;
+  virtual Status set_frontier(Handle stream, Handle node) = 0;
+
   // These add a node to what `stream` is capturing.
-  virtual Status add_child(Handle stream, Handle child) = 0;
-  virtual Status add_conditional(Handle stream, Handle condition, Conditional kind,
-                                 std::span<Handle> bodies) = 0;
   virtual Status add_allocation(Handle stream, Address& address, std::size_t size) = 0;
   virtual Status add_free(Handle stream, Range memory) = 0;
-  virtual Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) = 0;
+
+  // For a capture that another library began on `stream`: a number that no other capture has, and a call for
+  // when its graph, that graph's instantiations and their launches are all gone. The call may not use the
+  // device.
+  virtual Status identify_capture(std::uint64_t&, Handle) { return kNotSupported; }
+  virtual Status call_after_graph(HostCall, Handle) { return kNotSupported; }
 
   // Gives back what a launched graph allocated and did not free, once nothing uses it.
   virtual void free_leftover(Range memory, Handle stream) = 0;

@@ -18,9 +18,11 @@ def backends():
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """The suite neither reads nor fills the user's cache."""
+    """The suite neither reads nor fills the user's cache, and has each compiler pass's output verified."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUORE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        kept = os.environ.get("CUORE_TEST_CACHE")
+        patch.setenv("CUORE_CACHE_DIR", kept or str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUORE_VERIFY", "1")
         yield
 
 
@@ -73,7 +75,7 @@ def gpu():
 @pytest.fixture(params=["native", "avx2", "baseline"])
 def isa(request, monkeypatch):
     """Limits the CPU device's code to each instruction set that this processor has."""
-    from cuore.simt import jit
+    from cuore.simt.llvm import jit
 
     monkeypatch.setenv("CUORE_CPU_ISA", request.param)
     try:

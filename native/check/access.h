@@ -1,30 +1,30 @@
-// One warp's execution of one memory instruction: judged, entered in the shadow and, if it may be, carried
+// One warp's execution of one memory instruction: validated, entered in the shadow and, if it may be, carried
 // out.
 #pragma once
 
 #include "check/rows.h"
-#include "check/team_checker.h"
+#include "check/cluster_checker.h"
 
 namespace cuore::check {
 
 class Access {
  public:
-  Access(TeamChecker& team, TeamChecker::Block& block, std::uint32_t site, unsigned warp,
+  Access(ClusterChecker& cluster, ClusterChecker::Block& block, std::uint32_t site, unsigned warp,
          unsigned warp_in_block)
-      : team_(team),
+      : cluster_(cluster),
         block_(block),
-        ordering_(team.ordering_),
-        operation_(team.operation()),
-        site_(team.tables_.sites[site]),
+        ordering_(cluster.ordering_),
+        operation_(cluster.operation()),
+        site_(cluster.tables_.sites[site]),
         addresses_(block.addresses),
         warp_(warp),
         first_thread_(warp_in_block * cpu::kWarpSize),
-        stamp_(ordering_.stamp(warp, site)) {}
+        epoch_(ordering_.epoch(warp, site)) {}
 
   // Returns the lanes that were admitted.
   Lanes run(Lanes lanes);
-  // Enters a read of shared memory that was judged earlier.
-  static void enter(TeamChecker& team, Stamp stamp, Lanes lanes,
+  // Enters a read of shared memory that was validated earlier.
+  static void enter(ClusterChecker& cluster, Epoch epoch, Lanes lanes,
                     const std::array<std::uint32_t, cpu::kWarpSize>& offsets);
 
  private:
@@ -33,19 +33,21 @@ class Access {
     Page& page;
     Lanes lanes;
     bool is_shared, is_poisoned;
-    Ordering::Horizon horizon;
+    Ordering::Frontier frontier;
   };
 
   // access.cpp: bounds and the moving of data.
-  std::uint64_t origin(unsigned lane) const;
+  std::uint64_t provenance(unsigned lane) const;
   Object object_of(unsigned lane) const;
+  Location locate(unsigned lane) const;
   void blame(const char* kind, const char* cause, unsigned lane, Party other = {}) const;
   bool run_together(Object object, Lanes lanes);
   Lanes run_one_by_one(Lanes lanes);
   void run_in(const Object& object, Lanes lanes);
+  void run_in_page(const Group& group);
   void move(Lanes lanes) const;
   bool is_one_row(Lanes lanes) const { return (lanes & (lanes - 1) & ~(continued_ & lanes << 1)) == 0; }
-  // The lanes from the first on whose memory is one stretch.
+  // How many lanes, from the first on, access one contiguous range.
   unsigned row_length(Lanes lanes) const {
     const unsigned lane = first_lane(lanes);
     return 1 + static_cast<unsigned>(std::countr_one((continued_ & lanes) >> lane >> 1));
@@ -55,42 +57,62 @@ class Access {
   void finish_atomic(Lanes lanes);
 
   // races.cpp: the shadow.
-  void judge(const Group& group);
-  Lanes judge_rows(const Group& group, Lanes lanes) const;
+  void validate(const Group& group);
+  Lanes validate_rows(const Group& group, Lanes lanes) const;
   bool try_row(const Group& group, unsigned lane, std::size_t count) const;
   bool try_packed_row(const Group& group) const;
   bool try_repeated_atomic(const Group& group, unsigned lane) const;
-  bool may_hold_poison(const Page& page, unsigned lane, std::size_t count) const;
-  void judge_plain_reads(const Group& group, Lanes lanes) const;
-  void judge_plain_writes(const Group& group, Lanes lanes) const;
-  void judge_lane(const Group& group, unsigned lane) const;
-  void judge_initialization(const Group& group, unsigned lane) const;
-  bool follows(const Group& group, Stamp other, unsigned lane) const;
-  bool is_atomic_with(const Operation& rival, Stamp other) const;
-  void judge_pair(const Group& group, Stamp other, unsigned lane, bool is_same_value) const;
-  void note_reader(const Group& group, std::size_t cell, Stamp stamp, unsigned lane) const;
-  void note_strong_reader(const Group& group, std::size_t cell, Stamp stamp, unsigned lane) const;
-  // Null for a stamp that no longer matters.
-  const Site* site_at(const Group& group, Stamp stamp) const;
+  bool may_hold_poison(unsigned lane, std::size_t count) const;
+  void validate_plain_reads(const Group& group, Lanes lanes) const;
+  void validate_plain_writes(const Group& group, Lanes lanes) const;
+  void validate_lane(const Group& group, unsigned lane) const;
+  bool follows(const Group& group, Epoch other, unsigned lane) const {
+    return group.frontier.hides(other, in_lane(epoch_, lane)) || ordering_.precedes(other, warp_, lane);
+  }
+  bool may_overlap(const Site& theirs, Epoch other) const;
+  bool is_atomic_with(const Operation& rival, Epoch other) const;
+  void validate_pair(const Group& group, Epoch other, unsigned lane, bool is_same_value) const;
+  void note_reader(const Group& group, std::size_t cell, Epoch epoch, unsigned lane) const;
+  void note_strong_reader(const Group& group, std::size_t cell, Epoch epoch, unsigned lane) const;
+  // Null for an epoch that no longer matters.
+  const Site* site_at(const Group& group, Epoch epoch) const;
   void send(const Group& group);
   void receive(const Group& group) const;
 
+  // values.cpp: undefined values.
+  bool is_undefined(const Group& group, std::uintptr_t begin, std::size_t size) const;
+  void load_undefined(unsigned lane, unsigned elements) const;
+  void validate_initialization(const Group& group, unsigned lane) const;
+  void follow_local_values(Lanes lanes) const;
+  // Returns the lanes whose memory `after_write` is to leave undefined.
+  Lanes before_write(const Group& group) const;
+  void after_write(const Group& group, Lanes undefined) const;
+
+  // hazards.cpp: asynchronous operations, the read-only cache and the log of reads.
+  void validate_asynchrony(Lanes lanes) const;
+  void validate_proxy(const Group& group) const;
+  void validate_read_only_path(const Group& group) const;
+  void log_reads(const Group& group) const;
+  void validate_logged_reads(const Group& group) const;
+
+  bool is_strict() const { return cluster_.launch_.options.strict; }
+  unsigned thread(unsigned lane) const { return warp_ * cpu::kWarpSize + lane; }
   bool carries_value() const { return site_.event == Event::Store && !(site_.flags & Site::kInPlace); }
   std::byte* memory(unsigned lane) const { return reinterpret_cast<std::byte*>(addresses_[lane]); }
   std::byte* value(unsigned lane) const { return block_.data + lane * site_.size; }
 
-  TeamChecker& team_;
-  TeamChecker::Block& block_;
+  ClusterChecker& cluster_;
+  ClusterChecker::Block& block_;
   Ordering& ordering_;
   const Operation& operation_;
   const Site& site_;
   const std::uint64_t* addresses_;
   const unsigned warp_, first_thread_;
-  Stamp stamp_;
+  Epoch epoch_;
   Lanes running_ = 0;
-  Lanes continued_ = 0;  // those whose memory starts where that of the running lane before ends
+  Lanes continued_ = 0;  // the lanes whose memory starts where that of the running lane before ends
   bool kernel_moves_ = false;
-  Knowledge released_;
+  VectorClock released_;
 };
 
 }  // namespace cuore::check

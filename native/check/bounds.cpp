@@ -8,8 +8,7 @@
 #include <span>
 
 #include "check/shadow.h"
-#include "cpu/device_heap.h"
-#include "cpu/known_memory.h"
+#include "cpu/services/known_memory.h"
 
 namespace cuore::check {
 namespace {
@@ -25,12 +24,12 @@ Range range_at(const void* begin, std::size_t offset, std::size_t size) {
 bool contains(Range range, std::uintptr_t address) { return address >= range.begin && address < range.end; }
 
 std::span<const Variable> variables(const Block& block) {
-  const Tables& tables = *block.owner->kernel.checks;
+  const Tables& tables = tables_of(block.owner->kernel);
   return {tables.variables, tables.variable_count};
 }
 
-const Variable* variable_of(const Block& block, std::uint64_t origin) {
-  const std::uint64_t index = (origin - kVariableTag) >> 32;
+const Variable* variable_of(const Block& block, std::uint64_t provenance) {
+  const std::uint64_t index = (provenance - kVariableTag) >> 32;
   return index < variables(block).size() ? &variables(block)[index] : nullptr;
 }
 
@@ -51,11 +50,11 @@ Object placed(const Block& block, const Variable& variable, const std::byte* sta
 // The shared memory of the cluster's block that holds `address`.
 const std::byte* shared_at(const Block& block, std::uintptr_t address) {
   const std::uintptr_t offset = address - reinterpret_cast<std::uintptr_t>(block.cluster_shared);
-  if (offset >= std::size_t{block.owner->team_blocks} * block.shared_stride) return nullptr;
+  if (offset >= std::size_t{block.owner->cluster_blocks} * block.shared_stride) return nullptr;
   return block.cluster_shared + (offset - offset % block.shared_stride);
 }
 
-// With no origin to go by, an access may be to any variable, but not between or beyond them.
+// With no provenance to go by, an access may be to any variable, but not between or beyond them.
 Object shared_object(const Block& block, const std::byte* start, std::uintptr_t address) {
   const Object reserved{.range = range_at(start, 0, kReservedSharedBytes), .kind = Kind::Shared};
   if (reserved.holds(address, 1)) return reserved;
@@ -82,14 +81,16 @@ Object argument_at(const cpu::GridLaunch& launch, std::uintptr_t address, bool m
   return best;
 }
 
-Object global_object(const Block& block, std::uintptr_t address, bool is_origin) {
+Object global_object(const Block& block, std::uintptr_t address, bool is_provenance) {
   const cpu::execution::Grid& grid = *block.owner;
-  const auto allocation = find_allocation(address);
-  Object argument = is_origin ? argument_at(grid.launch, address, true) : Object{};
+  auto allocation = find_allocation(address);
+  const bool is_poisoned = allocation && allocation->is_poisoned;
+  if (allocation && allocation->is_host) allocation.reset();
+  Object argument = is_provenance ? argument_at(grid.launch, address, true) : Object{};
   if (argument.kind == Kind::None && !allocation) argument = argument_at(grid.launch, address, false);
   if (argument.kind != Kind::None) {
     argument.is_freed = allocation && allocation->is_freed;
-    argument.is_poisoned = allocation && allocation->is_poisoned;
+    argument.is_poisoned = is_poisoned;
     return argument;
   }
   if (allocation) return *allocation;
@@ -97,9 +98,8 @@ Object global_object(const Block& block, std::uintptr_t address, bool is_origin)
                             range_at(&grid.workspace, 0, sizeof grid.workspace)})
     if (contains(range, address)) return {.range = range, .kind = Kind::Global};
   // What was allocated before checking began is known less exactly.
-  if (const Range heap = cpu::execution::device_heap_range(); contains(heap, address))
-    return {.range = heap, .kind = Kind::Global};
-  if (const auto known = cpu::find_known_memory(address, 1)) return {.range = *known, .kind = Kind::Global};
+  if (const auto known = cpu::find_known_memory(address, 1))
+    return {.range = *known, .kind = Kind::Global, .is_poisoned = is_poisoned};
   return {};
 }
 
@@ -110,31 +110,32 @@ Object reachable_page(std::uintptr_t address, bool writes) {
   const iovec own{&byte, 1}, there{reinterpret_cast<void*>(address), 1};
   if (process_vm_readv(getpid(), &own, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
   if (writes && process_vm_writev(getpid(), &there, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
-  return {.range = {begin, begin + kPageBytes}, .kind = Kind::Global, .is_read_only = !writes};
+  return {
+      .range = {begin, begin + kPageBytes}, .kind = Kind::Global, .is_read_only = !writes, .is_host = true};
 }
 
 }  // namespace
 
-const Object* Bounds::look_up(const Block& block, std::uint64_t origin) {
-  Entry& entry = entries_[origin * 0x9e3779b97f4a7c15 >> 58];
-  entry = {origin, allocation_epoch, &block, {}};
-  if (const Variable* const variable = variable_of(block, origin)) {
+const Object* Bounds::look_up(const Block& block, std::uint64_t provenance) {
+  Entry& entry = entries_[provenance * 0x9e3779b97f4a7c15 >> 58];
+  entry = {provenance, allocation_version, &block, {}};
+  if (const Variable* const variable = variable_of(block, provenance)) {
     if (variable->space != Space::Local)
       entry.object =
           placed(block, *variable, variable->space == Space::Shared ? block.shared : block.module_data);
-  } else if (origin >= kPageBytes && origin < kVariableTag) {
-    entry.object = global_object(block, origin, true);
+  } else if (provenance >= kPageBytes && provenance < kVariableTag) {
+    entry.object = global_object(block, provenance, true);
   }
   return entry.object.kind == Kind::None ? nullptr : &entry.object;
 }
 
 Object Bounds::global_at(const Block& block, std::uintptr_t address, std::size_t size) {
-  if (latest_.epoch != allocation_epoch || !latest_.object.holds(address, size))
-    latest_ = {0, allocation_epoch, &block, global_object(block, address, false)};
+  if (latest_.version != allocation_version || !latest_.object.holds(address, size))
+    latest_ = {0, allocation_version, &block, global_object(block, address, false)};
   return latest_.object;
 }
 
-Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, std::uint64_t origin,
+Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, std::uint64_t provenance,
                          std::uintptr_t address) {
   const cpu::KernelImage& kernel = block.owner->kernel;
   const bool is_generic = site.space == Space::Generic;
@@ -142,9 +143,9 @@ Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, 
   const std::byte* const shared =
       is_generic || site.space == Space::SharedCluster ? shared_at(block, address) : nullptr;
 
-  if (const Variable* const variable = variable_of(block, origin)) {
+  if (const Variable* const variable = variable_of(block, provenance)) {
     if (variable->space == Space::Local)
-      return placed(block, *variable, local + static_cast<std::uint32_t>(origin));
+      return placed(block, *variable, local + static_cast<std::uint32_t>(provenance));
     if (variable->space != Space::Shared) return placed(block, *variable, block.module_data);
     return placed(block, *variable, shared ? shared : block.shared);
   }
@@ -161,12 +162,12 @@ Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, 
       (is_generic && contains(range_at(block.local, 0, block.local_bytes()), address)))
     return own_local;
 
-  if (const Object* const object = of_origin(block, origin)) {
+  if (const Object* const object = of_provenance(block, provenance)) {
     // A pointer to the start of one object may as well be one past the end of another.
-    if (object->holds(address, site.size) || origin != object->range.begin || address >= origin)
+    if (object->holds(address, site.size) || provenance != object->range.begin || address >= provenance)
       return *object;
-    if (argument_at(block.owner->launch, origin, true).kind != Kind::None) return *object;
-    const Object before = global_at(block, origin - 1, 1);
+    if (argument_at(block.owner->launch, provenance, true).kind != Kind::None) return *object;
+    const Object before = global_at(block, provenance - 1, 1);
     return before.holds(address, site.size) ? before : *object;
   }
   const bool may_answer =
@@ -177,16 +178,17 @@ Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, 
   return latest_.object;
 }
 
-Location Bounds::describe(const Block& block, Object object, std::uint64_t origin, std::uintptr_t address) {
-  if (object.kind == Kind::None && origin >= kPageBytes && origin < kVariableTag)
-    object = global_object(block, origin - 1, false);
+Location Bounds::describe(const Block& block, Object object, std::uint64_t provenance,
+                          std::uintptr_t address) {
+  if (object.kind == Kind::None && provenance >= kPageBytes && provenance < kVariableTag)
+    object = global_object(block, provenance - 1, false);
   if (object.kind != Kind::Global || object.variable >= 0) return {object, address};
   for (std::uint32_t offset = 0; offset + 8 <= block.owner->kernel.parameter_bytes; offset += 8) {
     std::uint64_t word;
     std::memcpy(&word, block.parameters + offset, sizeof word);
-    if (word == object.range.begin && (object.parameter < 0 || word == origin)) {
+    if (word == object.range.begin && (object.parameter < 0 || word == provenance)) {
       object.parameter = static_cast<std::int32_t>(offset);
-      if (word == origin) break;
+      if (word == provenance) break;
     }
   }
   return {object, address};

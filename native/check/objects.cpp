@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "check/operations.h"
+#include "check/happens_before/operations.h"
 
 namespace cuore::check {
 namespace {
@@ -27,7 +27,7 @@ struct Registry {
     auto first = allocations.lower_bound(range.begin);
     if (first != allocations.begin() && std::prev(first)->second.range.end > range.begin) --first;
     allocations.erase(first, allocations.lower_bound(range.end));
-    ++allocation_epoch;
+    ++allocation_version;
   }
 };
 
@@ -57,16 +57,31 @@ void shrink_quarantine(std::size_t bytes, std::size_t count) {
 
 }  // namespace
 
-void note_allocation(Range memory) {
-  const std::size_t size = memory.end - memory.begin;
-  auto* const bytes = reinterpret_cast<std::uint8_t*>(memory.begin);
-  std::fill_n(reinterpret_cast<std::uint32_t*>(bytes), size / 4, kPoison);
-  for (std::size_t index = size - size % 4; index < size; ++index)
-    bytes[index] = static_cast<std::uint8_t>(kPoison >> index % 4 * 8);
+void fill_with_poison(Range memory) {
+  std::uintptr_t address = memory.begin;
+  const auto fill_bytes = [&](std::uintptr_t end) {
+    for (; address < end; ++address) *reinterpret_cast<std::uint8_t*>(address) = poison_at(address);
+  };
+  fill_bytes(std::min(memory.end, (address + 3) / 4 * 4));
+  const std::size_t words = (memory.end - address) / 4;
+  std::fill_n(reinterpret_cast<std::uint32_t*>(address), words, kPoison);
+  address += 4 * words;
+  fill_bytes(memory.end);
+}
+
+void forget_host_allocation(Range memory) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().allocations.find(memory.begin);
+  if (found != registry().allocations.end() && found->second.is_host) registry().erase(memory);
+}
+
+void note_allocation(Range memory, bool is_host) {
+  fill_with_poison(memory);
   with_shadow([&] { clear_shadow(memory); });
   const std::lock_guard lock(registry().mutex);
   registry().erase(memory);
-  registry().allocations[memory.begin] = {.range = memory, .kind = Object::Kind::Global, .is_poisoned = true};
+  registry().allocations[memory.begin] = {
+      .range = memory, .kind = Object::Kind::Global, .is_poisoned = true, .is_host = is_host};
 }
 
 void note_free(Range memory, std::function<void()> release) {
@@ -81,17 +96,27 @@ void note_free(Range memory, std::function<void()> release) {
   shrink_quarantine(kQuarantineBytes, kQuarantineCount);
 }
 
+void note_mapping(Range memory) {
+  const std::lock_guard lock(registry().mutex);
+  registry().erase(memory);
+  registry().allocations[memory.begin] = {.range = memory, .kind = Object::Kind::Global};
+}
+
+void note_unmapping(Range memory) {
+  with_shadow([&] { clear_shadow(memory); });
+  const std::lock_guard lock(registry().mutex);
+  registry().erase(memory);
+}
+
 void note_kernel_free(std::uintptr_t address) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().allocations.find(address);
   if (found != registry().allocations.end()) found->second.is_freed = true;
-  ++allocation_epoch;
+  ++allocation_version;
 }
 
-void release_freed_memory() { shrink_quarantine(0, 0); }
-
 void forget_allocations() {
-  release_freed_memory();
+  shrink_quarantine(0, 0);
   const std::lock_guard lock(registry().mutex);
   registry().allocations.clear();
 }

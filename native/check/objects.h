@@ -1,19 +1,26 @@
-// The pieces of memory that pointers are judged against.
+// The pieces of memory that pointers are validated against.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <optional>
 
-#include "check/check.h"
+#include "check/checker.h"
 
 namespace cuore::check {
 
 // What new allocations are filled with: a signalling NaN, and no likely integer.
 inline constexpr std::uint32_t kPoison = 0x7fb5a5c3;
 
+inline std::uint8_t poison_at(std::uintptr_t address) {
+  return static_cast<std::uint8_t>(kPoison >> address % 4 * 8);
+}
+inline bool holds_poison(std::uintptr_t address) {
+  return *reinterpret_cast<const std::uint8_t*>(address) == poison_at(address);
+}
+void fill_with_poison(Range memory);
+
 struct Object {
-  // As cuore/checking/findings.py numbers them.
   enum class Kind : std::uint8_t { None, Global, Shared, Local, Const, Param };
 
   Range range{};
@@ -21,9 +28,14 @@ struct Object {
   bool is_freed = false;
   bool is_poisoned = false;
   bool is_read_only = false;
+  bool is_host = false;         // the host's own memory, which the device has not been given
   std::int32_t variable = -1;   // its index in the kernel's tables
   std::int32_t parameter = -1;  // the offset of a parameter that points into it
 
+  const char* space() const {
+    constexpr const char* kSpaces[] = {"none", "global", "shared", "local", "const", "param"};
+    return kSpaces[static_cast<int>(kind)];
+  }
   bool holds(std::uintptr_t address, std::size_t size) const {
     return address >= range.begin && address < range.end && range.end - address >= size;
   }
@@ -36,7 +48,17 @@ struct Location {
 };
 
 // Changes whenever memory is freed or used again, which makes earlier look-ups void.
-inline std::atomic<std::uint64_t> allocation_epoch = 0;
+inline std::atomic<std::uint64_t> allocation_version = 0;
+
+// Fills new memory with `kPoison`, by which to recognise bytes that nothing wrote, not even the host.
+void note_allocation(Range memory, bool is_host = false);
+// Another library has freed the memory that was noted for it.
+void forget_host_allocation(Range memory);
+// Quarantines freed memory, to catch stale pointers, and calls `release` when it leaves the quarantine.
+void note_free(Range memory, std::function<void()> release);
+// The same for memory whose contents are not new, and whose addresses cannot be held back.
+void note_mapping(Range memory);
+void note_unmapping(Range memory);
 
 // The allocation that holds `address`, among those made or freed while checking.
 std::optional<Object> find_allocation(std::uintptr_t address);

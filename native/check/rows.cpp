@@ -15,17 +15,17 @@
 namespace cuore::check {
 namespace {
 
-using Horizon = Ordering::Horizon;
+using Frontier = Ordering::Frontier;
 using Word = std::uint64_t;
 
 constexpr Word kLanes = cpu::kWarpSize, kHalf = kLanes / 2;
 
 constexpr Word mask_of(bool condition) { return -Word{condition}; }
 
-[[gnu::always_inline]] inline Word hidden(Stamp other, Stamp own, const Horizon& horizon) {
-  return mask_of(other < horizon.floor) | mask_of(same_thread(other, own)) |
-         (mask_of(other - horizon.block_begin < horizon.block_span) &
-          mask_of((other & kClockBits) < horizon.block_floor));
+[[gnu::always_inline]] inline Word hidden(Epoch other, Epoch own, const Frontier& frontier) {
+  return mask_of(other < frontier.floor) | mask_of(same_thread(other, own)) |
+         (mask_of(other - frontier.block_begin < frontier.block_span) &
+          mask_of((other & kClockBits) < frontier.block_floor));
 }
 
 [[gnu::always_inline]] inline Word is_refused(Word address, Word size, Range range) {
@@ -33,36 +33,36 @@ constexpr Word mask_of(bool condition) { return -Word{condition}; }
          mask_of((address & (size - 1)) != 0);
 }
 
-CUORE_WIDE bool follows_row(const Stamp* cells, Word count, Stamp first, Stamp least, const Horizon& given) {
-  const Horizon horizon = given;
+CUORE_WIDE bool follows_row(const Epoch* cells, Word count, Epoch first, Epoch least, const Frontier& given) {
+  const Frontier frontier = given;
   // The next warp will most likely want the cells just beyond.
   for (Word line = 0; line < kLanes; line += 8) __builtin_prefetch(cells + 2 * kLanes + line);
   Word visible = 0;
   for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
     for (Word step = 0; step < kHalf; ++step) {
       const Word cell = start + step;
-      const Word doubt =
-          ~hidden(cells[cell], first + (cell << kLaneShift), horizon) | mask_of(cells[cell] < least);
-      visible |= doubt & mask_of(cell < count);
+      const Word fails =
+          ~hidden(cells[cell], first + (cell << kLaneShift), frontier) | mask_of(cells[cell] < least);
+      visible |= fails & mask_of(cell < count);
     }
   }
   return visible == 0;
 }
 
-CUORE_WIDE void fill_row(Stamp* cells, Word count, Stamp first) {
+CUORE_WIDE void fill_row(Epoch* cells, Word count, Epoch first) {
   for (Word cell = 0; cell < kLanes; ++cell)
     cells[cell] ^= (cells[cell] ^ (first + (cell << kLaneShift))) & mask_of(cell < count);
 }
 
-CUORE_WIDE void note_row(Stamp* __restrict firsts, Stamp* __restrict seconds, Word count, Stamp stamp,
-                         const Horizon& given) {
-  const Horizon horizon = given;
+CUORE_WIDE void note_row(Epoch* __restrict firsts, Epoch* __restrict seconds, Word count, Epoch epoch,
+                         const Frontier& given) {
+  const Frontier frontier = given;
   for (Word start = 0; start < std::min(count, kLanes); start += kHalf) {
     for (Word step = 0; step < kHalf; ++step) {
-      const Word cell = start + step, own = stamp + (cell << kLaneShift), first = firsts[cell],
+      const Word cell = start + step, own = epoch + (cell << kLaneShift), first = firsts[cell],
                  second = seconds[cell];
-      const Word runs = mask_of(cell < count), first_goes = hidden(first, own, horizon);
-      const Word second_goes = hidden(second, own, horizon) | mask_of(widens(first, second, own, horizon));
+      const Word runs = mask_of(cell < count), first_goes = hidden(first, own, frontier);
+      const Word second_goes = hidden(second, own, frontier) | mask_of(widens(first, second, own, frontier));
       firsts[cell] = first ^ ((first ^ own) & first_goes & runs);
       seconds[cell] = second ^ ((second ^ own) & second_goes & ~first_goes & runs);
     }
@@ -107,10 +107,10 @@ CUORE_WIDE bool has_poison(const std::byte* memory, std::size_t bytes) {
   return found != 0;
 }
 
-bool Row::follows(const Stamp* cells, Stamp least) const {
-  return follows_row(cells, count, first, least, horizon);
+bool Row::follows(const Epoch* cells, Epoch least) const {
+  return follows_row(cells, count, first, least, frontier);
 }
-void Row::fill(Stamp* cells) const { fill_row(cells, count, first); }
-void Row::note(Stamp* firsts, Stamp* seconds) const { note_row(firsts, seconds, count, first, horizon); }
+void Row::fill(Epoch* cells) const { fill_row(cells, count, first); }
+void Row::note(Epoch* firsts, Epoch* seconds) const { note_row(firsts, seconds, count, first, frontier); }
 
 }  // namespace cuore::check

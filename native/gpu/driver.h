@@ -28,18 +28,20 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-// CUgraphNodeParams, for a conditional node.
-struct ConditionalNodeParameters {
-  int node_type = 13;
-  int reserved[3];
-  Handle condition;
-  int kind;
-  unsigned body_count;
-  const Handle* bodies;  // set by the driver
-  Handle context;
-  std::uint64_t padding[26];
+// CUDA_MEMCPY3D.
+struct Copy3D {
+  struct Side {
+    enum Type : int { kHost = 1, kArray = 3, kUnified = 4 };
+    std::size_t x_bytes, y, z, level;
+    Type type;
+    Address host, device;
+    Handle array, reserved;
+    std::size_t pitch, rows;
+  };
+  Side from, to;
+  std::array<std::size_t, 3> extent;
 };
-static_assert(sizeof(ConditionalNodeParameters) == 256);
+static_assert(sizeof(Copy3D) == 200);
 
 // CUgraphExecUpdateResultInfo.
 struct GraphUpdateResult {
@@ -52,61 +54,61 @@ inline constexpr int kRelaxedCapture = 2;
 inline constexpr unsigned kPortableMappedHostMemory = 3, kAttachToAllStreams = 1;
 
 // Each function's exported name, then its parameters.
-#define CUORE_DRIVER_FUNCTIONS(F)                                                                            \
-  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                  \
-  F(cuDevicePrimaryCtxRelease_v2, int)                                                                       \
-  F(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                        \
-  F(cuCtxGetCurrent, Handle*)                                                                                \
-  F(cuCtxSetCurrent, Handle)                                                                                 \
-  F(cuCtxSynchronize, void)                                                                                  \
-  F(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                           \
-  F(cuStreamCreateWithPriority, Handle*, unsigned, int)                                                      \
-  F(cuStreamGetFlags, Handle, unsigned*)                                                                     \
-  F(cuStreamGetPriority, Handle, int*)                                                                       \
-  F(cuStreamDestroy_v2, Handle)                                                                              \
-  F(cuStreamSynchronize, Handle)                                                                             \
-  F(cuStreamIsCapturing, Handle, int*)                                                                       \
-  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                             \
-  F(cuStreamBeginCapture_v2, Handle, int)                                                                    \
-  F(cuStreamBeginCaptureToGraph, Handle, Handle, const Handle*, const void*, std::size_t, int)               \
-  F(cuStreamEndCapture, Handle, Handle*)                                                                     \
-  F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*)   \
-  F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)               \
-  F(cuThreadExchangeStreamCaptureMode, int*)                                                                 \
-  F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                        \
-  F(cuGraphDestroy, Handle)                                                                                  \
-  F(cuGraphGetNodes, Handle, Handle*, std::size_t*)                                                          \
-  F(cuGraphDebugDotPrint, Handle, const char*, unsigned)                                                     \
-  F(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, std::size_t, Handle)                           \
-  F(cuGraphAddNode_v2, Handle*, Handle, const Handle*, const void*, std::size_t, ConditionalNodeParameters*) \
-  F(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned)                             \
-  F(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                             \
-  F(cuGraphExecUpdate_v2, Handle, Handle, GraphUpdateResult*)                                                \
-  F(cuGraphExecDestroy, Handle)                                                                              \
-  F(cuGraphUpload, Handle, Handle)                                                                           \
-  F(cuGraphLaunch, Handle, Handle)                                                                           \
-  F(cuDeviceGetGraphMemAttribute, int, int, void*)                                                           \
-  F(cuDeviceSetGraphMemAttribute, int, int, void*)                                                           \
-  F(cuDeviceGraphMemTrim, int)                                                                               \
-  F(cuMemAllocAsync, Address*, std::size_t, Handle)                                                          \
-  F(cuEventCreate, Handle*, unsigned)                                                                        \
-  F(cuEventDestroy_v2, Handle)                                                                               \
-  F(cuEventRecord, Handle, Handle)                                                                           \
-  F(cuEventQuery, Handle)                                                                                    \
-  F(cuEventSynchronize, Handle)                                                                              \
-  F(cuEventElapsedTime, float*, Handle, Handle)                                                              \
-  F(cuMemAlloc_v2, Address*, std::size_t)                                                                    \
-  F(cuMemFree_v2, Address)                                                                                   \
-  F(cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                                          \
-  F(cuMemFreeAsync, Address, Handle)                                                                         \
-  F(cuMemHostAlloc, Address*, std::size_t, unsigned)                                                         \
-  F(cuMemAllocManaged, Address*, std::size_t, unsigned)                                                      \
-  F(cuMemcpyPeerAsync, Address, Handle, Address, Handle, std::size_t, Handle)                                \
-  F(cuMemFreeHost, Address)                                                                                  \
-  F(cuPointerGetAttributes, unsigned, const int*, void**, Address)                                           \
-  F(cuMemcpyAsync, Address, Address, std::size_t, Handle)                                                    \
-  F(cuMemsetD8Async, Address, unsigned char, std::size_t, Handle)                                            \
-  F(cuMemsetD16Async, Address, unsigned short, std::size_t, Handle)                                          \
+#define CUORE_DRIVER_FUNCTIONS(F)                                                                          \
+  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                                \
+  F(cuDevicePrimaryCtxRelease_v2, int)                                                                     \
+  F(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                                      \
+  F(cuCtxGetCurrent, Handle*)                                                                              \
+  F(cuCtxSetCurrent, Handle)                                                                               \
+  F(cuCtxSynchronize, void)                                                                                \
+  F(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                         \
+  F(cuStreamCreateWithPriority, Handle*, unsigned, int)                                                    \
+  F(cuStreamGetFlags, Handle, unsigned*)                                                                   \
+  F(cuStreamGetPriority, Handle, int*)                                                                     \
+  F(cuStreamDestroy_v2, Handle)                                                                            \
+  F(cuStreamQuery, Handle)                                                                                 \
+  F(cuStreamSynchronize, Handle)                                                                           \
+  F(cuStreamIsCapturing, Handle, int*)                                                                     \
+  F(cuStreamWaitEvent, Handle, Handle, unsigned)                                                           \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                                  \
+  F(cuStreamBeginCaptureToGraph, Handle, Handle, const Handle*, const void*, std::size_t, int)             \
+  F(cuStreamEndCapture, Handle, Handle*)                                                                   \
+  F(cuStreamGetCaptureInfo_v3, Handle, int*, Handle*, Handle*, const Handle**, const void**, std::size_t*) \
+  F(cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const void*, std::size_t, unsigned)             \
+  F(cuThreadExchangeStreamCaptureMode, int*)                                                               \
+  F(cuLaunchHostFunc, Handle, void (*)(void*), void*)                                                      \
+  F(cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                               \
+  F(cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                                           \
+  F(cuGraphDestroy, Handle)                                                                                \
+  F(cuGraphDebugDotPrint, Handle, const char*, unsigned)                                                   \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                           \
+  F(cuGraphExecUpdate_v2, Handle, Handle, GraphUpdateResult*)                                              \
+  F(cuGraphExecDestroy, Handle)                                                                            \
+  F(cuGraphUpload, Handle, Handle)                                                                         \
+  F(cuGraphLaunch, Handle, Handle)                                                                         \
+  F(cuDeviceGetGraphMemAttribute, int, int, void*)                                                         \
+  F(cuDeviceSetGraphMemAttribute, int, int, void*)                                                         \
+  F(cuDeviceGraphMemTrim, int)                                                                             \
+  F(cuMemAllocAsync, Address*, std::size_t, Handle)                                                        \
+  F(cuEventCreate, Handle*, unsigned)                                                                      \
+  F(cuEventDestroy_v2, Handle)                                                                             \
+  F(cuEventRecord, Handle, Handle)                                                                         \
+  F(cuEventQuery, Handle)                                                                                  \
+  F(cuEventSynchronize, Handle)                                                                            \
+  F(cuEventElapsedTime, float*, Handle, Handle)                                                            \
+  F(cuMemAlloc_v2, Address*, std::size_t)                                                                  \
+  F(cuMemFree_v2, Address)                                                                                 \
+  F(cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                                        \
+  F(cuMemFreeAsync, Address, Handle)                                                                       \
+  F(cuMemHostAlloc, Address*, std::size_t, unsigned)                                                       \
+  F(cuMemAllocManaged, Address*, std::size_t, unsigned)                                                    \
+  F(cuMemcpyPeerAsync, Address, Handle, Address, Handle, std::size_t, Handle)                              \
+  F(cuMemFreeHost, Address)                                                                                \
+  F(cuPointerGetAttributes, unsigned, const int*, void**, Address)                                         \
+  F(cuMemcpyAsync, Address, Address, std::size_t, Handle)                                                  \
+  F(cuMemcpy3DAsync_v2, const Copy3D*, Handle)                                                             \
+  F(cuMemsetD8Async, Address, unsigned char, std::size_t, Handle)                                          \
+  F(cuMemsetD16Async, Address, unsigned short, std::size_t, Handle)                                        \
   F(cuMemsetD32Async, Address, unsigned, std::size_t, Handle)
 
 struct Driver {

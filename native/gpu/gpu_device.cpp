@@ -1,14 +1,51 @@
-// A GPU: each operation is one driver call, made in the device's primary context.
+// A GPU: each operation is a driver call or two, made in the device's primary context.
+#include <chrono>
+#include <thread>
+
+#include "box_copy.h"
 #include "gpu/driver.h"
 #include "gpu/gpu_graphs.h"
 
 namespace cuore::gpu {
 namespace {
 
+constexpr Capabilities kCapabilities{.has_foreign_streams = true,
+                                     .allocates_on_stream_device = true,
+                                     .blocks_on_host_functions = true,
+                                     .may_refuse_waits = true,
+                                     .blocks_in_device_wait = true};
+
+// No signal ends one of the driver's waits, so this polls, and gives up with kNotReady now and then. Each
+// pause is a small part of the time waited, which leaves the driver's lock to other threads and adds little
+// delay. The wait itself comes last, since only that is sure to print what kernels have printed.
+Status wait_briefly(Status (*query)(Handle), Status (*wait)(Handle), Handle awaited) {
+  using Clock = std::chrono::steady_clock;
+  using namespace std::chrono_literals;
+  constexpr auto kLongestWait = 200ms;
+  constexpr auto kShortestSleep = 100us, kLongestPause = 200us;
+  const auto began = Clock::now();
+  for (auto now = began; now - began < kLongestWait;) {
+    if (const Status status = query(awaited); status != kNotReady) return status ? status : wait(awaited);
+    const auto pause = std::min<Clock::duration>((now - began) / 128, kLongestPause);
+    if (pause >= kShortestSleep) std::this_thread::sleep_for(pause);
+    for (const auto next = now + pause; (now = Clock::now()) < next;) {
+    }
+  }
+  return kNotReady;
+}
+
+Copy3D::Side to_driver(const BoxCopy::Side& side) {
+  using enum Copy3D::Side::Type;
+  const auto [x, y, z] = side.origin;
+  if (side.array) return {x, y, z, 0, kArray, 0, 0, side.array, 0, 0, 0};
+  if (side.is_on_host) return {x, y, z, 0, kHost, side.address, 0, 0, 0, side.pitch, side.rows};
+  return {x, y, z, 0, kUnified, 0, side.address, 0, 0, side.pitch, side.rows};
+}
+
 class GpuDevice final : public Device {
  public:
   GpuDevice(int ordinal_, const Driver& driver, Handle context)
-      : Device(ordinal_, false), cu_(driver), context_(context) {}
+      : Device("gpu", ordinal_, kCapabilities), cu_(driver), context_(context) {}
 
   // While others use the context it stays current, since they count on that.
   ~GpuDevice() override {
@@ -42,8 +79,17 @@ class GpuDevice final : public Device {
   }
 
   Status synchronize() override { return call(cu_.cuCtxSynchronize); }
-  Status synchronize_stream(Handle stream) override { return call_relaxed(cu_.cuStreamSynchronize, stream); }
-  Status synchronize_event(Handle event) override { return call_relaxed(cu_.cuEventSynchronize, event); }
+  Status synchronize_stream(Handle stream) override {
+    return call_relaxed([&] { return wait_briefly(cu_.cuStreamQuery, cu_.cuStreamSynchronize, stream); });
+  }
+  Status synchronize_event(Handle event) override {
+    return call_relaxed([&] { return wait_briefly(cu_.cuEventQuery, cu_.cuEventSynchronize, event); });
+  }
+  Status poll_stream(Handle stream) override {
+    return call_relaxed(
+        [&] { return wait_briefly(cu_.cuStreamQuery, [](Handle) { return kSuccess; }, stream); });
+  }
+  Status sleep_until_event(Handle event) override { return call_relaxed(cu_.cuEventSynchronize, event); }
 
   Status create_stream(Handle& stream, unsigned flags, int priority) override {
     return call(cu_.cuStreamCreateWithPriority, &stream, flags, priority);
@@ -54,9 +100,8 @@ class GpuDevice final : public Device {
   }
   void destroy_stream(Handle stream) override { call(cu_.cuStreamDestroy_v2, stream); }
   bool is_capturing(Handle stream) override {
-    constexpr Status kAnotherStreamCaptures = 906;
     int state = 0;
-    return call(cu_.cuStreamIsCapturing, stream, &state) == kAnotherStreamCaptures || state != 0;
+    return call(cu_.cuStreamIsCapturing, stream, &state) == kStreamCaptureImplicit || state != 0;
   }
   GraphDevice& graphs() override { return *graphs_; }
 
@@ -100,6 +145,10 @@ class GpuDevice final : public Device {
   Status copy_between(Address to, const Device& target, Address from, const Device& source, std::size_t size,
                       Handle stream) override {
     return call(cu_.cuMemcpyPeerAsync, to, target.handle(), from, source.handle(), size, stream);
+  }
+  Status copy_box(const BoxCopy& box, Handle stream) override {
+    const Copy3D copy{to_driver(box.from), to_driver(box.to), box.extent};
+    return call(cu_.cuMemcpy3DAsync_v2, &copy, stream);
   }
   Status fill(Address to, std::uint32_t pattern, unsigned width, std::size_t count, Handle stream) override {
     if (width == 1) return call(cu_.cuMemsetD8Async, to, static_cast<unsigned char>(pattern), count, stream);

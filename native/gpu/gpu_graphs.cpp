@@ -1,12 +1,9 @@
 #include "gpu/gpu_graphs.h"
 
-#include <algorithm>
-
 namespace cuore::gpu {
 namespace {
 
-constexpr Status kIllegalState = 401, kCaptureInvalidated = 901;
-constexpr unsigned kReplaceDependencies = 1, kAssignDefault = 1;
+constexpr unsigned kReplaceDependencies = 1;
 
 class GpuGraphs final : public GraphDevice {
  public:
@@ -29,32 +26,20 @@ class GpuGraphs final : public GraphDevice {
   }
 
   void destroy_graph(Handle graph) override { call(cu_.cuGraphDestroy, graph); }
-  Status count_nodes(std::size_t& count, Handle graph) override {
-    return call(cu_.cuGraphGetNodes, graph, nullptr, &count);
-  }
   Status write_dot(Handle graph, const char* path, unsigned flags) override {
     return call(cu_.cuGraphDebugDotPrint, graph, path, flags);
   }
 
-  Status add_child(Handle stream, Handle child) override {
-    return append(stream, [&](Handle& node, const Frontier& after) {
-      return call(cu_.cuGraphAddChildGraphNode, &node, after.graph, after.nodes, after.count, child);
-    });
+  Status read_frontier(std::vector<Handle>& nodes, Handle stream) override {
+    Frontier frontier;
+    const Status status = read_frontier(frontier, stream);
+    nodes.assign(frontier.nodes, frontier.nodes + frontier.count);
+    return status;
   }
 
-  Status add_conditional(Handle stream, Handle condition, Conditional kind,
-                         std::span<Handle> bodies) override {
-    return append(stream, [&](Handle& node, const Frontier& after) {
-      ConditionalNodeParameters parameters{};
-      parameters.condition = condition;
-      parameters.kind = static_cast<int>(kind);
-      parameters.body_count = static_cast<unsigned>(bodies.size());
-      parameters.context = context_;
-      const Status status =
-          call(cu_.cuGraphAddNode_v2, &node, after.graph, after.nodes, nullptr, after.count, &parameters);
-      if (status == kSuccess) std::copy_n(parameters.bodies, bodies.size(), bodies.begin());
-      return status;
-    });
+  Status set_frontier(Handle stream, Handle node) override {
+    return call(cu_.cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, std::size_t{1},
+                kReplaceDependencies);
   }
 
   Status add_allocation(Handle stream, Address& address, std::size_t size) override {
@@ -64,9 +49,22 @@ class GpuGraphs final : public GraphDevice {
     return call(cu_.cuMemFreeAsync, memory.begin, stream);
   }
 
-  Status create_condition(Handle& condition, Handle graph, std::optional<unsigned> initial) override {
-    return call(cu_.cuGraphConditionalHandleCreate, &condition, graph, context_, initial.value_or(0),
-                initial ? kAssignDefault : 0);
+  Status identify_capture(std::uint64_t& id, Handle stream) override {
+    Frontier frontier;
+    const Status status = read_frontier(frontier, stream);
+    id = frontier.capture;
+    return status;
+  }
+
+  Status call_after_graph(HostCall host, Handle stream) override {
+    constexpr unsigned kNoDestructorSync = 1, kMoveReference = 1;
+    Frontier frontier;
+    Handle object = 0;
+    if (Status status = read_frontier(frontier, stream)) return status;
+    if (Status status =
+            call(cu_.cuUserObjectCreate, &object, host.data, host.function, 1u, kNoDestructorSync))
+      return status;
+    return call(cu_.cuGraphRetainUserObject, frontier.graph, object, 1u, kMoveReference);
   }
 
   void free_leftover(Range memory, Handle stream) override {
@@ -108,7 +106,7 @@ class GpuGraphs final : public GraphDevice {
  private:
   // The nodes that a capturing stream's next one will follow.
   struct Frontier {
-    Handle graph = 0;
+    Handle capture = 0, graph = 0;
     const Handle* nodes = nullptr;
     std::size_t count = 0;
   };
@@ -117,21 +115,10 @@ class GpuGraphs final : public GraphDevice {
     constexpr int kActive = 1, kInvalidated = 2;
     int state = 0;
     const void* edges = nullptr;  // The driver refuses to leave out edge data that it has.
-    if (Status status = call(cu_.cuStreamGetCaptureInfo_v3, stream, &state, nullptr, &frontier.graph,
-                             &frontier.nodes, &edges, &frontier.count))
+    if (Status status = call(cu_.cuStreamGetCaptureInfo_v3, stream, &state, &frontier.capture,
+                             &frontier.graph, &frontier.nodes, &edges, &frontier.count))
       return status;
-    return state == kActive ? kSuccess : state == kInvalidated ? kCaptureInvalidated : kIllegalState;
-  }
-
-  // Puts a node that no stream call can make at the end of a capture.
-  template <class AddNode>
-  Status append(Handle stream, AddNode add) {
-    Frontier frontier;
-    Handle node = 0;
-    if (Status status = read_frontier(frontier, stream)) return status;
-    if (Status status = add(node, frontier)) return status;
-    return call(cu_.cuStreamUpdateCaptureDependencies_v2, stream, &node, nullptr, std::size_t{1},
-                kReplaceDependencies);
+    return state == kActive ? kSuccess : state == kInvalidated ? kStreamCaptureInvalidated : kIllegalState;
   }
 
   template <class Function, class... Arguments>

@@ -1,12 +1,23 @@
-"""The C++ extension in native/. The runtime's public classes derive from its types."""
+"""The C++ extension in native/. The runtime's public classes derive from its types.
 
+An abstract method here is one that the derived class defines and native code calls by name.
+"""
+
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypeVar, final
+from typing import Any, Literal, NoReturn, Self, SupportsIndex, TypeAlias, TypedDict, TypeVar, final
 
-from cuore.runtime import buffer, context, event
+from cuore import findings
+from cuore.runtime import context, event
+from cuore.runtime.interop import arguments
+from cuore.runtime.memory import buffer
 from cuore.typing import IsStreamType
 
-FINDINGS_STATUS: int
+REPORT_PENDING: int
+SHARED_EVENT_BYTES: int
+MOST_CPU_DEVICES: int
+DEFAULT_HEAP_BYTES: int
+DEFAULT_PRINTF_BYTES: int
 MULTIPROCESSORS: int
 BLOCKS_PER_MULTIPROCESSOR: int
 
@@ -19,12 +30,67 @@ _AnyStream: TypeAlias = IsStreamType
 _MemoryKind: TypeAlias = Literal["device", "pinned", "managed"]
 # The address, shape, strides in elements, item size and dtype.
 _Layout: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...] | None, int, Any]
-_RaiseStatus: TypeAlias = Callable[[int, str, str], NoReturn]
+# The memory, pitch, rows and origin; then an opaque array's CUarray, or 0, and its offset in the memory.
+_BoxSide: TypeAlias = tuple[object, int, int, _Dim3, tuple[int, int] | None]
+_RaiseStatus: TypeAlias = Callable[[int, str, Any, str | None], NoReturn]
+
+class _Place(TypedDict):
+    block: _Dim3
+    thread: _Dim3 | None
+    instruction: str
+
+class _Waiter(TypedDict):
+    place: _Place
+    threads: int
+    awaited: Literal["warp", "block", "cluster", "mask", "count"]
+    value: int
+    barrier: int | None
+
+class _Fault(TypedDict):
+    """What the CPU device passes to `_RaiseStatus`. native/cpu/executor/fault.h describes the fields."""
+
+    cause: str
+    kernel: str
+    address: int | None
+    text: str
+    access_bytes: int
+    memory: tuple[int, int] | None
+    place: _Place | None
+    waiters: list[_Waiter]
+    malloc_failed: bool
+    image: int
+
+class _PartyRecord(TypedDict):
+    is_transfer: bool
+    notes: str
+    site: int | None
+    block: _Dim3
+    thread: _Dim3
+    threads: int
+
+class _LocationRecord(TypedDict):
+    space: Literal["none", "global", "shared", "local", "const", "param"]
+    address: int
+    offset: int
+    size: int
+    variable: int
+    parameter: int
+
+class _FindingRecord(TypedDict):
+    """native/check/reporting/findings.h describes the fields."""
+
+    kind: findings.Kind
+    cause: str
+    count: int
+    parties: list[_PartyRecord]
+    location: _LocationRecord | None
 
 @final
 class Context:
     """An open device."""
 
+    @property
+    def ordinal(self) -> int: ...
     @property
     def handle(self) -> int: ...
     @property
@@ -42,17 +108,33 @@ class Context:
     def abandon_captures(self) -> None: ...
     def work_counts(self) -> dict[int, int]:
         """For each stream's handle, a count that grows whenever work is enqueued on it."""
+    def ends_within(self, seconds: float, /) -> bool: ...
+    def cancel(self) -> None: ...
+    def collect(self) -> None:
+        """Wait for all work, and raise one failure that no call has raised yet."""
     def reset(self) -> None: ...
     def close(self) -> None: ...
     def has_stream(self, handle: int, /) -> bool: ...
     def create_stream(self, stream: Stream, nonblocking: bool, priority: int, /) -> None: ...
-    def borrow_stream(self, stream: Stream, handle: int, lender: object) -> None: ...
+    def borrow_stream(self, stream: Stream, handle: int, owner: object) -> None: ...
     def allocate(self, size: int, /) -> buffer.Buffer: ...
     def make_pool(self, memory: _MemoryKind, handle: int, limit: int, /) -> Pool: ...
 
 @final
 class Pool:
     def allocate(self, size: int, buffer_type: type[Buffer], resource: object, /) -> buffer.Buffer: ...
+    def adopt(
+        self,
+        address: int,
+        size: int,
+        keeper: object,
+        stream: _AnyStream | None,
+        buffer_type: type[_Result],
+        resource: object,
+        grown_from: Buffer | None = None,
+        /,
+    ) -> _Result:
+        """A buffer for memory that is mapped while `keeper` lives. That outlasts the memory's work."""
     def usage(self) -> tuple[int, int, int, int]:
         """The bytes in use and their peak, then the same with the cached ones."""
     def reset_peak(self, of_reserved: bool, /) -> None: ...
@@ -61,8 +143,12 @@ class Pool:
 
 class Resource:
     def allocate(self, size: int, stream: _AnyStream | None = None) -> buffer.Buffer: ...
-    def _attach(self, pool: Pool | None, buffer_type: type[Buffer], lends: bool, /) -> None:
-        """With `lends`, each new buffer passes through the subclass's `_lend`."""
+    def _attach(self, pool: Pool | None, buffer_type: type[Buffer], wraps: bool, /) -> None:
+        """With `wraps`, each new buffer passes through `_wrap`."""
+    @abstractmethod
+    def _refuse_allocation(self) -> NoReturn: ...
+    @abstractmethod
+    def _wrap(self, buffer: buffer.Buffer, stream: _AnyStream | None, /) -> buffer.Buffer: ...
 
 class View:
     def __new__(cls) -> Self: ...
@@ -104,11 +190,15 @@ class View:
     @classmethod
     def _alike(cls, model: View, layout: _Layout, exporter: object, writable: bool = False, /) -> Self:
         """Another view of the memory of `model`."""
-    def _export(self, device_type: int, device_id: int, versioned: bool, /) -> object: ...
+    def _export(self, device_type: int, device_id: int, versioned: bool, is_copy: bool, /) -> object: ...
+    def _mark_written(self) -> None:
+        """If the memory is a PyTorch tensor's, raise its version counter."""
 
 class ImportedView(View):
-    """A subclass has `_import`, which is called for the arrays that native code cannot read."""
-
+    @classmethod
+    @abstractmethod
+    def _import(cls, obj: Any, stream_ptr: int | _AnyStream | None, protocol: str, /) -> Self:
+        """A view of an array that native code cannot read."""
     @classmethod
     def from_dlpack(cls, obj: object, stream_ptr: int | _AnyStream | None = None) -> Self: ...
     @classmethod
@@ -137,8 +227,9 @@ class Stream:
     def _describe(self) -> tuple[bool, int]: ...
     def _context(self) -> context.Context: ...
     def _is_beside(self, other: Stream, /) -> bool: ...
+    def _adopt_event(self, handle: int, flags: int, /) -> event.Event: ...
     def _make_default(self, handle: int, /) -> None: ...
-    def _create_event(self, options: _EventOptions, /) -> event.Event: ...
+    def _create_event(self, options: _EventOptions, subclass: type[Event] | None = None) -> event.Event: ...
 
 class Event:
     @property
@@ -171,11 +262,40 @@ class Buffer:
     @property
     def _address(self) -> int: ...
     def close(self, stream: _AnyStream | None = None) -> None: ...
-    def _book(self, stream: _AnyStream, /) -> None:
+    def _track(self, stream: _AnyStream, /) -> None:
         """Note that the work just given to `stream` uses the memory."""
+    @abstractmethod
+    def _is_open_to(self, ordinal: int, /) -> bool: ...
     def _set_home(self, stream: _AnyStream, /) -> None: ...
-    def _await_uses(self, consumer: Stream | None, /) -> None: ...
+    def _await_uses(self, consumer: Stream | None, /) -> None:
+        """Order a stream, or else the host, after the memory's work, and raise any fault known by then."""
+    def _add_consumer(self, consumer: Stream | None, for_good: bool, /) -> None:
+        """The same for an export, whose consumer is also ordered with later work until the exports end."""
     def _export(self, device_type: int, device_id: int, versioned: bool, /) -> object: ...
+
+@final
+class BufferCloser:
+    """Closes a buffer when the cycle collector finds it unreachable."""
+
+class Texture:
+    def __new__(cls) -> Self: ...
+    @property
+    def is_closed(self) -> bool: ...
+    @property
+    def _handle(self) -> int: ...
+    def _attach(
+        self,
+        handle: int,
+        stream: Stream,
+        keeper: Buffer,
+        memory: Buffer,
+        offset: int,
+        size: int,
+        writes: bool,
+        /,
+    ) -> None:
+        """`stream` names the device. Giving `keeper` back destroys the handle; `memory` holds the texels."""
+    def _close(self) -> None: ...
 
 class LaunchConfig:
     shmem_size: int
@@ -211,8 +331,6 @@ class Launcher:
     def __call__(self, *kernel_args: object) -> None: ...
 
 class Kernel:
-    """A subclass has `_plan`, called for each new device and shape, and what `over` falls back on."""
-
     def __new__(cls) -> Self: ...
     def __getitem__(
         self,
@@ -221,28 +339,99 @@ class Kernel:
         | tuple[_LenientDimensions, _LenientDimensions, _AnyStream | Literal[0] | None, SupportsIndex],
         /,
     ) -> Launcher: ...
+    @abstractmethod
+    def _plan(
+        self, context: context.Context, block: _Dim3, shared: int, cluster: _Dim3 | None, cooperative: bool, /
+    ) -> object:
+        """Called for each new device and shape of launch."""
+    @abstractmethod
+    def _threads_for_counts(self, context: context.Context, shared_bytes: int, /) -> int: ...
+    @abstractmethod
+    def _over(
+        self,
+        context: context.Context,
+        shape: object,
+        axes: tuple[object, object, object],
+        stream: _AnyStream | None,
+        shared_bytes: int,
+        /,
+    ) -> Callable[..., None]:
+        """`over`, for all but a plain count."""
+    def _expire_plans(self) -> None:
+        """Have later launches call `_plan` again."""
     def over(
         self,
-        shape: _LenientDimensions,
+        shape: _LenientDimensions | None = None,
         stream: _AnyStream | Literal[0] | None = None,
         shmem: SupportsIndex = 0,
+        x: SupportsIndex | None = None,
+        y: SupportsIndex | None = None,
+        z: SupportsIndex | None = None,
     ) -> Callable[..., None]: ...
+
+class CpuGraphNodes:
+    """Most of `backends.graphs.Graphs`. Parameters cross as a CUgraphNodeType and a tuple."""
+
+    def __init__(self, context: Context, /) -> None: ...
+    def create(self) -> int: ...
+    def clone(self, graph: int, /) -> int: ...
+    def find_in_clone(self, clone: int, original_node: int, /) -> int: ...
+    def graph_id(self, graph: int, /) -> int: ...
+    def local_id(self, graph: int, node: int, /) -> int: ...
+    def nodes(self, graph: int, /) -> list[int]: ...
+    def edges(self, graph: int, /) -> list[tuple[int, int]]: ...
+    def dependencies(self, graph: int, node: int, /) -> list[int]: ...
+    def dependents(self, graph: int, node: int, /) -> list[int]: ...
+    def add_edges(self, graph: int, edges: Sequence[tuple[int, int]], /) -> None: ...
+    def remove_edges(self, graph: int, edges: Sequence[tuple[int, int]], /) -> None: ...
+    def node_type(self, graph: int, node: int, /) -> int: ...
+    def destroy_node(self, graph: int, node: int, /) -> None: ...
+    def create_condition(self, graph: int, initial: int | None, /) -> int: ...
+    def add_conditional(
+        self, graph: int, after: Sequence[int], condition: int, kind: int, bodies: int, /
+    ) -> tuple[int, list[int]]: ...
+    def set_enabled(self, executable: int, node: int, is_enabled: bool, /) -> None: ...
+    def is_enabled(self, executable: int, node: int, /) -> bool: ...
+    def substitute_kernels(self, executable: int, functions: Mapping[tuple[int, int], int], /) -> None: ...
+    def _add(self, graph: int, after: Sequence[int], node_type: int, parameters: object, /) -> int: ...
+    def _read(self, graph: int, node: int, /) -> tuple[Any, ...]: ...
+    def _write(self, graph: int, node: int, node_type: int, parameters: object, /) -> None: ...
+    def _write_executable(
+        self, executable: int, node: int, node_type: int, parameters: object, /
+    ) -> None: ...
 
 @final
 class GraphDefinition:
-    """A graph's nodes, with all that they use. Each `stream` is one that is capturing into it."""
+    """All that some nodes use, and perhaps their graph. native/python/objects/capture.h explains it."""
 
     @property
-    def features(self) -> int:
-        """Bits: 1 for conditional nodes, 2 for allocations, 4 for host functions."""
-    def begin(self, stream: Stream, body: int, mode: int, /) -> None: ...
+    def notes(self) -> dict[Any, Any]: ...
+    @property
+    def described(self) -> Any:
+        """The launch or the host function that a dry capture was given."""
+    @property
+    def is_capturing(self) -> bool: ...
+    @property
+    def has_memory_nodes(self) -> bool: ...
+    def begin(self, stream: Stream, body: int, mode: int, /) -> int:
+        """Returns the graph that the stream is capturing into."""
+    def begin_dry(self, stream: Stream, /) -> None: ...
     def end(self, stream: Stream, /) -> None: ...
     def abandon(self) -> None: ...
-    def count_nodes(self) -> int: ...
-    def write_dot(self, path: bytes, flags: int, /) -> None: ...
-    def create_condition(self, stream: Stream, initial: int | None, /) -> int: ...
-    def add_conditional(self, stream: Stream, condition: int, kind: int, bodies: int, /) -> list[int]: ...
-    def embed(self, stream: Stream, child: GraphDefinition, /) -> None: ...
+    def adopt(self, stream: Stream, graph: int, /) -> None:
+        """Own a graph of the stream's device."""
+    def require_sound(self) -> None: ...
+    def finished(self) -> int:
+        """The graph, checked to be whole: no capture is adding to it, and none has failed."""
+    def write_dot(self, graph: int, path: bytes, flags: int, /) -> None: ...
+    def absorb(self, *others: GraphDefinition) -> None: ...
+    def use_child(self, stream: _AnyStream, child: GraphDefinition, /) -> None: ...
+    def use_event(self, event: Event, records: bool, /) -> None: ...
+    def use_memory(self, stream: Stream, memory: object, writes: bool, /) -> tuple[int, int]:
+        """Returns the address and size of a Buffer or an array."""
+    def use_address(self, stream: Stream, address: int, owner: object, /) -> None: ...
+    def add_block(self, address: int, size: int, /) -> None: ...
+    def remove_block(self, address: int, /) -> None: ...
     def allocate(self, stream: _AnyStream, size: int, /) -> int: ...
     def free(self, address: int, after: _AnyStream | None, /) -> None: ...
 
@@ -251,8 +440,14 @@ class Graph:
     @property
     def handle(self) -> int: ...
     def launch(self, stream: _AnyStream | None = None) -> None: ...
-    def _instantiate(self, definition: GraphDefinition, flags: int, /) -> None: ...
-    def _update(self, definition: GraphDefinition, /) -> int:
+    def _instantiate(self, owner: GraphDefinition, graph: int, flags: int, /) -> None: ...
+    def _use(self, snapshot: GraphDefinition, generation: int | None, /) -> None:
+        """A launch in any other `plan_generation` calls `_refresh` first."""
+    @abstractmethod
+    def _refresh(self) -> None: ...
+    @abstractmethod
+    def _embed(self, stream: _AnyStream | None, /) -> None: ...
+    def _update(self, owner: GraphDefinition, graph: int, /) -> int:
         """A CUgraphExecUpdateResult."""
     def _upload(self, stream: _AnyStream | None, /) -> None: ...
     def _close(self) -> None: ...
@@ -260,17 +455,70 @@ class Graph:
 HOST_COPY_FUNCTION: int
 
 def begin_exit() -> None:
-    """Python host functions run on the launching thread from now on."""
+    """From now on all work is awaited, and Python host functions run on the launching thread."""
+
+def was_interrupted() -> bool:
+    """Whether Ctrl-C has come since a wait last ended."""
+
+def fail_at_exit() -> None:
+    """Turn an exit status of 0 into 1, once every exit handler has run."""
+
+def end_process_after(seconds: float, /) -> None:
+    """End the process as Ctrl-C would, if it is still there by then."""
 
 def launch_host(stream: _AnyStream, function: int | None, data: int, keeper: object, /) -> None:
     """Enqueue `function(data)` or, with no function, `keeper()`."""
 
 def captured_by(stream: _AnyStream, /) -> GraphDefinition | None: ...
-def stand_in_for_default_stream(stream: Stream | None, /) -> None: ...
+def read_frontier(stream: _AnyStream, /) -> tuple[int, list[int], bool]:
+    """The graph being captured, the nodes that the next will follow, and whether the graph is a body."""
+
+def set_frontier(stream: _AnyStream, node: int, /) -> None: ...
+def plan_generation() -> int:
+    """It grows with each `expire_plans`."""
+
+def python_callback(function: int, data: int, /) -> Callable[[], object] | None:
+    """The callable behind a host node's parameters, if it has one."""
+
+def begin_function_capture(stream: Stream, /) -> None:
+    """`stream` takes the place of this thread's default streams."""
+
+def set_before_replay(hook: Callable[[Any], object] | None, /) -> None:
+    """Have `hook` called with the Context before each launch of a graph."""
+
+def end_function_capture() -> bool:
+    """False if this thread gave work to a stream outside the capture."""
+
 def read_graph_memory(stream: Stream, attribute: int, /) -> int: ...
 def reset_graph_memory(stream: Stream, attribute: int, /) -> None: ...
 def trim_graph_memory(stream: Stream, /) -> None: ...
 def launch(stream: _AnyStream, config: LaunchConfig, kernel: Kernel, /, *kernel_args: object) -> None: ...
+def launch_packed(
+    stream: _AnyStream, config: LaunchConfig, kernel: Kernel, pointers: int, hides_host: bool, /
+) -> int:
+    """A launch with C's `void**` arguments.
+
+    With `hides_host`, a kernel faults on a pointer to pageable memory. Returns the number of one, from 1.
+    """
+
+def copy_at(stream: _AnyStream, to: int, source: int, size: int, keeper: object, /) -> None:
+    """Enqueue a copy between addresses that the caller has checked."""
+
+def fill_at(stream: _AnyStream, to: int, pattern: int, width: int, count: int, /) -> None: ...
+def allocation_extent(address: int, /) -> tuple[int, int] | None:
+    """The start and size of the live allocation that holds `address`."""
+
+def is_known_memory(address: int, size: int, /) -> bool:
+    """Whether the CPU device's kernels may store to all of it."""
+
+def isolate_allocations() -> None:
+    """Give each later allocation of the CPU device pages of its own, at an address not used before."""
+
+def hold_printf() -> None: ...
+def release_printf(prints: bool, /) -> int: ...
+def pack_address(rules: object, value: object, /) -> int:
+    """What a launch would pass for a pointer with those `ParameterRules`. Pageable memory is refused too."""
+
 def open_gpu(
     ordinal: int, find_symbol: Callable[[str], int], raise_status: _RaiseStatus, pool: int, /
 ) -> Context: ...
@@ -284,9 +532,6 @@ def current_context() -> context.Context:
 def start_trace() -> None: ...
 def stop_trace() -> list[tuple[tuple[str, str, dict[str, Any]], context.Context, int, int, int]]:
     """Await the traced work. Each row is ((kind, name, details), context, stream, start_ns, duration_ns)."""
-
-def shortcut_current_device(device_type: type, /) -> None:
-    """Have a call of that class with no argument give the chosen context's device; others call `__new__`."""
 
 def forget_choices() -> None: ...
 def borrow_memory(
@@ -302,6 +547,9 @@ def borrow_memory(
 def copy(to: object, source: object, stream: _AnyStream, /) -> None:
     """Each side is a Buffer or a contiguous array. Given a host array, it waits for the copy."""
 
+def copy_box(to: _BoxSide, source: _BoxSide, extent: _Dim3, stream: _AnyStream, /) -> None:
+    """Origins and the extent, which is not empty, count bytes, rows and slices."""
+
 def fill(to: object, pattern: int, width: int, stream: _AnyStream, /) -> None: ...
 def deallocate(address: int, size: int, stream: _AnyStream | None, /) -> bool:
     """Close the Buffer whose memory begins at `address`. False if cuore did not allocate it."""
@@ -309,32 +557,68 @@ def deallocate(address: int, size: int, stream: _AnyStream | None, /) -> bool:
 def find_allocation(address: int, /) -> tuple[str, int, _MemoryKind, dict[str, Any]] | None:
     """The backend, device, kind and notes of the live allocation that holds `address`."""
 
+def unpooled_size(address: int, /) -> int: ...
 def cache_allocations(enabled: bool, /) -> None: ...
 def array_extent(array: object, /) -> tuple[int, int]: ...
 def remember_memory(begin: int, end: int, /) -> None: ...
 def forget_memory(begin: int, end: int, /) -> None: ...
-def start_checking(same_value_races: bool, patience: float, /) -> None: ...
+def host_can_spare(size: int, /) -> bool: ...
+def create_shared_file(size: int, /) -> int: ...
+def reserve_addresses(size: int, alignment: int, hint: int, /) -> int: ...
+def free_addresses(address: int, size: int, /) -> None: ...
+def map_file(address: int, size: int, file: int, /) -> None: ...
+def unmap_file(address: int, size: int, /) -> None: ...
+def protect(address: int, size: int, access: int, /) -> None: ...
+def open_shared_pool(file: int, size: int, /) -> int: ...
+def close_shared_pool(pool: int, /) -> None: ...
+def share_pages(address: int, size: int, /) -> int: ...
+def admit_import(address: int, size: int, /) -> None: ...
+def dismiss_import(address: int, size: int, /) -> None: ...
+def shared_event_file(event: int, /) -> int: ...
+def open_shared_event(file: int, /) -> int: ...
+def confine_stream(stream: int, multiprocessors: int, /) -> None: ...
+def start_checking(same_value_races: bool, patience: float, strict: bool, log: bytes, /) -> None: ...
+def checked_counts() -> tuple[int, int]: ...
+def take_dropped_findings() -> int: ...
+def note_unwritten(begin: int, end: int, /) -> None: ...
+def forget_unwritten(begin: int, end: int, /) -> None: ...
+def set_report_filter(has_report: Callable[[], bool], /) -> None: ...
 def stop_checking() -> None: ...
-def is_checking() -> bool: ...
-def take_findings() -> str: ...
+def take_findings() -> list[_FindingRecord]: ...
 def shadow_bytes() -> int: ...
 def set_thread_count(threads: int, /) -> None: ...
-def reset_device_heap() -> None: ...
+
+@final
+class ModuleQueries:
+    """Has the CPU's device runtime put its questions to `answer`, for the kernels that it serves."""
+
+    def __init__(self, answer: Callable[[int, int, int, int, int], str | tuple[int, ...]], /) -> None: ...
+    def serve(self, kernel_image: int, /) -> None: ...
+    @staticmethod
+    def forget_answers() -> None: ...
+
+def set_heap_bytes(device: int, size: int, /) -> bool: ...
+def set_printf_bytes(device: int, size: int, /) -> bool: ...
+def reset_services(device: int, /) -> None: ...
+def find_sampler() -> int:
+    """The address of the texture sampler that suits this processor."""
+
+def expire_plans() -> None: ...
+def describe_abi() -> dict[str, tuple[Any, ...]]: ...
 def stop_workers() -> None: ...
 def free_stack_bytes() -> int: ...
 def call_on_new_thread(function: Callable[[], _Result], stack_bytes: int, /) -> _Result: ...
-def set_hook(
-    name: Literal[
-        "event_type",  # the class of the events that native code makes
-        "buffer_type",  # and of the buffers
-        "current_context",  # () -> None: chooses a context for this thread
-        "as_stream",  # (object) -> Stream
-        "event_flags",  # (options) -> int
-        "classify_type",  # see runtime/arguments.py
-        "describe_argument",  # likewise
-        "library_stream",  # likewise
-        "numpy_dtype",  # see runtime/dlpack.py
-    ],
-    value: object,
-    /,
-) -> None: ...
+def set_hooks(
+    *,
+    event_type: type[event.Event],
+    buffer_type: type[buffer.Buffer],
+    current_context: Callable[[], None],
+    as_stream: Callable[[_AnyStream], Stream],
+    event_flags: Callable[[event.EventOptions | Mapping[str, Any]], int],
+    classify_type: Callable[[type], arguments.TypeTraits],
+    describe_argument: Callable[[Any, int | None], object],
+    library_stream: Callable[[Any], Stream | None],
+    torch_functions: Callable[[], tuple[Any, ...]],
+    numpy_dtype: Callable[[tuple[int, int, int]], Any],
+) -> None:
+    """`cuore.runtime.hooks` calls this once, before any other native code runs."""

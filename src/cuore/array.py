@@ -2,32 +2,36 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
+from numbers import Number
 from operator import index
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuore import _native
+from cuore import _native, stored
 from cuore.errors import InvalidValueError
-from cuore.runtime import dlpack
-from cuore.runtime.buffer import Buffer
 from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
+from cuore.runtime.interop import dlpack, libraries
+from cuore.runtime.interop.array_interface import describe_dtype
+from cuore.runtime.interop.strided_copy import copy_strided, home_of
+from cuore.runtime.interop.view import StridedMemoryView, plain_dtype
+from cuore.runtime.memory.buffer import Buffer
 from cuore.runtime.stream import Stream, stream_of
-from cuore.runtime.strided_copy import copy_strided, home_of
-from cuore.runtime.view import StridedMemoryView, plain_dtype
 from cuore.typing import IsStreamType
 
 _Shape = SupportsIndex | Sequence[SupportsIndex]
 _AnyDevice = Device | int | str | None
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 
 
 class Array(_native.View, Closeable):
     """An array in device memory, from `empty`, `zeros` or `to_device`.
 
     Indexing with integers, slices, `...` and None gives a view of the same memory. Launches and copies that
-    are given an Array wait for the work on other streams that they would race with.
+    are given an Array wait for the work on other streams that they would race with. It has no arithmetic, so
+    `==`, `!=` and `in` raise; it hashes by identity.
     """
 
     __slots__ = ("__weakref__",)
@@ -95,7 +99,7 @@ class Array(_native.View, Closeable):
         return to_device(self, device=self.device, stream=stream)
 
     def copy_from(self, source: object, *, stream: IsStreamType | None = None) -> None:
-        """Copy in an array that broadcasts to this shape. Host values are converted as NumPy assigns them."""
+        """Copy in an array that broadcasts to this shape. Host values are converted; integers must fit."""
         queue = _stream_for(self.device if stream is None else None, stream)
         view = _source_view(source, self.dtype, queue)
         copy_strided(self, view, queue, blocking=_is_foreign(view, source))
@@ -140,14 +144,21 @@ class Array(_native.View, Closeable):
         return self.to_numpy().item()
 
     def __eq__(self, other: object) -> bool:
-        # Python's own answer would be False, whatever the elements are.
-        if isinstance(other, int | float | complex | list):
-            raise TypeError("an Array has no arithmetic; compare its to_numpy()")
+        # Python's own answer, for `!=` too, would compare identities. NumPy compares the elements itself.
+        if _has_elements(other) and not isinstance(other, np.ndarray | np.generic):
+            raise TypeError("an Array has no arithmetic; compare its to_numpy(), or use `is` for identity")
         return NotImplemented
 
     __hash__ = object.__hash__
 
+    def __contains__(self, value: object) -> bool:
+        raise TypeError("an Array has no arithmetic; search its to_numpy()")
+
     def __bool__(self) -> bool:
+        if self.size != 1:
+            raise InvalidValueError(
+                f"the truth of an Array of {self.size} elements is ambiguous; test its size or its to_numpy()"
+            )
         return bool(self.to_numpy())
 
     def __int__(self) -> int:
@@ -175,28 +186,27 @@ class Array(_native.View, Closeable):
         """Export the array as `Buffer.__dlpack__` does. A consumer on the host may ask for a copy."""
         to_host = dl_device is not None and tuple(dl_device) == (dlpack.CPU, 0)
         if to_host and (copy or (copy is None and self._location[0] == dlpack.CUDA)):
-            return _view_of(self.to_numpy()).__dlpack__(max_version=max_version)
+            return _view_of(self.to_numpy())._export(dlpack.CPU, 0, dlpack.is_versioned(max_version), True)
         exported = self.copy() if copy else self
         device = dlpack.prepare_export(exported._buffer, exported._location, stream, dl_device, None)
-        return exported._export(*device, dlpack.is_versioned(max_version))
+        return exported._export(*device, dlpack.is_versioned(max_version), bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Version 3. Reading it orders the legacy default stream, which it names, after the array's work."""
-        self._buffer._await_uses(self.device.default_stream)
+        self._buffer._add_consumer(self.device.default_stream, True)
         return {
             "version": 3,
             "data": (self.ptr if self.size else 0, False),
             "shape": self.shape,
             "strides": None if self._is_contiguous else self.strides,
-            "typestr": self.dtype.str,
-            "descr": self.dtype.descr,
+            **describe_dtype(self.dtype),
             "stream": dlpack.LEGACY_STREAM,
         }
 
     def __reduce__(self) -> tuple[object, ...]:
         """An array pickles by value, and loads on the receiver's current device."""
-        return to_device, (self.to_numpy(),)
+        return stored.reduce(to_device, source=self.to_numpy())
 
     def __repr__(self) -> str:
         state = "closed" if self._buffer.is_closed else f"at {self.ptr:#x}"
@@ -243,11 +253,18 @@ def to_device(
     return array
 
 
+def _has_elements(value: object) -> bool:
+    """Whether `value` is a number or an array of some kind, rather than a marker such as None or "auto"."""
+    if isinstance(value, Number | Sequence):
+        return not isinstance(value, str)
+    return any(hasattr(type(value), name) for name in _ARRAY_PROTOCOLS)
+
+
 def _stream_for(device: _AnyDevice, stream: IsStreamType | None) -> Stream:
     if stream is None:
         return Device(device).default_stream
     queue = stream_of(stream)
-    if device is not None and Device(device) is not queue.device:
+    if device is not None and Device(device)._state is not queue.device._state:
         raise InvalidValueError(f"{queue!r} is not a stream of {Device(device)!r}")
     return queue
 
@@ -258,6 +275,10 @@ def _view_of(array: NDArray[Any]) -> StridedMemoryView:
 
 def _source_view(source: Any, dtype: Any, stream: Stream) -> _native.View:
     """`source` as an array that `stream` can copy from, of type `dtype` unless that is None."""
+    try:
+        source = libraries.resolved(source)
+    except BufferError as error:
+        raise BufferError(f"cannot copy {error}") from None
     if isinstance(source, _native.View):
         view = source
     elif isinstance(source, np.ndarray | np.generic) or not (
@@ -265,9 +286,8 @@ def _source_view(source: Any, dtype: Any, stream: Stream) -> _native.View:
     ):
         return _host_view(source, dtype)
     else:
-        if hasattr(source, "resolve_neg"):  # PyTorch may not yet have conjugated or negated the memory.
-            source = source.resolve_conj().resolve_neg()
-        view = StridedMemoryView.from_any_interface(source, stream if stream.device.backend == "gpu" else 1)
+        is_on_host = stream.device._state.backend.shares_host_memory  # Other libraries lack such streams.
+        view = StridedMemoryView.from_any_interface(source, dlpack.LEGACY_STREAM if is_on_host else stream)
     if not view._is_device_accessible:
         if dtype is None or dtype == view.dtype:
             return view
@@ -288,9 +308,37 @@ def _is_foreign(view: _native.View, source: object) -> bool:
 
 
 def _host_view(values: Any, dtype: Any) -> _native.View:
+    if dtype is not None:
+        _require_convertible(values, dtype)
     array = np.asarray(values, dtype)
     dtype = plain_dtype(array.dtype.newbyteorder("=") if dtype is None else dtype)
     return _view_of(np.asarray(array, dtype, order="C"))
+
+
+def _require_convertible(values: Any, dtype: Any) -> None:
+    """NumPy wraps its own integers around, where it refuses Python's, and assigns fields by position."""
+    if dtype.names and isinstance(values, np.ndarray | np.void) and _reorders_fields(values.dtype, dtype):
+        raise InvalidValueError(
+            f"the records have their fields in another order: {values.dtype}, not {dtype}; "
+            "assign them by name on the host first"
+        )
+    if dtype.kind not in "iu":
+        return
+    given, bounds = np.asarray(values), np.iinfo(dtype)
+    if given.size and given.dtype.kind in "iu" and not np.can_cast(given.dtype, dtype):
+        for extreme in (int(given.min()), int(given.max())):
+            if not bounds.min <= extreme <= bounds.max:
+                raise OverflowError(
+                    f"the integer {extreme} is out of bounds for {dtype}; to wrap it around, use astype first"
+                )
+
+
+def _reorders_fields(source: Any, target: Any) -> bool:
+    ours, theirs = target.base.names or (), source.base.names or ()
+    return any(
+        (name != other and name in theirs) or _reorders_fields(source.base[other], target.base[name])
+        for name, other in zip(ours, theirs, strict=False)
+    )
 
 
 def _position(item: Any, length: int) -> int:

@@ -8,22 +8,17 @@ A cache that cannot be used is never an error: the code is compiled again.
 import fcntl
 import functools
 import hashlib
-import json
-import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cuore.errors import InvalidValueError
 
 __all__ = ["CacheInfo", "clear", "info"]
-
-_Value = TypeVar("_Value")
-_logger = logging.getLogger("cuore")
 
 _DEFAULT_LIMIT_MB = 1024
 _DIGEST_BYTES = 32
@@ -59,8 +54,8 @@ class Store:
         except OSError:
             return None
         digest, value = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        if digest != _seal(key, value):
-            _logger.debug("The cache entry %s is damaged", path)
+        if digest != _checksum(key, value):
+            _log("The cache entry %s is damaged", path)
             return None
         with suppress(OSError):
             os.utime(path)
@@ -74,10 +69,10 @@ class Store:
         self.create()
         path = self._file(key)
         partial = path.with_suffix(f".{os.getpid()}-{threading.get_native_id()}")
-        with self._tally() as tally:
+        with self._locked_total() as tally:
             try:
                 with open(partial, "wb", opener=_open_privately) as file:
-                    file.writelines((_seal(key, value), value))
+                    file.writelines((_checksum(key, value), value))
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
@@ -96,7 +91,7 @@ class Store:
 
     def clear(self) -> None:
         if self.path.is_dir():
-            with self._tally() as tally:
+            with self._locked_total() as tally:
                 for path, _ in self.files():
                     path.unlink(missing_ok=True)
                 os.ftruncate(tally, 0)
@@ -124,7 +119,7 @@ class Store:
         return self.path / hashlib.sha256(key).hexdigest()
 
     @contextmanager
-    def _tally(self) -> Iterator[int]:
+    def _locked_total(self) -> Iterator[int]:
         """Lock the file that holds an upper bound on the entries' size, which spares most writes a scan."""
         descriptor = _open_privately(self.path / "size", os.O_RDWR | os.O_CREAT)
         try:
@@ -148,11 +143,17 @@ class Store:
         return total
 
 
+def _log(message: str, *values: object) -> None:
+    import logging  # It is slow to import, and a start from a warm cache has nothing to log.
+
+    logging.getLogger("cuore").debug(message, *values)
+
+
 def _open_privately(path: str | Path, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0o600)
 
 
-def _seal(key: bytes, value: bytes) -> bytes:
+def _checksum(key: bytes, value: bytes) -> bytes:
     digest = hashlib.sha256(key)
     digest.update(value)
     return digest.digest()
@@ -196,9 +197,12 @@ def clear() -> CacheInfo:
     return before
 
 
-def make_key(*parts: object) -> bytes:
-    """A key for `parts`, whose `repr` must tell all there is to them, and for this version of cuore."""
-    digest = hashlib.sha256(_compiler_fingerprint())
+def make_key(*parts: object, packages: Sequence[str] = _COMPILER_PACKAGES) -> bytes:
+    """A key for `parts`, each of which is bytes or has a `repr` that describes it completely.
+
+    The key also covers the source of cuore's `packages`, which must include all that make the value.
+    """
+    digest = hashlib.sha256(b"".join(map(_fingerprint, packages)))
     for part in parts:
         content = part if isinstance(part, bytes) else ascii(part).encode()
         digest.update(b"%d:" % len(content))
@@ -207,36 +211,17 @@ def make_key(*parts: object) -> bytes:
 
 
 @functools.cache
-def _compiler_fingerprint() -> bytes:
-    """A version number alone would let a development tree reuse what its older self compiled."""
+def _fingerprint(package: str) -> bytes:
+    """A digest of the package's files. Unlike a version number, it follows edits in a development tree."""
     from cuore import __version__
 
-    package, files = Path(__file__).parent, []
-    folders = [str(package / name) for name in _COMPILER_PACKAGES]
-    for each in folders:  # It grows as more are found.
-        with suppress(OSError), os.scandir(each) as entries:
-            for entry in entries:
-                if not entry.is_dir():
-                    files.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
-                elif entry.name != "__pycache__":
-                    folders.append(entry.path)
-    return hashlib.sha256(ascii((__version__, sorted(files))).encode()).digest()
-
-
-def pack(description: object, content: bytes = b"") -> bytes:
-    """An entry's value: a line of JSON, and bytes. Unlike a pickle, reading it runs nothing."""
-    return json.dumps(description).encode() + b"\n" + content
-
-
-def unpack(value: bytes | None, decode: Callable[[Any, bytes], _Value]) -> _Value | None:
-    """What `decode` makes of the two halves of a packed value, or None if they are not what it expects."""
-    if value is None:
-        return None
-    description, _, content = value.partition(b"\n")
-    try:
-        return decode(json.loads(description), content)
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        return None
+    root, digest = Path(__file__).parent / package, hashlib.sha256(__version__.encode())
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        for name in sorted(names):
+            with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                digest.update(b"%s\0%s\0" % (os.fsencode(name), file.readall()))
+    return digest.digest()
 
 
 def read(key: bytes) -> bytes | None:
@@ -250,4 +235,4 @@ def write(key: bytes, value: bytes) -> None:
         if store.limit_bytes:
             store.put(key, value)
     except OSError as error:
-        _logger.debug("The cache is skipped: %s", error)
+        _log("The cache is skipped: %s", error)

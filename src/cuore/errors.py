@@ -13,6 +13,7 @@ __all__ = [
     "CaptureError",
     "DeinitializedError",
     "DriverError",
+    "HostFunctionError",
     "InvalidDeviceError",
     "InvalidValueError",
     "KernelCheckError",
@@ -88,6 +89,13 @@ class KernelFaultError(DriverError):
 
     It surfaces at the next synchronisation and is sticky: the CPU device raises it until `Device.reset()`,
     a GPU until the process ends.
+    """
+
+
+class HostFunctionError(CUDAError):
+    """A host function raised the exception in `__cause__`. The stream's later work ran all the same.
+
+    The device's next wait raises it, once.
     """
 
 

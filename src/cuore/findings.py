@@ -1,19 +1,21 @@
 """What the checker reports."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Kind = Literal[
-    "out-of-bounds", "use-after-free", "misaligned", "uninitialized", "race", "barrier", "deadlock"
-]
+    "out-of-bounds", "use-after-free", "misaligned", "uninitialized", "race", "barrier", "deadlock",
+    "division-by-zero", "nan", "limit", "fault",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
 class Participant:
-    """A thread at one place in a kernel, or a copy or fill, for which `kernel` is "copy" or "fill".
+    """A thread at one place in a kernel, or else what `kernel` names: a "copy", a "fill" or the "host".
 
-    `action` is "read", "write", "atomic", "sync" or "wait". Code that has neither its source nor line
-    information is placed in the file "<ptx>". `threads` counts those that wait at this place with it.
+    `action` is "read", "write", "atomic", "sync", "wait", "use" or "fault". Code that has neither its source
+    nor line information is placed in the file "<ptx>". `threads` counts those that wait here with it.
     """
 
     action: str
@@ -52,3 +54,14 @@ class Finding:
 
     def __repr__(self) -> str:
         return f"<Finding {self.kind} in {self.kernel} at {self.file}:{self.line}>"
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings of one kind at the same lines become one."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        places = frozenset((each.kernel, each.file, each.line) for each in finding.participants)
+        key = finding.kind, places, finding.variable
+        earlier = merged.get(key)
+        merged[key] = replace(earlier, count=earlier.count + finding.count) if earlier else finding
+    return list(merged.values())

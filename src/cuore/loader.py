@@ -3,16 +3,15 @@
 import _ctypes
 import ctypes
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from cuore.errors import NotInitializedError
+from cuore.status import Status
 
 __all__ = ["Loader", "acquire", "release"]
 
-_DRIVER_FILE = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_DRIVER_FILE = "libcuda.so.1"
 
 
 class Loader:
@@ -36,9 +35,12 @@ class Loader:
         with self.lock:
             if self._driver is None:
                 try:
-                    self._driver = ctypes.CDLL(_DRIVER_FILE)
+                    library = ctypes.CDLL(_DRIVER_FILE)
                 except OSError:
                     return None
+                if hasattr(library, "cuore_stand_in"):  # It is cuore's own, and leads to the CPU device.
+                    return None
+                self._driver = library
                 self.at_teardown(self._unload_driver)
             return self._driver
 
@@ -57,10 +59,8 @@ class Loader:
         """Undo one `acquire`. The last one awaits pending work and resets cuore."""
         with self.lock:
             if self._count == 0:
-                raise NotInitializedError(
-                    "deinit() or release() has no init() or acquire() to pair with; call it once for each",
-                    code=3,
-                    name="CUDA_ERROR_NOT_INITIALIZED",
+                raise Status.NOT_INITIALIZED.error(
+                    "deinit() or release() has no init() or acquire() to pair with; call it once for each"
                 )
             self._count -= 1
             if self._count == 0:
@@ -69,10 +69,7 @@ class Loader:
     def _unload_driver(self) -> None:
         assert self._driver is not None
         handle, self._driver = self._driver._handle, None
-        if sys.platform == "win32":
-            _ctypes.FreeLibrary(handle)
-        else:
-            _ctypes.dlclose(handle)
+        _ctypes.dlclose(handle)
 
     def _renew_lock(self) -> None:
         """A forked child must not wait for a thread that only its parent has."""
@@ -80,8 +77,7 @@ class Loader:
 
 
 LOADER = Loader()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=LOADER._renew_lock)
+os.register_at_fork(after_in_child=LOADER._renew_lock)
 
 
 def acquire() -> Loader:

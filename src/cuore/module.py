@@ -1,4 +1,4 @@
-"""The short way from CUDA C++ to kernels that can be called."""
+"""The high-level API: from CUDA C++ to kernels that can be called."""
 
 import os
 import re
@@ -6,21 +6,27 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from cuore import _moved, stored
 from cuore.compiler.images import is_ptx
+from cuore.compiler.reflection.type_lookup import find_layout
 from cuore.compiler.signature import NameNotFoundError, not_found
 from cuore.compiler.source import Target
 from cuore.compiler.text import decode, encode, read_text, tidy
 from cuore.errors import InvalidValueError, NVRTCError
+from cuore.runtime.code.kernel import Kernel
+from cuore.runtime.code.object_code import ObjectCode
+from cuore.runtime.code.program import build, make_source, with_expressions
+from cuore.runtime.code.program_options import ProgramOptions
+from cuore.runtime.code.variables import Globals
 from cuore.runtime.device import Device
-from cuore.runtime.globals import Globals
-from cuore.runtime.kernel import Kernel
-from cuore.runtime.object_code import PICKLE_FORMAT, ObjectCode, require_format
 from cuore.runtime.options import read_options
-from cuore.runtime.program import build, make_source, with_expressions
-from cuore.runtime.program_options import ProgramOptions
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # No program is one word, or one line without a semicolon or a brace that ends as a file's name does.
 _FILE_NAME = re.compile(r"(?!//)([\w./~-]+|(?!#)[^\n;{}]*\.[A-Za-z]\w{0,5})")
@@ -35,7 +41,7 @@ class Module:
     template if need be, or for one of several overloads, `module["fill(float*, int)"]`.
 
     A module and its kernels pickle, and then run on whatever device the receiver has. The values of its
-    variables do not travel.
+    variables travel with them.
     """
 
     def __init__(
@@ -45,7 +51,7 @@ class Module:
         self._builds = [code, *instances]
         self._libraries = [each._library for each in self._builds]
         self._loaded: dict[tuple[str, Device], Kernel] = {}
-        self._pointees: dict[Any, object] = {}
+        self._dtypes: dict[str, np.dtype[Any]] = {}
         self._lock = threading.Lock()
 
     @property
@@ -60,7 +66,24 @@ class Module:
     @property
     def globals(self) -> Globals:
         """The variables, read as `module.globals["name"]` and written by assigning to that."""
-        return Globals(self._code.name, self._libraries, self._pointees)
+        return Globals(self._code.name, self._libraries)
+
+    def dtype(self, name: str) -> "np.dtype[Any]":
+        """The NumPy dtype that is laid out as the C++ type `name`, such as "Particle" or "Box<int>".
+
+        A struct or a vector is a record with the same names. An enum is an integer, and a pointer uint64.
+        """
+        from cuore.runtime.interop.records import dtype_of
+
+        if not isinstance(name, str):
+            raise TypeError(f"a type's name is a str, not {name!r}")
+        if name not in self._dtypes:
+            library = self._code._library
+            arch = self._arch or f"sm_{Device().arch}"
+            self._dtypes[name] = dtype_of(
+                find_layout(name, library.compiled_for(Device()), library.source, arch)
+            )
+        return self._dtypes[name]
 
     def __getitem__(self, name: str) -> Kernel:
         key = name, Device()
@@ -88,7 +111,7 @@ class Module:
         if has_arguments and source is not None and source.language == "c++":
             try:
                 code = build(
-                    with_expressions(source, name), self._arch, _target(self._arch), lenders=self._libraries
+                    with_expressions(source, name), self._arch, _target(self._arch), base=self._code._library
                 )
             except NVRTCError as error:
                 if stem in templates or not re.search(r"is undefined|has no member", str(error)):
@@ -158,7 +181,7 @@ class Module:
         return sorted({*super().__dir__(), *self._names()})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (PICKLE_FORMAT, self._code, self._arch, self._builds[1:])
+        return stored.reduce(Module, code=self._code, arch=self._arch, instances=self._builds[1:])
 
     def __repr__(self) -> str:
         kernels = (kernel.signature for library in self._libraries for kernel in library.compiled.kernels)
@@ -212,6 +235,5 @@ def _target(arch: str | None) -> Target:
     return "ptx" if (arch or "").startswith("compute_") else Device().code_type
 
 
-def _unpickle(version: int, *state: Any) -> Module:
-    require_format(version, "Module")
-    return Module(*state)
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+    __getattr__ = partial(_moved.find, __name__)

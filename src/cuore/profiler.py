@@ -4,11 +4,11 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from cuore import _native
 from cuore.runtime.device import Device
@@ -28,6 +28,8 @@ class _Span(NamedTuple):
     details: dict[str, Any]
 
 
+_Guard = TypeVar("_Guard")
+
 _DEFAULT_STREAMS = {1: "default stream", 2: "per-thread stream"}
 
 _guard_lock = threading.Lock()
@@ -40,24 +42,27 @@ def start() -> None:
 
     It does nothing on the CPU device, or with no profiler attached.
     """
-    _mark_session("cuProfilerStart")
+    _set_profiling(True)
 
 
 def stop() -> None:
     """End the capture range that `start` began."""
-    _mark_session("cuProfilerStop")
+    _set_profiling(False)
 
 
-def _mark_session(function: str) -> None:
-    device = Device()
-    if device.backend == "gpu":
-        from cuda.bindings import driver
+def _set_profiling(is_on: bool) -> None:
+    state = Device()._state
+    state.backend.set_profiling(state.context._native, is_on)
 
-        from cuore.backends.status import raise_status
 
-        device.set_current()  # The driver applies the marker to its current context.
-        if status := getattr(driver, function)()[0]:
-            raise_status(int(status), f"calling {function}", recovery="start a new process")
+class _OnClassToo:
+    """A method that, called on the class, acts on a new instance."""
+
+    def __init__(self, method: Callable[[Any], Any]) -> None:
+        self._method, self.__doc__ = method, method.__doc__
+
+    def __get__(self, guard: _Guard | None, owner: type[_Guard]) -> Callable[[], _Guard]:
+        return lambda guard=guard: self._method(owner() if guard is None else guard)  # type: ignore[misc]
 
 
 class ProfilerGuard:
@@ -71,8 +76,9 @@ class ProfilerGuard:
         """Whether it is between `begin` and `end`."""
         return self in _open_guards
 
+    @_OnClassToo
     def begin(self) -> Self:
-        """Start the capture, unless another guard already has."""
+        """Start the capture, unless another guard already has. On the class, it gives a new guard."""
         with _guard_lock:
             if not _open_guards:
                 start()

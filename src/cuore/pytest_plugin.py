@@ -1,10 +1,13 @@
 """The pytest plugin, which installing cuore enables: `cuore_device` runs a test on each backend present.
 
-It is loaded by every pytest run in the environment, so nothing here starts a device until a test asks.
+Every pytest run in the environment loads it, whatever its version. So it keeps to hooks that pytest 6.2 and
+pluggy 0.13 have, and imports nothing more of cuore until a test asks.
 """
 
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from __future__ import annotations  # pytest 6 does not export the types.
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import pytest
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from cuore.runtime.device import Device
 
 _BACKENDS = ("gpu", "cpu")
+_NO_BACKEND = "needs a backend of cuore that is absent or not chosen"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,68 +39,129 @@ def pytest_configure(config: pytest.Config) -> None:
         environment = pytest.MonkeyPatch()
         environment.setenv("CUORE_CHECK", "1")
         config.add_cleanup(environment.undo)
+        config.pluginmanager.register(_CheckedRun(config, environment))
     config.addinivalue_line(
         "markers", "cuore_backend(*names): run this cuore_device test only on 'gpu' or only on 'cpu'"
     )
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+class _CheckedRun:
+    """Fails a run in which no kernel was checked, or a process that a test started has findings."""
+
+    def __init__(self, config: pytest.Config, environment: pytest.MonkeyPatch) -> None:
+        import os
+        import tempfile
+
+        from cuore.tools import check_log
+
+        self._log, self._summary = "", ""
+        # Under `cuore check` and in a worker of pytest-xdist, the process that made the log reads it.
+        if not os.environ.get(check_log.LOG_VARIABLE):
+            log = tempfile.NamedTemporaryFile(prefix="cuore-findings-")  # noqa: SIM115
+            config.add_cleanup(log.close)
+            self._log = log.name
+            environment.setenv(check_log.LOG_VARIABLE, log.name)
+        if self._log or hasattr(config, "workerinput"):
+            check_log.append("reports_itself")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        from cuore.tools import check_log
+
+        if self._log and not session.config.getoption("collectonly"):
+            outcome = check_log.read(self._log)
+            self._summary = str(outcome)
+            if session.testsfailed:
+                self._summary = self._summary.replace(
+                    "no findings", "no findings beyond those of failed tests,"
+                )
+            if not outcome.passes and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._summary:
+            terminalreporter.write_line(self._summary)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.config.getoption("cuore_check"):
+        # A hook wrapper cannot fail a test in one way that both old and new pluggy accept.
+        item.runtest = _checked()(item.runtest)  # type: ignore[method-assign]
+
+
+@contextmanager
+def _checked() -> Iterator[None]:
     """Findings that the test did not wait for are its own too."""
-    if not item.config.getoption("cuore_check"):
-        return (yield)
     from cuore.errors import KernelFaultError
-    from cuore.runtime.checking import check
+    from cuore.tools.checker import Checker, checking
 
-    with ExitStack() as checking:
-        checking.enter_context(check())
-        outcome = yield
+    with ExitStack() as stack:
+        stack.enter_context(checking(Checker()))
+        yield
         with suppress(KernelFaultError):  # The test may have expected it, and it is sticky anyway.
-            checking.close()
-    return outcome
+            stack.close()
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "cuore_device" not in metafunc.fixturenames:
+    if "cuore_device" not in metafunc.fixturenames or not _is_left_to_plugin(metafunc):
         return
-    if any(
-        "cuore_device" in mark.args[0]
-        for mark in metafunc.definition.iter_markers("parametrize")
-        if mark.args
-    ):
-        return  # The test names its own devices.
-    backends = list(dict.fromkeys(metafunc.config.getoption("cuore_backend") or _present_backends()))
-    marker = metafunc.definition.get_closest_marker("cuore_backend")
-    wanted = _BACKENDS if marker is None else marker.args
-    if not wanted or any(name not in _BACKENDS for name in wanted):
-        pytest.fail(f"cuore_backend takes 'gpu' or 'cpu', not {wanted!r}", pytrace=False)
-    skip = pytest.mark.skip(reason=f"needs cuore's {wanted[0]} backend")
-    chosen = [name for name in backends if name in wanted] or [pytest.param(wanted[0], marks=skip)]
-    metafunc.parametrize("cuore_device", chosen, indirect=True)
+    try:
+        backends = _backends(metafunc.definition)
+    except Exception:  # noqa: BLE001  It would stop the whole run here. The fixture raises it for its own tests.
+        return
+    skip = pytest.mark.skip(reason=_NO_BACKEND)
+    absent = pytest.param(_wanted_backends(metafunc.definition)[0], marks=skip)
+    metafunc.parametrize("cuore_device", backends or [absent], indirect=True)
+
+
+def _is_left_to_plugin(metafunc: pytest.Metafunc) -> bool:
+    """False if the suite has chosen the devices itself, or has an unrelated fixture of the same name."""
+    overrides = [
+        each for each in metafunc._arg2fixturedefs.get("cuore_device", ()) if each.func.__module__ != __name__
+    ]
+    return (
+        "cuore_device" in metafunc._arg2fixturedefs
+        and all("cuore_device" in each.argnames for each in overrides)
+        and not any("cuore_device" in call.params for call in metafunc._calls)
+    )
 
 
 @pytest.fixture
-def cuore_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
+def cuore_device(request: pytest.FixtureRequest) -> Iterator[Device]:
     """The first device of each backend present, made current for the test.
 
-    Work left pending is awaited, so a kernel's fault is reported against the test that launched it. The CPU
-    device is then reset, so that the fault fails no other test.
+    A test that pytest cannot parametrize, such as unittest's, runs once, on the first backend. Work left
+    pending is awaited, so a kernel's fault is reported against the test that launched it. The device is then
+    reset, so that a fault on the CPU fails no other test.
     """
     from cuore.runtime.device import Device
 
-    previous, device = Device(), Device(request.param)
+    names = [request.param] if hasattr(request, "param") else _backends(request.node)
+    if not names:
+        pytest.skip(_NO_BACKEND)
+    previous, device = Device(), Device(names[0])
     device.set_current()
     yield device
-    device = Device(request.param)  # The test may have called deinit().
-    try:
+    # Both are found again by name, since the test may have called deinit().
+    previous, device = (Device(f"{each.backend}:{each.device_id}") for each in (previous, device))
+    with ExitStack() as cleanup:
+        cleanup.callback(previous.set_current)
+        cleanup.callback(device.reset)
         device.sync()
-    finally:
-        if device.backend == "cpu":
-            device.reset()
-        Device(f"{previous.backend}:{previous.device_id}").set_current()
 
 
-def _present_backends() -> tuple[str, ...]:
+def _backends(test: pytest.Item) -> list[str]:
+    """The backends to run `test` on: those chosen, or else those present, less what its marker leaves out."""
     from cuore.runtime.lifecycle import backend
 
-    return _BACKENDS if backend() == "gpu" else ("cpu",)
+    wanted = _wanted_backends(test)
+    chosen = test.config.getoption("cuore_backend") or (backend(), "cpu")
+    return [name for name in dict.fromkeys(chosen) if name in wanted]
+
+
+def _wanted_backends(test: pytest.Item) -> tuple[str, ...]:
+    marker = test.get_closest_marker("cuore_backend")
+    wanted = _BACKENDS if marker is None else marker.args
+    if not wanted or any(name not in _BACKENDS for name in wanted):
+        raise ValueError(f"cuore_backend takes 'gpu' or 'cpu', not {wanted!r}")
+    return wanted

@@ -1,4 +1,4 @@
-"""Room for the compilers. They recurse deeply, and a stack that ends takes the process with it."""
+"""A large stack for the compilers. They recurse deeply, and a stack overflow would end the process."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ _ENOUGH_BYTES = 7 << 20  # What is left of the usual 8 MiB, for which the limits
 _NEW_STACK_BYTES = 8 << 20
 
 
-def with_room(function: Callable[..., _Result], *arguments: object) -> _Result:
+def with_large_stack(function: Callable[..., _Result], *arguments: object) -> _Result:
     """Call `function` here if this thread's stack is large, or else on a new thread.
 
     So it must not depend on the current device, or take a lock that the caller holds.

@@ -1,15 +1,15 @@
 """Views of other libraries' arrays, and operations on batches of buffers."""
 
-from cuore.runtime.buffer import copy_batch
-from cuore.runtime.copy_options import CopyOptions, MemcpyOverlapMode, MemcpySrcAccessOrder
-from cuore.runtime.managed_memory import discard_batch, discard_prefetch_batch, prefetch_batch
-from cuore.runtime.program_cache import (
+from cuore.runtime.code.program_cache import (
     FileStreamProgramCache,
     InMemoryProgramCache,
     ProgramCacheResource,
     make_program_cache_key,
 )
-from cuore.runtime.view import StridedMemoryView, args_viewable_as_strided_memory
+from cuore.runtime.interop.view import StridedMemoryView, args_viewable_as_strided_memory
+from cuore.runtime.memory.buffer import copy_batch
+from cuore.runtime.memory.copy_options import CopyOptions, MemcpyOverlapMode, MemcpySrcAccessOrder
+from cuore.runtime.memory.managed import discard_batch, discard_prefetch_batch, prefetch_batch
 
 __all__ = [
     "CopyOptions",

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import cuore
+from cuore import _native
 
 SOURCE = """
 __device__ int calls;
@@ -38,6 +39,15 @@ __global__ void volatile_sum(int* data) {
   s[threadIdx.x] = data[threadIdx.x], s[threadIdx.x + 32] = 0;
   for (int step = 16; step; step /= 2) s[threadIdx.x] += s[threadIdx.x + step];
   if (threadIdx.x == 0) data[0] = s[0];
+}
+__global__ void twice(float* out, const float* in) { out[threadIdx.x] = 2 * in[threadIdx.x]; }
+__global__ void in_place(const int* __restrict__ in, int* __restrict__ out) {
+  out[threadIdx.x] = in[threadIdx.x] + 1;
+}
+__global__ void hog(int size) { *(volatile int*)malloc(size) = 1; }
+__global__ void invert(unsigned char* data, int clash) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  data[i == clash ? 5 : i] = ~data[i];
 }
 __global__ void early_exit(int* data) {
   data[threadIdx.x] = 1;
@@ -169,6 +179,96 @@ def test_a_bare_address_of_host_memory_is_allowed(cpu, module):
     data = np.zeros(4, "i4")
     assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7)) == []
     assert data[2] == 7
+
+
+def test_strictness_refuses_host_addresses_and_one_array_for_two_restrict_parameters(cpu, module):
+    data = np.zeros(32, "i4")
+    assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7), strict=True) == ["out-of-bounds"]
+    assert kinds_in(lambda _: module.in_place[1, 32](data, data)) == []
+    assert kinds_in(lambda _: module.in_place[1, 32](data, data), strict=True) == ["race"]
+    assert kinds_in(lambda _: module.in_place[1, 32](data, data.copy()), strict=True) == []
+
+
+@pytest.mark.parametrize(("written", "kinds"), [(32, []), (31, ["uninitialized"])])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_another_librarys_empty_array(cpu, module, library, written, kinds):
+    library = pytest.importorskip(library)
+    original = library.empty
+
+    def work(_):
+        data = library.empty(32, dtype=library.float32)
+        data[:written] = 1
+        module.twice[1, 32](np.zeros(32, "f4"), data)
+
+    assert kinds_in(work) == kinds
+    assert library.empty is original
+
+
+@pytest.mark.parametrize(("threads", "kinds"), [(16, []), (17, ["uninitialized"])])
+def test_unwritten_bytes_are_followed_through_a_copy(cpu, module, threads, kinds):
+    def work(device):
+        half, copy = device.allocate(256), zeroed(device)
+        module.fill[1, 16](half, 0)
+        copy.copy_from(half, stream=device.default_stream)
+        module.twice[1, threads](np.zeros(32, "f4"), copy)
+
+    assert kinds_in(work) == kinds
+
+
+def test_data_that_equals_the_poison_is_data(cpu, module):
+    def work(device):
+        data = device.allocate(128)
+        module.fill[1, 32](data, 0x7FB5A5C3)
+        module.twice[1, 32](np.zeros(32, "f4"), data)
+        module.twice[1, 32](np.zeros(32, "f4"), np.full(32, 0x7FB5A5C3, "i4").view("f4"))
+
+    assert kinds_in(work) == []
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_host_must_not_refill_pinned_memory_under_a_copy(cpu, waits):
+    def work(device):
+        staging, stream = cuore.LegacyPinnedMemoryResource().allocate(64), device.create_stream()
+        host, target = np.from_dlpack(staging), device.allocate(64, stream=stream)
+        for value in (1, 2):
+            host[:] = value
+            target.copy_from(staging, stream=stream)
+            if waits:
+                stream.sync()
+        stream.sync()
+
+    assert kinds_in(work) == ["race"] * (not waits)
+
+
+def test_a_null_pointer_after_a_failed_malloc_names_the_limit(cpu, module):
+    (finding,) = findings_in(lambda _: module.hog[1, 1](1 << 30))
+    assert 'set_limit("malloc_heap_size"' in finding.report
+
+
+def test_streams_race_across_many_launches(cpu, module):
+    def work(device):
+        first, second = device.create_stream(), device.create_stream()
+        data, other, out = zeroed(device), zeroed(device), zeroed(device)
+        module.put[1, 1, first](data, 0, 1)
+        for _ in range(2000):
+            module.put[1, 1, first](other, 0, 1)
+        launches = _native.checked_counts()[0]
+        while launches < start + 2001:  # The host waits, but not in a way that orders the streams.
+            launches = _native.checked_counts()[0]
+        module.get[1, 1, second](out, data, 0)
+
+    start = _native.checked_counts()[0]
+    assert kinds_in(work) == ["race"]
+
+
+def test_the_shadow_of_bytes_is_small_and_forgets_no_thread(cpu, module):
+    data = np.arange(1 << 22).astype("u1")
+    with cuore.check():
+        module.invert[1 << 14, 256](data, -1)
+        thawed = 64 * max(len(os.sched_getaffinity(0)), 2) * 16 * 4096
+        assert _native.shadow_bytes() < 6 * data.nbytes + thawed
+    races = findings_in(lambda _: module.invert[1 << 14, 256](data, data.size - 1))
+    assert {who.thread for each in races for who in each.participants} == {(5, 0, 0), (255, 0, 0)}
 
 
 def test_writes_of_one_value_race_only_on_request(cpu, module):

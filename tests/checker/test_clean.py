@@ -20,7 +20,7 @@ def test_a_conformance_case(cpu, name):
         conformance.check(cpu, name)
 
 
-def test_cub_may_read_the_slack_in_its_own_storage(cpu):
+def test_cub_reads_the_slack_in_its_own_storage_and_discards_it(cpu):
     module = cuore.compile("""
     #include <cub/warp/warp_merge_sort.cuh>
     __global__ void sort(int* data) {

@@ -1,19 +1,21 @@
 """Planted faults, each with a fixed twin.
 
-The comment before a kernel in planted/ gives the kind of its fault, its launch and the variable that the
-finding must name. `// here` marks the finding's lines, or `// here:KERNEL` outside the kernel. `a` counts up
-from 0, `b` is zero and `fresh` is a new buffer; each has `n` elements, and `b` lies just after `a`.
+The comment before a kernel in planted/ gives the kind of its fault, its launch, the checker's options and
+the variable that the finding must name. `// here` marks the finding's lines, or `// here:KERNEL` outside the
+kernel. `a` counts up from 0, `b` is zero and `fresh` is a new buffer; each has `n` elements, and `b` lies
+just after `a`.
 """
 
 import functools
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pytest
 
 import cuore
+from cuore.findings import Kind
 
 N = 256
 
@@ -46,6 +48,8 @@ IN_DEBUG_TOO = (
     "shared_array_into_the_next",
     "constant_array",
     "local_array",
+    "local_array_into_the_next",
+    "local_array_never_zeroed",
     "inside_a_header",
     "lanes_without_syncwarp",
     "atomic_of_too_narrow_a_scope",
@@ -57,6 +61,8 @@ IN_DEBUG_TOO = (
 @functools.cache
 def compiled(path, fault, debug):
     options = {"name": path.name, "define_macro": ("FAULT", str(fault)), "std": "c++17", "debug": debug}
+    if path.name == "asynchrony.cu":
+        options["arch"] = "sm_90a"
     return cuore.compile(path.read_text(), **options)
 
 
@@ -72,7 +78,8 @@ def findings_of(name, *, fault, debug):
     )
     a, b = np.arange(2 * N, dtype="i4").reshape(2, N) * np.array([[1], [0]], "i4")
     try:
-        with cuore.check(patience=0.1 if fault and case.kind == "deadlock" else 30) as device:
+        patience = 0.1 if fault and case.kind == "deadlock" else 30
+        with cuore.check(patience=patience, strict="strict" in number, nan="nan" in number) as device:
             kernel = compiled(case.path, fault, debug)[name]
             cuore.launch(device.default_stream, config, kernel, a, b, device.allocate(4 * N), N)
     except cuore.KernelCheckError as error:
@@ -81,7 +88,7 @@ def findings_of(name, *, fault, debug):
 
 
 def test_there_are_enough_of_each_kind():
-    kinds = {"out-of-bounds", "use-after-free", "misaligned", "uninitialized", "race", "barrier", "deadlock"}
+    kinds = set(get_args(Kind)) - {"limit", "fault"}  # These end a launch, and have tests of their own.
     assert {case.kind for case in CASES.values()} == kinds
     assert len(CASES) >= 40
 

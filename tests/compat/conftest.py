@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    is_about_cuore = collection_path.name == "test_surface.py"
+    is_about_cuore = collection_path.name in ("test_surface.py", "test_experimental.py")
     return (is_about_cuore and config.getoption("--cuda-core", "cuore") == "real") or None
 
 
@@ -38,7 +38,7 @@ def redirected(request, backend, is_real):
         import cuore.compat
 
         request.getfixturevalue("device")
-        redirection = cuore.compat.install()
+        redirection = cuore.compat.Redirection()
     with redirection:
         yield
 

@@ -31,6 +31,7 @@ def names(version):
         name
         for owner, members in SURFACE[version].items()
         for name in (owner, *(f"{owner}.{m}" for m in members))
+        if not name.startswith("system.typing.FieldId")  # It is the installed cuda.bindings', if that has it.
     ]
 
 
@@ -51,7 +52,8 @@ def has(root, name):
         return False
     if isinstance(root, type):  # Its metaclass's members, such as ABCMeta's `register`, are not its own.
         fields = dataclasses.fields(root) if dataclasses.is_dataclass(root) else ()
-        return member in {*dir(root), *(field.name for field in fields)}
+        inherited = (name for base in root.__mro__ for name in vars(base))  # `dir` hides some of an enum's.
+        return member in {*dir(root), *inherited, *(field.name for field in fields)}
     return hasattr(root, member)
 
 
@@ -63,9 +65,17 @@ def test_cuda_core_has_all_but_the_exclusions(version):
 
 
 @pytest.mark.parametrize("version", ROOTS)
-def test_cuore_has_the_public_names_of_both_versions(version):
+def test_renaming_the_package_keeps_the_public_names(version):
+    root = importlib.import_module(ROOTS[version].replace("cuda.core", "cuore"))
     public = [name for name in names(version) if not name.startswith("_") and not is_excluded(name)]
-    assert [name for name in public if not has(cuore, name)] == []
+    assert [name for name in public if not has(root, name)] == []
+
+
+def test_the_root_has_no_name_that_only_0_3_has():
+    assert cuore.experimental.Device  # Loading it must not change the root.
+    only_old = set(names("0.3")) - set(names("1.3"))
+    assert {"Graph", "system.num_devices", "LaunchConfig.cooperative_launch"} <= only_old
+    assert [name for name in only_old if not name.startswith("_") and has(cuore, name)] == []
 
 
 def test_every_exclusion_is_used_and_documented():
@@ -75,9 +85,19 @@ def test_every_exclusion_is_used_and_documented():
     assert [area for area in EXCLUSIONS if f"| {area} |" not in page] == []
 
 
+def test_graphics_resources_are_refused_by_name():
+    resource = importlib.import_module("cuda.core").GraphicsResource
+    with pytest.raises(cuore.UnsupportedError, match=r"GraphicsResource\.from_gl_buffer.*OpenGL"):
+        resource.from_gl_buffer(1, flags="write_discard")
+    with pytest.raises(cuore.UnsupportedError, match=r"GraphicsResource\.from_gl_image.*OpenGL"):
+        resource.from_gl_image(1, 0x0DE1)
+    with pytest.raises(cuore.UnsupportedError, match="GraphicsResource"):
+        resource()
+
+
 def test_every_module_gives_all_that_it_lists():
     from cuore.compat.layout import ALIASES, MODULES
 
-    for name in (*MODULES, *ALIASES):
+    for name in (*MODULES, *(f"cuda.core.{alias}" for alias in ALIASES)):
         module = importlib.import_module(name)
         assert [member for member in dir(module) if not hasattr(module, member)] == [], name

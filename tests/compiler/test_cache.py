@@ -1,5 +1,6 @@
 import os
 import platform
+import shutil
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 
 import cuore
 from cuore import cache
-from cuore.compiler import libraries, nvrtc
+from cuore.compiler import libraries, nvcc, nvrtc
 from cuore.simt import module as simt_module
 from cuore.simt.translation import Translation
 from cuore.utils import FileStreamProgramCache, InMemoryProgramCache, make_program_cache_key
@@ -109,7 +110,13 @@ def test_a_change_to_cudas_headers_is_noticed(device, tmp_path, value, monkeypat
     [
         (simt_module, "_code_generator", lambda: "fewer features", {"generate"}),
         (libraries, "identify", lambda _: "another NVRTC", {"run"}),
-        (cache, "_compiler_fingerprint", lambda: b"another cuore", {"run", "generate"}),
+        (cache, "_fingerprint", lambda _: b"another cuore", {"run", "generate"}),
+        (
+            cache,
+            "_fingerprint",
+            lambda name, real=cache._fingerprint: real(name) * (name != "simt"),
+            {"generate"},
+        ),
     ],
 )
 def test_another_processor_or_compiler_misses(cpu, value, work, monkeypatch, owner, name, other, redone):
@@ -117,6 +124,50 @@ def test_another_processor_or_compiler_misses(cpu, value, work, monkeypatch, own
     work.clear()
     monkeypatch.setattr(owner, name, other)
     assert (value(), set(work)) == (1, redone)
+
+
+def test_a_key_survives_a_reinstall(tmp_path, monkeypatch):
+    fingerprint = cache._fingerprint.__wrapped__
+    before = fingerprint("compiler")
+    copy = shutil.copytree(
+        Path(cache.__file__).with_name("compiler"), tmp_path / "compiler", copy_function=shutil.copyfile
+    )
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
+    assert fingerprint("compiler") == before
+    (copy / "include/limits.h").write_text("")
+    assert fingerprint("compiler") != before
+
+
+HIDDEN_INCLUDES = {
+    "raw string": 'const char* const a = R"({"glob": "src/*.cu"})";\n#include "inner.h"',
+    "delimited raw string": 'const char* const a = u8R"x(a)y" /* )x";\n#include "inner.h"',
+    "digit separator": 'enum { a = 1\'0\'0 }; const char* const b = "\'/*";\n#include "inner.h"',
+    "two characters": "enum { a = '/*' };\n#include \"inner.h\"",
+    "digraph": '%:include "inner.h"',
+    "split directive": '#inc\\\nlude "inner.h"',
+    "split comment": '/* *\\\n/\n#include "inner.h"',
+    "absolute path": "#include <FOLDER/inner.h>",
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN_INCLUDES)
+def test_an_edited_header_is_noticed_however_it_is_included(tmp_path, way):
+    text = HIDDEN_INCLUDES[way].replace("FOLDER", str(tmp_path)) + "\n__device__ int value = VALUE;"
+    program = cuore.Program(text, "c++", {"name": str(tmp_path / "k.cu"), "arch": "sm_90"})
+    for number in (5, 66):
+        (tmp_path / "inner.h").write_text(f"#define VALUE {number}")
+        assert f"value = {number};" in program.compile("ptx").code.decode()
+
+
+@pytest.mark.usefixtures("nvcc_path")
+def test_nvccs_flags_from_the_environment_are_part_of_the_key(cpu, monkeypatch):
+    out = np.zeros(1, "i4")
+    for number in (16, 32):
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DTILE={number}")
+        cuore.compile("__global__ void k(int* out) { *out = TILE; }\nint main() {}").k[1, 1](out)
+        assert out[0] == number
+    monkeypatch.setattr(nvcc, "run", None)
+    cuore.compile("__global__ void k(int* out) { *out = TILE; }\nint main() {}")
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-1] + b"?"])
@@ -205,7 +256,7 @@ def test_either_loader_finds_the_c_library(cpu, monkeypatch, loader):
     if loader == "own":
         monkeypatch.delattr(simt_module, "_load_with_llvm")
     else:
-        monkeypatch.setattr(simt_module.object_file, "load", lambda *_: None)
+        monkeypatch.setattr(simt_module.elf_loader, "load", lambda *_: None)
     x = np.float32([2.5, 3.5])
     cuore.compile("__global__ void k(float* x) { x += threadIdx.x; *x = floorf(fmaf(*x, *x, 1)); }").k[1, 2](
         x

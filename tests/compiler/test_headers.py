@@ -48,4 +48,5 @@ def test_the_compiler_and_the_linker_come_from_one_major_version(tmp_path):
         chosen = [choose_wheel(name, major, [tmp_path]).name for name in ("nvrtc", "nvJitLink")]
         assert chosen == [f"libnvrtc.so.{major}", f"libnvJitLink.so.{major}"]
     assert choose_wheel("nvrtc", 14, [tmp_path]).parent == new
+    install(tmp_path / "nvidia/cu14/lib", others=["libnvvm.so.5"])
     assert choose_wheel("nvvm", 13, [tmp_path]) is None

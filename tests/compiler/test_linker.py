@@ -137,8 +137,9 @@ def test_the_driver_links_where_nvjitlink_is_missing(device, monkeypatch):
     check_runs(Linker(*parts, options={"max_register_count": 64, "verbose": True}).link("cubin"))
     program = Program(".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry k() { ret; }", "ptx")
     assert (program.backend, program.compile("cubin").get_kernel("k").num_arguments) == ("driver", 0)
-    with pytest.raises(cuore.CUDAError, match="twice"):
-        Linker(parts[0]).link("cubin")
+    # A name that no loaded module has, since a driver may find a symbol there.
+    with pytest.raises(cuore.CUDAError, match="nowhere"):
+        Linker(part(MAIN.replace("twice", "nowhere"), "cubin")).link("cubin")
     with pytest.raises(cuore.UnsupportedError, match="ftz, ptxas_options, LTO-IR"):
         Linker(lto, options={"ftz": False, "ptxas_options": "-v"})
 

@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from cuore.compiler import nvcc, nvrtc
 from cuore.compiler.pipeline import compile_source
+from cuore.compiler.reflection.layout import layout_named
 from cuore.compiler.signature import Parameter, find_kernel
 from cuore.compiler.source import Source
 from cuore.errors import InvalidValueError
@@ -60,7 +64,7 @@ def test_parameters_are_read_whatever_the_linkage(linkage):
         using Row = const float[3];
         using Function = float(int, int);
         {linkage} __global__ void k({", ".join(PARAMETERS)}) {{}}""")
-    assert kernel.parameters == tuple(PARAMETERS.values())
+    assert [replace(each, layout=None) for each in kernel.parameters] == list(PARAMETERS.values())
 
 
 def test_complex_numbers_are_numbers():
@@ -105,3 +109,100 @@ def test_kernels_are_found_by_their_cpp_names(kernels, name, signature):
 def test_a_wrong_name_says_what_to_ask_for(kernels, name, message):
     with pytest.raises(InvalidValueError, match=message):
         find_kernel(kernels, name, "k.cu")
+
+
+LAYOUTS = r"""
+enum class Small : unsigned char { A };
+enum class Signed : signed char { B };
+struct Base { int id; };
+struct Incomplete;
+template <class T, int N> struct Box { T values[N][2]; };
+namespace shapes {
+struct alignas(32) Node : Base {
+    float3 position;
+    const float* weights;
+    union { int count; float mass; };
+    unsigned low : 3, high : 20;
+    Box<short, 2> box;
+    Node* next;
+#ifdef __CUDACC_DEBUG__
+    double only_when_debugging[4];
+#endif
+};
+__constant__ Node nodes[2];
+}
+extern "C" __global__ void flat(const shapes::Node*, Small, Signed, Incomplete*) {}
+__global__ void twin(Box<float, 1>*) {}
+__global__ void twin(Box<double, 3>) {}
+class Secret { struct Inner { char a; double b; }; public: using Type = Inner; };
+namespace { template <class T> __global__ void hidden(typename T::Type) {} }
+"""
+
+
+@pytest.fixture(scope="module", params=["NVRTC", "nvcc"])
+def described(request):
+    if request.param == "nvcc" and not nvcc.find():
+        pytest.skip("needs nvcc")
+    text = LAYOUTS + "int main() {}" * (request.param == "nvcc")
+    source = Source(text, name_expressions=("hidden<Secret>",), allows_host_code=True)
+    compiled = compile_source(source, "sm_90", "ptx")
+    layouts = {each.signature: [one.known_layout for one in each.parameters] for each in compiled.kernels}
+    return layouts, compiled.variables
+
+
+def test_a_struct_s_layout_comes_from_the_compiler(described):
+    layouts, (variable,) = described
+    pointer, small, signed, incomplete = layouts["flat(const shapes::Node*, Small, Signed, Incomplete*)"]
+    node = pointer.element
+    assert (pointer.const, node.name, node.size) == (True, "shapes::Node", 64)
+    assert [(each.name, each.offset, each.first_bit, each.bit_count) for each in node.members()] == [
+        ("id", 0, 0, 0), ("position", 4, 0, 0), ("weights", 16, 0, 0), ("count", 24, 0, 0),
+        ("mass", 24, 0, 0), ("low", 28, 0, 3), ("high", 28, 3, 20), ("box", 32, 0, 0), ("next", 40, 0, 0),
+    ]  # fmt: skip
+    fields = {each.name: each.layout for each in node.members()}
+    assert fields["weights"] == layout_named("float const*")
+    assert fields["position"] == layout_named("float3")
+    assert fields["box"].fields[0].layout == layout_named("short [2][2]")
+    assert fields["next"].element.size == 64
+    assert (small.dtype, signed.dtype, incomplete.element.kind) == ("uint8", "int8", "opaque")
+    assert (variable.layout.shape, variable.layout.item) == ((2,), node)
+    assert sorted(variable.layout.pointer_offsets()) == [16, 40, 80, 104]
+
+
+def test_overloads_and_private_types_have_layouts(described):
+    layouts, _ = described
+    assert layouts["twin(Box<float, 1>*)"][0].element.size == 8
+    assert layouts["twin(Box<double, 3>)"][0].size == 48
+    assert layouts["hidden<Secret>(Secret::Type)"][0].size == 16
+
+
+def test_types_that_names_describe_cost_no_second_compilation(monkeypatch):
+    runs, run = [], nvrtc.run
+    monkeypatch.setattr(nvrtc, "run", lambda source, flags: runs.append(flags) or run(source, flags))
+    kernels_of("__global__ void k(const float4*, char*, void*, int, float**) {}", flags=("--no-cache",))
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("spelling", "kinds", "const", "size"),
+    [
+        ("float const* const*", "pointer pointer number", True, 8),
+        ("float const**", "pointer pointer number", False, 8),
+        ("float2 const (*) [2][3]", "pointer array array vector", True, 48),
+        ("int* (&) [4]", "pointer array pointer number", False, 32),
+        ("float (* (*) [4])(int)", "pointer array pointer opaque", False, 32),
+        ("Pair<int const*, float (*) [2]> const&", "pointer opaque", True, 0),
+    ],
+)
+def test_a_spelling_gives_what_it_can(spelling, kinds, const, size):
+    chain = [layout_named(spelling)]
+    while chain[-1].element:
+        chain.append(chain[-1].element)
+    assert (" ".join(each.kind for each in chain), chain[0].const, chain[1].size) == (kinds, const, size)
+
+
+@pytest.mark.parametrize(("name", "count"), [("k", 1100), ("k" * 1100, 1)], ids=["parameters", "name"])
+def test_a_symbol_too_long_for_the_demangler_keeps_its_name_and_types(name, count):
+    parameters = ", ".join(["const float*", *["char"] * count])
+    kernels = kernels_of(f"namespace outer {{ __global__ void {name}({parameters}) {{}} }}")
+    assert find_kernel(kernels, name, "k.cu").signature == f"outer::{name}({parameters})"

@@ -77,14 +77,14 @@ def test_a_subclass_of_a_built_in_resource_is_collected(device, overrides):
 
 
 def test_a_stream_that_holds_memory_to_be_freed_on_it_is_collected(stream):
-    class Lender:
+    class Owner:
         def __cuda_stream__(self):
             return stream.__cuda_stream__()
 
-    freed, lender = [], Lender()
-    lender.resource = Keeping(freed, lender)
-    lender = weakref.ref(lender)
-    assert is_collected(lender)
+    freed, owner = [], Owner()
+    owner.resource = Keeping(freed, owner)
+    owner = weakref.ref(owner)
+    assert is_collected(owner)
     assert freed == [8]
 
 

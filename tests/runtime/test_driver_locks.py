@@ -35,7 +35,7 @@ def in_a_graph(stream, function):
     definition.begin(stream, 0, 2)
     _native.launch_host(stream, None, 0, function)
     definition.end(stream)
-    graph._instantiate(definition, 0)
+    graph._instantiate(definition, definition.finished(), 0)
     return lambda: graph.launch(stream)
 """
 

@@ -4,28 +4,44 @@ Streams, events, memory and launches are not here: they go through the `_native.
 `BackendDevice.open` returns, whose code both backends share.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from cuore import _native
 
 if TYPE_CHECKING:
+    from cuore.backends.graphs import Graphs
+    from cuore.backends.partitions import Partitions
+    from cuore.backends.tensor_map import TensorMap
+    from cuore.backends.textures import Textures
     from cuore.compiler.nvjitlink import Input
-    from cuore.compiler.signature import Parameter
     from cuore.compiler.source import Source
 from cuore.backends.memory import Memory
 
 BackendName = Literal["gpu", "cpu"]
 Dim3 = tuple[int, int, int]
+Limit = Literal[
+    "stack_size",
+    "printf_fifo_size",
+    "malloc_heap_size",
+    "dev_runtime_pending_launch_count",
+    "max_l2_fetch_granularity",
+    "persisting_l2_cache_size",
+]
+"""The members of CUlimit that present GPUs have."""
 
 
 class Slot(NamedTuple):
-    """Where one parameter lies among a kernel's packed arguments. `is_float` is None without PTX."""
+    """Where one parameter lies among a kernel's packed arguments. Without PTX, `is_float` is None.
+
+    `is_aggregate` says that the PTX declares it as bytes, as it does a struct or a vector.
+    """
 
     offset: int
     size: int
     is_float: bool | None
+    is_aggregate: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,16 +77,12 @@ class Function(Protocol):
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
         """Make ready for launches of a shape that is within the device's limits and the kernel's."""
 
-    def prepare_checked(
-        self,
-        block: Dim3,
-        dynamic_shared_bytes: int,
-        cluster_blocks: int,
-        name: str,
-        source: "Source | None",
-        signature: "Sequence[Parameter] | None",
-    ) -> Entry:
-        """The same under the checker, whose reports draw on the kernel's name, source and signature."""
+    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, Function] | None":
+        """The kernel with a tool's instrumentation, and the label that the tool's records will give it.
+
+        None if tools cannot see this device. `source` is compiled again for its line numbers. What the
+        result prepares is valid while this function lives.
+        """
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         """How many blocks one multiprocessor holds at once."""
@@ -130,6 +142,9 @@ class BackendDevice(Protocol):
     @property
     def pci_bus_id(self) -> str: ...
 
+    @property
+    def memory_bytes(self) -> int: ...
+
     def attribute(self, name: str) -> int:
         """The value of a field of `DeviceProperties`."""
 
@@ -139,8 +154,25 @@ class BackendDevice(Protocol):
     def priority_range(self, context: _native.Context) -> tuple[int, int]:
         """The least and the greatest stream priority. Lower numbers are greater."""
 
+    def get_limit(self, context: _native.Context, name: Limit) -> int: ...
+
+    def set_limit(self, context: _native.Context, name: Limit, value: int) -> None:
+        """The device is idle. It may round `value`."""
+
     def open_memory(self, context: _native.Context) -> Memory:
         """The device's pools and managed memory. It is asked for once."""
+
+    def encode_tensor_map(self, context: _native.Context, tensor: "TensorMap") -> bytes:
+        """The 128 bytes of a `CUtensorMap`. Raises the driver's error for one that it would refuse."""
+
+    def open_textures(self, context: _native.Context) -> "Textures":
+        """What makes its opaque arrays, textures and surfaces."""
+
+    def open_graphs(self, context: _native.Context) -> "Graphs":
+        """The calls that read and edit the device's graphs."""
+
+    def partitions(self, context: _native.Context) -> "Partitions":
+        """What divides it among green contexts."""
 
     def can_access_peer(self, ordinal: int) -> bool:
         """Whether its kernels can be given access to the memory of that other device."""
@@ -179,7 +211,28 @@ class Backend(Protocol):
         """Whether device memory is host memory to other libraries."""
 
     @property
+    def runs_tools(self) -> bool:
+        """Whether its kernels can be instrumented for a tool, such as the checker."""
+
+    @property
+    def raised_statuses(self) -> Set[int]:
+        """What its own calls have raised, beside a context's. A sticky fault among them is known."""
+
+    @property
+    def host_threads(self) -> int:
+        """How many of the host's threads run kernels."""
+
+    @property
     def devices(self) -> Sequence[BackendDevice]: ...
+
+    def cuda_version(self) -> int:
+        """The newest CUDA version whose code the devices run, such as 13000."""
+
+    def set_profiling(self, context: _native.Context, is_on: bool) -> None:
+        """Start or end the capture range of an attached profiler, if the backend has such profilers."""
+
+    def checkpoint(self, step: str, pid: int, argument: object) -> int:
+        """Call `cuCheckpointProcess<step>`. "Lock" takes a timeout, and "Restore" pairs of UUIDs."""
 
     def current_ordinal(self) -> int | None:
         """The device that some library has made current on this thread, if any."""

@@ -1,15 +1,19 @@
 """What the runtime needs of a device's pools and managed memory. Allocating and freeing are native."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from cuore import _native
+
+if TYPE_CHECKING:
+    from cuore.backends.sharing import Sharing
+    from cuore.backends.virtual import VirtualMemory
 
 MemoryKind = Literal["device", "pinned", "managed"]
 Advice = Literal["read_mostly", "preferred_location", "accessed_by"]
 
 KEEP_ALL = 2**64 - 1
 """The release threshold of a pool that gives memory back only under pressure."""
-_CACHE_BYTES = 64 << 20  # The most that native/block_cache.cpp holds.
+_CACHE_BYTES = 64 << 20  # The most that native/python/memory/block_cache.cpp holds.
 
 
 class Location(NamedTuple):
@@ -20,7 +24,7 @@ class Location(NamedTuple):
 
 
 class Pool:
-    """A pool as cuore's own books show it. A backend whose driver has pools asks the driver instead.
+    """A pool as cuore's own records show it. A backend whose driver has pools asks the driver instead.
 
     With a `handle` of 0, memory is allocated and freed at once rather than in stream order.
     """
@@ -73,6 +77,12 @@ class Pool:
 
 class Memory(Protocol):
     """The memory of one open device."""
+
+    @property
+    def virtual(self) -> "VirtualMemory": ...
+
+    @property
+    def sharing(self) -> "Sharing": ...
 
     def shared_pool(self, kind: MemoryKind, location: Location | None) -> Pool:
         """The pool that all libraries use for such memory."""

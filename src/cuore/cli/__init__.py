@@ -3,21 +3,27 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from cuore import __version__
-from cuore.errors import CUDAError
+from cuore.errors import CUDAError, UnsupportedError
+
+DEMO_OUTPUT = Path("cuore-demo.png")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = _parser()
     try:
-        # What follows these commands is Python's command line, which argparse would take apart.
-        if len(words) > 1 and words[0] in _RUNNERS and words[1] not in ("-h", "--help"):
+        # What follows these commands is another program's command line, which argparse would take apart.
+        if (
+            len(words) > 1
+            and words[0] in _RUNNERS
+            and (words[1] not in ("-h", "--help") or words[0] == "nvcc")
+        ):
             return _RUNNERS[words[0]](words[1:])
-        arguments = parser.parse_args(words)
+        arguments = _parser().parse_args(words)
         return int(arguments.run(arguments))
     except (CUDAError, OSError) as error:
         print(f"cuore: {error}", file=sys.stderr)
@@ -35,12 +41,15 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("--json", action="store_true", help="print the report as JSON")
     info.set_defaults(run=_info)
 
-    _add_runner(commands.add_parser, "run", "run a program written for cuda.core on cuore, unchanged")
+    _add_runner(commands.add_parser, "run", "run a CUDA program, in C++ or Python, on a GPU or on the CPU")
+    compiler = commands.add_parser("nvcc", help="run nvcc, with the flags that the CPU device needs")
+    compiler.set_defaults(run=lambda _: compiler.error("give it nvcc's arguments"))
     _add_runner(
         commands.add_parser,
         "check",
         "run a program on the CPU device and report its kernels' races and memory errors",
-        "[--json FILE] ",
+        "[--nan] [--strict] [--same-value-races] [--suppressions FILE] [--json FILE] [--sarif FILE] "
+        "[--github] ",
     )
 
     cache = commands.add_parser("cache", help="show or empty the cache of compiled code")
@@ -49,9 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="filter a picture with a CUDA kernel and check it against NumPy")
     demo.add_argument("image", nargs="?", type=Path, help="the picture; by default a kernel renders one")
-    demo.add_argument(
-        "-o", "--output", type=Path, default=Path("cuore-demo.png"), help="the PNG to write (%(default)s)"
-    )
+    demo.add_argument("-o", "--output", type=Path, default=DEMO_OUTPUT, help="the PNG to write (%(default)s)")
     demo.set_defaults(run=_demo)
     return parser
 
@@ -59,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 def _add_runner(
     add_parser: Callable[..., argparse.ArgumentParser], name: str, summary: str, options: str = ""
 ) -> None:
-    usage = f"cuore {name} {options}[python options] (script.py | -m module | -c code) [arguments]"
+    python = "[python options] (script.py | -m module | -c code)"
+    usage = f"cuore {name} {options}(program.cu | command | {python}) [arguments]"
     runner = add_parser(name, help=summary, description=summary, usage=usage)
     runner.set_defaults(run=lambda _: runner.error("name a script, or a module with -m"))
 
@@ -77,15 +85,17 @@ def _cache(arguments: argparse.Namespace) -> int:
 
 
 def _demo(arguments: argparse.Namespace) -> int:
+    if not find_spec("PIL"):
+        raise UnsupportedError("the demo reads and writes pictures with Pillow; run `pip install pillow`")
     from cuore.cli.demo import run
 
     return run(arguments.image, arguments.output)
 
 
-def _run(python_arguments: Sequence[str]) -> int:
-    from cuore.cli.run import become_python
+def _run(words: Sequence[str]) -> int:
+    from cuore.cli.run import become
 
-    become_python(python_arguments)
+    become(words)
 
 
 def _check(arguments: Sequence[str]) -> int:
@@ -94,4 +104,15 @@ def _check(arguments: Sequence[str]) -> int:
     return run(arguments)
 
 
-_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run, "check": _check}
+def _nvcc(words: Sequence[str]) -> int:
+    from cuore.cli.nvcc import become_nvcc
+
+    become_nvcc(words)
+
+
+def main_nvcc() -> int:
+    """`cuore-nvcc`, for tools that take a compiler's name as one word."""
+    return main(["nvcc", *(sys.argv[1:] or ["--help"])])
+
+
+_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run, "check": _check, "nvcc": _nvcc}

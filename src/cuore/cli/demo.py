@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 import cuore.module
+from cuore.cli import DEMO_OUTPUT
+from cuore.cli.outputs import require_writable
 from cuore.errors import InvalidValueError
 from cuore.runtime.device import Device
 
@@ -23,12 +25,12 @@ _TILE = (32, 8)
 _RADIUS = 3
 _TOLERANCE = 48.0
 _RUNS = 3
+_SOFTWARE = "cuore demo"
 
 
 def run(image: Path | None, output: Path) -> int:
     """Filter `image`, or a rendered picture, into `output`. Return the exit status."""
-    if image is not None and output.exists() and output.samefile(image):
-        raise InvalidValueError(f"the result would replace {image}; name another file with --output")
+    require_writable(output, [image] if image else [], _is_result)
     picture = None if image is None else _read(image)
     module = _compile()
     if picture is None:
@@ -41,7 +43,9 @@ def run(image: Path | None, output: Path) -> int:
     numpy_ms = _best_ms(lambda: _bilateral_in_numpy(picture, expected))
     # Every sum is a whole number that a float holds exactly, so no tolerance is needed.
     wrong = np.count_nonzero(result != expected)
-    Image.fromarray(np.moveaxis(result, 0, -1)).save(output, format="PNG")
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", _SOFTWARE)
+    Image.fromarray(np.moveaxis(result, 0, -1)).save(output, format="PNG", pnginfo=notes)
 
     device, size = Device(), 2 * _RADIUS + 1
     _report(
@@ -54,6 +58,12 @@ def run(image: Path | None, output: Path) -> int:
         Saved=str(output),
     )
     return 1 if wrong else 0
+
+
+def _is_result(path: Path) -> bool:
+    """Whether the file has the demo's own name, or its mark among a PNG's leading chunks."""
+    with path.open("rb") as file:
+        return path == DEMO_OUTPUT or f"tEXtSoftware\0{_SOFTWARE}".encode() in file.read(128)
 
 
 def _compile() -> cuore.module.Module:

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cuore import __version__, cache
+from cuore.backends.base import BackendName
 from cuore.cli.cache import describe
 from cuore.compiler import headers, libraries, nvcc, nvjitlink, nvrtc
 from cuore.errors import CUDAError, CUDAWarning, NoCudaDeviceError
@@ -32,7 +33,7 @@ _TRIAL = "__global__ void count(int* out) { out[threadIdx.x] = threadIdx.x; }"
 class Report:
     cuore: str = __version__
     python: str = f"{platform.python_version()} at {sys.executable}"
-    backend: str | None = None
+    backend: BackendName | None = None
     reason: str = ""
     devices: dict[str, str] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
@@ -74,11 +75,10 @@ def _survey_backend(report: Report) -> None:
         report.backend = lifecycle.backend()
     if os.environ.get("CUORE_BACKEND", "").strip().lower() == report.backend:
         report.reason = "CUORE_BACKEND chose it"
-    elif report.backend == "gpu":
-        report.reason = "there is a usable GPU"
     else:
         try:
             Device("gpu")
+            report.reason = "there is a usable GPU"
         except NoCudaDeviceError:
             report.reason = (
                 "the driver sees no GPU" if lifecycle.driver_version() else "there is no NVIDIA driver"
@@ -89,12 +89,12 @@ def _survey_backend(report: Report) -> None:
 
 
 def _survey_devices(report: Report) -> None:
-    gpus = session().devices("gpu") if report.backend == "gpu" else []
-    for state in (*gpus, *session().devices("cpu")):
-        device = state.device
-        size = f"{device.properties.multiprocessor_count} multiprocessors"
-        if device.backend == "cpu":
-            size = f"{os.environ.get('CUORE_CPU_THREADS') or len(os.sched_getaffinity(0))} threads"
+    backends: dict[BackendName, None] = dict.fromkeys((report.backend or "cpu", "cpu"))
+    for state in [state for backend in backends for state in session().devices(backend)]:
+        device, threads = state.device, state.backend.host_threads
+        size = (
+            f"{threads} threads" if threads else f"{device.properties.multiprocessor_count} multiprocessors"
+        )
         name = f"{device.backend}:{device.device_id}"
         report.devices[name] = f"{device.name}, sm_{device.arch}, {size}"
         if device.device_id == 0:  # Opening every GPU would take a second each.

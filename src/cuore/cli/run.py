@@ -1,25 +1,76 @@
-"""`cuore run`: Python, with `cuda.core` resolved to cuore."""
+"""`cuore run`: a CUDA source file, a compiled program, or Python with `cuda.core` resolved to cuore."""
 
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from cuore.errors import InvalidValueError
 
 _STARTUP = Path(__file__).parents[1] / "compat" / "startup"
 
 
-def become_python(arguments: Sequence[str]) -> NoReturn:
-    """Replace this process with `python *arguments`.
+class Command(NamedTuple):
+    executable: str
+    arguments: list[str]
+    """They begin with the program's name."""
+    environment: dict[str, str]
 
-    The program so gets Python's own argv, path, tracebacks, signals and exit status. The redirection comes in
-    through PYTHONPATH, which its child processes inherit.
-    """
-    environment = redirecting_environment(arguments)
+
+def become(words: Sequence[str]) -> NoReturn:
+    """Replace this process with the program, which so has its own arguments, signals and exit status."""
+    import signal
+
+    executable, arguments, environment = command(words)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
     sys.stdout.flush()
-    os.execve(sys.executable, [sys.executable, *arguments], environment)
+    os.execve(executable, arguments, environment)
+
+
+def command(words: Sequence[str], *, is_checked: bool = False) -> Command:
+    """What runs `words`. cuore comes in through the environment, which child processes inherit."""
+    path = None if words[0].endswith(".cu") else _find_program(words[0])
+    if not path and not words[0].endswith(".cu"):
+        return Command(sys.executable, [sys.executable, *words], redirecting_environment(words))
+    from cuore import capi
+    from cuore.adapters.choice import uses_cpu
+    from cuore.cli import programs
+
+    is_on_cpu = is_checked or uses_cpu()
+    environment = redirecting_environment([]) if path else dict(os.environ)
+    name = words[0] if path else words[0].removesuffix(".cu")
+    path = path or programs.build(Path(words[0]), is_on_cpu=is_on_cpu)
+    # A program that was built with nvcc's wheel needs the libraries beside it, and CMake records no path.
+    wheels = [
+        str(each.parents[1] / "lib") for entry in sys.path for each in Path(entry).glob("nvidia/cu*/bin/nvcc")
+    ]
+    if wheels:
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(
+            filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels])
+        )
+    if is_on_cpu:
+        environment = programs.prepare(Path(path), name, capi.environment(environment))
+    return Command(path, [name, *words[1:]], environment)
+
+
+def _find_program(word: str) -> str | None:
+    """The file that `word` names, unless that is for Python to run."""
+    if word.endswith((".cpp", ".cc", ".cxx", ".c", ".cuh")):
+        raise InvalidValueError(
+            f"build {word} with `cuore nvcc`, and run the executable; only a .cu file is built here"
+        )
+    if word.startswith("-") or word.endswith((".py", ".pyc", ".pyz", ".zip")):
+        return None
+    if not Path(word).is_file():
+        import shutil
+
+        return None if Path(word, "__main__.py").exists() else shutil.which(word)
+    with Path(word).open("rb") as file:
+        start = file.readline(200)
+    is_script = start.startswith(b"#!") and b"python" not in start and os.access(word, os.X_OK)
+    return str(Path(word).absolute()) if is_script or start.startswith(b"\x7fELF") else None
 
 
 def redirecting_environment(arguments: Sequence[str]) -> dict[str, str]:

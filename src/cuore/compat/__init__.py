@@ -1,9 +1,9 @@
 """Running programs written for NVIDIA's cuda.core.
 
-`spellings` gives cuore's own objects the names of 0.3 that conflict with nothing in 1.x. `old` is 0.3 where
-the two do conflict. `redirect` makes `cuda.core` and `cuda.core.experimental` import as one or the other.
+`redirect` makes `cuda.core` import as cuore's 1.x API, and `cuda.core.experimental` as `cuore.experimental`.
 """
 
+from cuore import _moved  # noqa: F401  Old pickles name modules of this package that have moved.
 from cuore.compat.redirect import Redirection, install
 
 __all__ = ["Redirection", "install"]

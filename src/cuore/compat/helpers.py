@@ -5,10 +5,10 @@ from enum import IntEnum
 from importlib import import_module
 from typing import Any
 
-from cuore.backends.status import raise_status
 from cuore.errors import CUDARuntimeError, InvalidValueError, NVRTCError
-from cuore.runtime.memory_resources import PoolAttributes
+from cuore.runtime.memory.resources import PoolAttributes
 from cuore.runtime.stream import LEGACY_DEFAULT_STREAM, PER_THREAD_DEFAULT_STREAM, Stream
+from cuore.status import raise_status
 
 _MemPoolAttributes = PoolAttributes
 

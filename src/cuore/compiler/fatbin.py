@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cuore.compiler.text import MAX_SOURCE_BYTES
-from cuore.errors import InvalidValueError, UnsupportedError
+from cuore.errors import CUDAError, InvalidValueError, UnsupportedError
+from cuore.status import Status
 
 MAGIC = b"\x50\xed\x55\xba\x01\x00"
 
@@ -103,7 +104,5 @@ def _expand_lz4(entry: _Entry) -> bytes:
         return b""
 
 
-def _damaged(why: str) -> InvalidValueError:
-    return InvalidValueError(
-        f"the fatbin is damaged: {why}; compile or copy it again", code=200, name="CUDA_ERROR_INVALID_IMAGE"
-    )
+def _damaged(why: str) -> CUDAError:
+    return Status.INVALID_IMAGE.error(f"the fatbin is damaged: {why}; compile or copy it again")

@@ -34,6 +34,7 @@ _COMPONENTS = (
     _Component("cuda/std/version", r"(cuda|cub|thrust|nv)/.*", "nvidia-cuda-cccl", "nvidia-cuda-cccl-cu12"),
     _Component("curand_kernel.h", r"curand\w*\.h", "nvidia-curand", "nvidia-curand-cu12"),
 )
+PREFIX_VARIABLES = ("CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME")
 _CUDA12_WHEEL_FOLDERS = ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand")
 
 
@@ -68,7 +69,7 @@ def find_installations(library: Path | None) -> Iterator[list[Path]]:
         wheels = Path(entry, "nvidia")
         yield from ([folder] for folder in sorted(wheels.glob("cu[0-9]*/include")))
         yield [wheels / wheel / "include" for wheel in _CUDA12_WHEEL_FOLDERS]
-    for variable in ("CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME"):
+    for variable in PREFIX_VARIABLES:
         if value := os.environ.get(variable):
             yield from _under_prefix(Path(value))
     for toolkit in sorted(Path("/usr/local").glob("cuda*")):

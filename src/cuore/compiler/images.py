@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from cuore.compiler import fatbin
 from cuore.compiler.text import decode, require_size
-from cuore.errors import CUDAError, InvalidValueError
+from cuore.errors import CUDAError
+from cuore.status import Status
 
 _ELF_MAGIC = b"\x7fELF"
 _ARCHIVE_MAGIC = b"!<arch>\n"
@@ -28,6 +29,9 @@ _PTX_DECLARATION = re.compile(
     r"""(?<![\w.])(\.extern\s+)?\.(global|const|shared|param)\s++(?:\.attribute\([.\w]+\)\s*|\.align\s+\d+\s+)*+
     \.([a-z])(\d{1,3})\s++([\w$%]++)((?:\[\d{1,18}\]){0,8})""",
     re.VERBOSE | re.ASCII,
+)
+_UNDEFINED_FUNCTION = re.compile(
+    rb"\.extern \.func\s++(?:\([^()]*\)\s*+)?+(?!(?:vprintf|malloc|free|__assertfail)\b)"
 )
 # A kernel whose variables are no larger, all together, is sure to fit on a GPU.
 _SAFE_BYTES = {"shared": 47 << 10, "const": 63 << 10, "param": 4 << 10}
@@ -54,6 +58,10 @@ def _split(code: bytes) -> tuple[bytes, bytes]:
         if size <= end:
             return code[: end - size], code[end - size : end]
     return code, b""
+
+
+def has_trailer(code: bytes) -> bool:
+    return bool(_split(code)[1])
 
 
 def for_assembler(code: bytes) -> bytes:
@@ -102,10 +110,8 @@ def check_image(code: bytes, name: str) -> None:
         )
         needed = max(segments_at + segment_size * segments, sections_at + section_size * sections)
     if len(code) < needed:
-        raise InvalidValueError(
-            f"{name} is a truncated cubin, {len(code)} bytes of at least {needed}; compile or copy it again",
-            code=200,
-            name="CUDA_ERROR_INVALID_IMAGE",
+        raise Status.INVALID_IMAGE.error(
+            f"{name} is a truncated cubin, {len(code)} bytes of at least {needed}; compile or copy it again"
         )
 
 
@@ -128,8 +134,10 @@ def list_declarations(ptx: str) -> list[Declaration]:
     ]
 
 
-def may_exceed_limits(ptx: bytes) -> bool:
-    """Whether a kernel might have more shared memory, constant memory or parameters than `ptxas` allows."""
+def may_fail_to_assemble(ptx: bytes) -> bool:
+    """Whether PTX that a compiler wrote calls an undefined function, or comes near a limit on memory."""
+    if _UNDEFINED_FUNCTION.search(ptx):
+        return True
     totals: Counter[tuple[str, str]] = Counter()
     for each in list_declarations(ptx.decode(errors="replace")):
         kernel = each.symbol.rpartition("_param_")[0] if each.space == "param" else ""

@@ -2,9 +2,9 @@
 
 Conditions are not evaluated, so this finds every header that could be included, and some that are not.
 
-The user's headers are *sealed* into the `Source`: read once, and from then on given to the compiler from
-memory. So a cache key covers their contents, and a pickle compiles on a machine that lacks the files.
-CUDA's own headers belong to the machine, and are only stamped.
+The user's headers are read once and embedded in the `Source`, which is then *self-contained*: a cache key
+covers their contents, and a pickle compiles on a machine that lacks the files. CUDA's own headers belong to
+the machine, so only their sizes and modification times are recorded.
 """
 
 import os
@@ -20,10 +20,18 @@ from cuore.compiler.text import COMMENT_OR_LITERAL, read_text, require_shallow, 
 INCLUDE_PATH, PRE_INCLUDE = "--include-path=", "--pre-include="
 
 _GAP = r"(?:[ \t]|\\\n|/\*(?:(?!\*/)[\s\S])*+\*/)*+"
+_HASH = r"(?:\#|%:)"
+# A raw string comes first, with its delimiter as a group, since COMMENT_OR_LITERAL only approximates it.
 _INCLUDE = re.compile(
-    rf"""(?P<head>\#{_GAP}include\b{_GAP}|__has_include{_GAP}\({_GAP})(?P<name>"[^"\n]+"|<[^>\n]+>)?
-    |(?P<opaque>\#{_GAP}(?:include_next|embed)\b)|{COMMENT_OR_LITERAL}""",
+    rf"""(?P<head>{_HASH}{_GAP}include\b{_GAP}|__has_include{_GAP}\({_GAP})(?P<name>"[^"\n]+"|<[^>\n]+>)?
+    |(?P<opaque>{_HASH}{_GAP}(?:include_next|import|embed)\b|__has_(?:include_next|embed)\b)
+    |\b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\]{{0,16}})\([\s\S]*?(?:\)(?P=delimiter)"|\Z)
+    |{COMMENT_OR_LITERAL}""",
     re.VERBOSE,
+)
+# A backslash at the end of a line can split any token, which would hide a directive or the end of a comment.
+_SPLIT_TOKEN = re.compile(
+    rf"{_HASH}[ \t]*[a-z]{{1,6}}\\\n[a-z]|include[^\n]*[^\s\">]\\\n|\*\\\n/|/\\\n[*/]|\\[ \t]+\n[^\n]*/\*"
 )
 _PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _CUDA_MARKERS = ("cuda_runtime_api.h", "cuda/std/version")
@@ -50,27 +58,44 @@ def rename_includes(text: str, rename: Callable[[str, bool], str | None], *, str
             raise _CannotFollowError
         return match[0]
 
-    return _INCLUDE.sub(substitute, text) if "include" in text or "embed" in text else text
+    if strict and "\\" in text and _SPLIT_TOKEN.search(text):
+        raise _CannotFollowError
+    return _INCLUDE.sub(substitute, text) if re.search("include|import|embed", text) else text
 
 
-def seal(source: Source) -> Source:
-    """Take in the user's headers. A source stays unsealed if a macro names one, as in `#include CONFIG`."""
-    if source.is_sealed:
+def mentions(source: Source, pattern: re.Pattern[str]) -> bool:
+    """Whether the program, its flags or a header that it holds matches `pattern`."""
+    return any(map(pattern.search, (source.text, *source.flags, *(text for _, text in source.headers))))
+
+
+def user_folders(source: Source) -> list[Path]:
+    """Where the compiler itself may still find headers of the user's."""
+    folders = [Path(folder) for folder in flag_values(source.flags, INCLUDE_PATH)]
+    return folders if source.is_self_contained else [Path(source.name).parent, *folders]
+
+
+def is_cudas(folder: Path) -> bool:
+    return any((folder / marker).exists() for marker in _CUDA_MARKERS)
+
+
+def embed_headers(source: Source) -> Source:
+    """Make `source` self-contained, which is impossible if a macro names a header: `#include CONFIG`."""
+    if source.is_self_contained:
         return source
     if source.language != "c++":
         require_size(len(source.text), source.name)
-        return replace(source, is_sealed=True)
+        return replace(source, is_self_contained=True)
     source = replace(source, headers=tuple((name, tidy(text)) for name, text in source.headers))
     for name, text in ((source.name, source.text), *source.headers):
         require_size(len(text), name)
         require_shallow(text, name)
     try:
-        return _Sealer(source).seal()
+        return _Embedder(source).embed()
     except _CannotFollowError:
         return source
 
 
-class _Sealer:
+class _Embedder:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.folders = [Path(folder) for folder in flag_values(source.flags, INCLUDE_PATH)]
@@ -79,13 +104,17 @@ class _Sealer:
         self.waiting: list[tuple[str, Path | None]] = [(name, None) for name in self.in_memory]
         self.home = None if "--no-source-include" in source.flags else Path(source.name).parent
 
-    def seal(self) -> Source:
+    def embed(self) -> Source:
         text = self.follow(self.source.text, "", self.home)
         flags = [self.follow_flag(flag) for flag in self.source.flags]
         for name, folder in self.waiting:  # It grows as more are found.
             self.texts[name] = self.follow(self.texts[name], name if folder is None else "", folder)
         return replace(
-            self.source, text=text, flags=tuple(flags), headers=tuple(self.texts.items()), is_sealed=True
+            self.source,
+            text=text,
+            flags=tuple(flags),
+            headers=tuple(self.texts.items()),
+            is_self_contained=True,
         )
 
     def follow(self, text: str, memory_name: str, folder: Path | None) -> str:
@@ -103,10 +132,10 @@ class _Sealer:
         sibling = os.path.normpath(Path(memory_name).parent / name)
         if found := next((each for each in (sibling, name) if each in self.in_memory), None):
             return found
-        for place in [folder, *self.folders, self.home] if quoted else self.folders:
+        places = [folder, *self.folders, self.home] if quoted else self.folders
+        for place in [Path(name).parent] if name.startswith("/") else places:
             if place is not None and os.path.isfile(place / name):  # noqa: PTH113 (Path's raises on long names)
-                is_cudas = any((place / marker).exists() for marker in _CUDA_MARKERS)
-                return None if is_cudas else self.take(place / name)
+                return None if is_cudas(place) and not name.startswith("/") else self.take(place / name)
         return None
 
     def take(self, path: Path) -> str:
@@ -120,22 +149,23 @@ class _Sealer:
         return name
 
 
-def stamp_headers(source: Source, folders: Sequence[str]) -> list[Stamp]:
-    """Stamp the headers in `folders` that a sealed source may include, and those that they may."""
-    in_memory = dict(source.headers)
+def stamp_headers(source: Source, flags: Sequence[str], stand_ins: Mapping[str, str]) -> list[Stamp]:
+    """Stamp every file that a self-contained source may include, directly or through other headers."""
+    folders, in_memory = flag_values(flags, INCLUDE_PATH), dict(source.headers)
     texts = (source.text, *in_memory.values())
     names = [name for text in texts for name in _names_in(text.encode(errors="replace"))]
-    waiting = [(name, "") for name in (*names, *flag_values(source.flags, PRE_INCLUDE))]
-    searched: dict[str, str | None] = dict.fromkeys(in_memory)
+    waiting = [(name, "") for name in (*names, *flag_values(flags, PRE_INCLUDE))]
+    searched: dict[str, str | None] = dict.fromkeys((*in_memory, *stand_ins))
     stamps: dict[str, Stamp] = {}
     seen = set(waiting)
     for name, beside in waiting:  # It grows as more are found.
+        found = {(each, "") for each in _names_in(stand_ins.get(name, "").encode())}
         for path in _candidates(name, beside, folders, searched):
             if path not in stamps:
                 stamps[path], included = _scan(path)
-                found = {(each, path.rpartition("/")[0]) for each in included} - seen
-                seen |= found
-                waiting += found
+                found |= {(each, path.rpartition("/")[0]) for each in included}
+        waiting += found - seen
+        seen |= found
     return list(stamps.values())
 
 
@@ -166,5 +196,5 @@ def _names_in(content: bytes) -> list[str]:
 
 
 def name_files(headers: Mapping[str, str]) -> dict[str, str]:
-    """A harmless file name for each header, for a compiler that reads only files."""
+    """A file name for each header that is safe in a shell, for nvcc, which reads only files."""
     return {name: f"cuore_header_{index}.h" for index, name in enumerate(headers)}

@@ -7,6 +7,7 @@ Libraries that are not in wheels are left to `cuda-pathfinder`.
 
 import ctypes
 import functools
+import hashlib
 import os
 import re
 import sys
@@ -17,6 +18,9 @@ from typing import Literal, NamedTuple
 from cuore.errors import NVRTCError
 
 Name = Literal["nvrtc", "nvJitLink", "nvvm"]
+
+_NEWEST_MAJOR = 13  # The newest CUDA whose libraries the supported cuda-bindings can call.
+_SAMPLE_BYTES = 16 << 10
 
 
 class _Library(NamedTuple):
@@ -73,9 +77,19 @@ def load(name: Name) -> Path | None:
 
 
 @functools.cache
-def identify(name: Name) -> Stamp:
-    """The library that `load` gives. Only one that is not in a wheel has to be loaded for that."""
-    return Stamp.of(locate(name) or load(name) or "")
+def identify(name: Name) -> str:
+    """A digest of the library that `load` gives, which stays the same when it is reinstalled.
+
+    It covers the size and both ends of the file, where the build's id and the sections' sizes are. Only a
+    library that is not in a wheel has to be loaded for this.
+    """
+    path = locate(name) or load(name)
+    if path is None or not path.is_file():
+        return str(path)
+    with path.open("rb") as file:
+        start = file.read(_SAMPLE_BYTES)
+        end = file.seek(max(file.seek(0, os.SEEK_END) - _SAMPLE_BYTES, 0))
+        return f"{end} {hashlib.sha256(start + file.read()).hexdigest()}"
 
 
 def locate(name: Name) -> Path | None:
@@ -84,12 +98,12 @@ def locate(name: Name) -> Path | None:
 
 
 def choose_wheel(name: Name, major: int, roots: list[Path]) -> Path | None:
-    """Find the library of that major version of CUDA or, failing that, the newest."""
+    """Find the library of that major version of CUDA or, failing that, the newest that is supported."""
     found: dict[int, Path] = {}
     for root in (root / "nvidia" for root in reversed(roots)):
         folders = {int(folder.name[2:]): folder / "lib" for folder in root.glob("cu[0-9][0-9]")}
         for version, folder in ({12: root / _LIBRARIES[name].cuda12_folder} | folders).items():
-            if files := sorted(folder.glob(f"lib{name}.so*")):
+            if version <= _NEWEST_MAJOR and (files := sorted(folder.glob(f"lib{name}.so*"))):
                 found[version] = files[0].resolve()
     return found.get(major) or (found[max(found)] if found else None)
 

@@ -3,16 +3,16 @@
 nvJitLink gives PTX only where every input is LTO-IR. For other inputs `cuore.ptx` links their PTX.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from cuore import cache
-from cuore.compiler import entries, images, libraries, nvjitlink
+from cuore.compiler import assembler, device_runtime, entries, fatbin, images, libraries, nvjitlink
 from cuore.compiler.nvjitlink import Input
 from cuore.compiler.pipeline import compile_source, from_ptx
-from cuore.compiler.rounding import as_assembled
 from cuore.compiler.source import Compiled, Source, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import CUDAError, UnsupportedError
@@ -36,10 +36,11 @@ class Part(NamedTuple):
     def input(self) -> Input:
         return Input(self.code_type, self.name, self.compiled.code)
 
-    def as_assembled(self, flags: Sequence[str]) -> "Part":
+    def with_options(self, flags: Sequence[str]) -> "Part":
         if self.code_type != "ptx":
             return self
-        return self._replace(compiled=replace(self.compiled, code=as_assembled(self.compiled.code, flags)))
+        code = assembler.apply_options(self.compiled.code, flags)
+        return self._replace(compiled=replace(self.compiled, code=code))
 
 
 def link(parts: Sequence[Part], arch: str, flags: Sequence[str], target: LinkTarget) -> Compiled:
@@ -48,12 +49,20 @@ def link(parts: Sequence[Part], arch: str, flags: Sequence[str], target: LinkTar
         return _link(parts, arch, flags, target)
     about = [(part.code_type, part.name, replace(part.compiled, code=b""), part.source) for part in parts]
     codes = [part.compiled.code for part in parts]
-    key = cache.make_key(about, *codes, arch, list(flags), target, libraries.identify("nvJitLink"))
+    linker = libraries.identify("nvJitLink")
+    key = cache.make_key(about, *codes, arch, list(flags), target, linker, packages=("compiler", "ptx"))
     compiled = entries.decode(cache.read(key))
     if compiled is None:
         compiled = _link(parts, arch, flags, target)
         cache.write(key, entries.encode(compiled))
     return compiled
+
+
+def link_device_runtime(code: bytes, ptx: str, name: str, arch: str) -> bytes:
+    """The cubin that a GPU needs for relocatable `code`, which is or carries `ptx`."""
+    kind = "cubin" if code.startswith(b"\x7fELF") else "fatbin" if code.startswith(fatbin.MAGIC) else "ptx"
+    is_specific = re.search(rf"\.target\s+{arch}a\b", ptx) is not None
+    return link([Part(kind, name, Compiled(code), None)], arch + "a" * is_specific, (), "cubin").code
 
 
 def usable_flags(parts: Sequence[Part], arch: str, flags: Sequence[str]) -> list[str]:
@@ -63,13 +72,15 @@ def usable_flags(parts: Sequence[Part], arch: str, flags: Sequence[str]) -> list
 
 
 def _link(parts: Sequence[Part], arch: str, flags: Sequence[str], target: LinkTarget) -> Compiled:
-    parts = [part.as_assembled(flags) for part in parts]
+    parts = [part.with_options(flags) for part in parts]
     flags, inputs = usable_flags(parts, arch, flags), [part.input for part in parts]
     ptx, log = None, ""
     if "-lto" in flags and "-r" not in flags and all(part.code_type in _MAY_HOLD_LTO_IR for part in parts):
         is_sure = target == "ptx" and all(part.code_type == "ltoir" for part in parts)
         with suppress(*() if is_sure else (nvjitlink.LinkError,)):
-            ptx, log = nvjitlink.link(inputs, [*flags, "-ptx"], "ptx")
+            # The CPU device has a device runtime of its own.
+            own = [each for each in inputs if not device_runtime.is_library(each.code)]
+            ptx, log = nvjitlink.link(own, [*flags, "-ptx"], "ptx")
     if target == "ptx" and ptx:
         return finish(parts, arch, ptx, ptx, log)
     # Also for PTX, so that it is nvJitLink that finds what is wrong with the inputs, on any device.

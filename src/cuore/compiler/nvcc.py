@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cuore.compiler import diagnostics
 from cuore.compiler.includes import INCLUDE_PATH, PRE_INCLUDE, name_files, rename_includes
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.source import Source
@@ -24,9 +25,11 @@ HOW_TO_GET = (
     "Install nvcc, from the CUDA Toolkit or with `pip install nvidia-cuda-nvcc`, and a host compiler such as "
     "g++; or put the host code within `#ifndef __CUDACC_RTC__`."
 )
-_HOST_CODE = re.compile(r"host (function|variable)s? (is|are) not allowed|__host__ function is not allowed")
-_HOST_SYNTAX = re.compile(r"<<<|\bint\s+main\s*\(")
-_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
+# What nvcc and the host's preprocessor read that can change their output.
+_ENVIRONMENT = (
+    "NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS NVCC_CCBIN CUDAFE_FLAGS NVVM_FLAGS PTXAS_FLAGS OCG_FLAGS INCLUDES "
+    "SYSTEM_INCLUDES CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH COMPILER_PATH GCC_EXEC_PREFIX SOURCE_DATE_EPOCH"
+)
 _SHARED_WITH_NVRTC = re.compile(
     r"--(gpu-architecture|relocatable-device-code|extensible-whole-program|device-debug|generate-line-info"
     r"|dopt|use_fast_math|extra-device-vectorization|ftz|prec-sqrt|prec-div|fmad|maxrregcount|std|restrict"
@@ -39,6 +42,10 @@ _NAME = "cuore_name_"
 
 def find() -> Path | None:
     """nvcc, from the toolkit that the environment names, the PATH, a wheel or the usual place."""
+    return next(find_all(), None)
+
+
+def find_all() -> Iterator[Path]:
     homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")]
     wheels = [folder for entry in sys.path for folder in Path(entry, "nvidia").glob("cu[0-9]*/bin")]
     folders = [
@@ -47,21 +54,19 @@ def find() -> Path | None:
         *wheels,
         "/usr/local/cuda/bin",
     ]
-    found = shutil.which("nvcc", path=os.pathsep.join(map(str, folders)))
-    return Path(found).absolute() if found else None
+    return (Path(found).absolute() for each in folders if (found := shutil.which("nvcc", path=str(each))))
 
 
-def is_needed(source: Source, log: str) -> bool:
-    """Whether NVRTC's complaints about `source` come of host code, or of the host's headers."""
-    if missing := _MISSING_HEADER.search(log):
-        return "." not in missing[1] or os.path.isfile(f"/usr/include/{missing[1]}")  # noqa: PTH113
-    # A kernel whose first parameter has an unknown type is read as a host variable.
-    is_misread = 'attribute "__global__" does not apply' in log
-    return bool((_HOST_CODE.search(log) and not is_misread) or _HOST_SYNTAX.search(source.text))
+def identify() -> list[object]:
+    """For a cache key: which nvcc and host compiler would run, and their settings from the environment."""
+    programs = (find(), shutil.which(os.environ.get("NVCC_CCBIN", "gcc")))
+    settings = [os.environ.get(name) for name in _ENVIRONMENT.split()]
+    files = re.findall(r"(?:-optf|--options-file)[= ]\s*(\S+)", " ".join(filter(None, settings)))
+    return [*settings, *(Stamp.of(each or "") for each in (*programs, *files))]
 
 
 class Compilation:
-    """One run of nvcc, which answers as one of NVRTC does. It is valid inside the `with` block of `run`."""
+    """One run of nvcc, with the interface of NVRTC's. It is valid inside the `with` block of `run`."""
 
     def __init__(self, folder: Path, source: Source, flags: Sequence[str]) -> None:
         program = find()
@@ -74,8 +79,10 @@ class Compilation:
 
     def check(self) -> None:
         if self.status:
+            users = {self._source.name, *(name for name, _ in self._source.headers)}
+            log = diagnostics.users_errors_first(self.log, users.__contains__)
             raise NVRTCError(
-                f"Compiling {self._source.name} failed; it holds host code, so nvcc was used\n{self.log}",
+                f"Compiling {self._source.name} failed; it holds host code, so nvcc was used\n{log}",
                 code=6,
                 name="NVRTC_ERROR_COMPILATION",
             )
@@ -99,11 +106,11 @@ class Compilation:
         return match[1]
 
     def stamps(self) -> list[Stamp]:
-        """Of nvcc, and of the host's and the toolkit's headers that it read."""
+        """Of the host's and the toolkit's headers that nvcc read."""
         words = re.findall(r"(?:\\ |\S)+", os.fsdecode((self._folder / "main.d").read_bytes()))
         paths = [(self._folder / word.replace("\\ ", " ")).resolve() for word in words[2:] if word != "\\"]
         outside = [path for path in paths if not path.is_relative_to(self._folder)]
-        return [Stamp.of(path) for path in (self._command[0], *outside)]
+        return [Stamp.of(path) for path in outside]
 
     def _run(self, *arguments: str) -> int:
         try:
@@ -131,8 +138,8 @@ def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
 def _lay_out(folder: Path, source: Source, flags: Sequence[str]) -> list[str]:
     """Write the files to compile, and return nvcc's options."""
     files = name_files(dict(source.headers))
-    options, prelude, forced = ["--expt-relaxed-constexpr"], [], []
-    searched = [] if source.is_sealed else [str(Path(source.name).absolute().parent)]
+    options, prelude, forced = ["--expt-relaxed-constexpr", "--extended-lambda"], [], []
+    searched = [] if source.is_self_contained else [str(Path(source.name).absolute().parent)]
     for flag in flags:
         name, _, value = flag.partition("=")
         if name == "--define-macro":

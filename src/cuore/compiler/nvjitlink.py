@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
-from cuore.compiler import libraries
-from cuore.compiler.demangle import demangle
+from cuore.compiler import device_runtime, hazards, libraries
 from cuore.compiler.images import for_assembler
+from cuore.compiler.reflection.demangle import demangle
 from cuore.errors import NVRTCError
-from cuore.stack import on_new_thread, with_room
+from cuore.stack import on_new_thread, with_large_stack
 
 _logger = logging.getLogger("cuore")
 # Once nvJitLink has refused PTX that is too new, it lets undefined references pass on that thread.
@@ -47,8 +47,21 @@ def version() -> tuple[int, int]:
 
 
 def link(inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]) -> tuple[bytes, str]:
-    """Return the linked code and the linker's log."""
-    call = on_new_thread if getattr(_this_thread, "has_failed", False) else with_room
+    """Return the linked code and the linker's log. A cubin gets the device runtime if it needs that."""
+    try:
+        return _link_apart(inputs, flags, target)
+    except LinkError as error:
+        is_wanted = re.search(f"Undefined reference to '{device_runtime.SYMBOL_PREFIX}", error.log)
+        if not is_wanted or any(device_runtime.is_library(each.code) for each in inputs):
+            raise
+    library = Input("library", device_runtime.LIBRARY, device_runtime.read_library())
+    return _link_apart([*inputs, library], flags, target)
+
+
+def _link_apart(
+    inputs: Sequence[Input], flags: Sequence[str], target: Literal["cubin", "ptx"]
+) -> tuple[bytes, str]:
+    call = on_new_thread if getattr(_this_thread, "has_failed", False) else with_large_stack
     return call(_link, inputs, flags, target)
 
 
@@ -67,13 +80,16 @@ def _link(
 
 def create(inputs: Sequence[Input], flags: Sequence[str]) -> int:
     """Return an `nvJitLinkHandle` that has been given the inputs. The caller destroys it."""
+    for each in inputs:
+        if each.code_type == "ptx":
+            hazards.check_sums(each.code.decode(errors="replace"))
     api = _api()
     with _checked(inputs, flags, None):
         handle: int = api.create(len(flags), list(flags))
     try:
         with _checked(inputs, flags, handle):
             for each in inputs:
-                with_room(_add, handle, each)
+                with_large_stack(_add, handle, each)
     except BaseException:
         destroy(handle)
         raise

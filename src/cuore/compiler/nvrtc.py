@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cuore.compiler import headers, libraries
+from cuore.compiler import diagnostics, headers, libraries
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode, tidy
 from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError
-from cuore.stack import with_room
+from cuore.stack import with_large_stack
 
 _logger = logging.getLogger("cuore")
 
@@ -22,7 +22,6 @@ _ADVICE = {
     "NVRTC_ERROR_OUT_OF_MEMORY": "Free host memory, or split the program.",
     "NVRTC_ERROR_TIME_FILE_WRITE_FAILED": "Give the time option a path that can be written.",
 }
-_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _DECLARED_IN = (
     (r'identifier "(__)?half2?" is undefined', "cuda_fp16.h"),
     (r'identifier "(__)?nv_bfloat162?" is undefined', "cuda_bf16.h"),
@@ -46,10 +45,12 @@ def _error(status: Any, action: str, *details: str) -> CUDAError:
 
 
 def _advice(status_name: str, log: str) -> str:
-    if missing := _MISSING_HEADER.search(log):
+    if missing := diagnostics.missing_header(log):
         major, minor = version()
-        if wheel := headers.wheel_for(missing[1], major):
+        if wheel := headers.wheel_for(missing, major):
             return f"That header is missing for NVRTC {major}.{minor}; run `pip install {wheel}`."
+        if missing.startswith(("cupy/complex", "pycuda-complex")):
+            return "That header is another library's; <thrust/complex.h> and <cuda/std/complex> have complex."
         return "Add that header's folder to include_path. NVRTC cannot use the host compiler's headers."
     if "missing closing quote" in log:
         return 'In a Python string, \\n becomes a line break; write the source as a raw string, r"""...""".'
@@ -100,12 +101,9 @@ class Compilation:
         self.status = status
         self.log = self.output("ProgramLog").rstrip(b"\0").decode(errors="replace")
 
-    def check(self) -> None:
-        if self.status != 0:
-            raise self.error(_advice(self.status.name, self.log))
-
-    def error(self, advice: str) -> CUDAError:
-        return _error(self.status, self._action, self.log.strip(), advice)
+    def error(self, log: str, advice: str | None = None) -> CUDAError:
+        """The error for a run that has failed, with `log` in place of its own."""
+        return _error(self.status, self._action, log.strip(), advice or _advice(self.status.name, log))
 
     def output(self, kind: str) -> bytes:
         """Return the "PTX", "CUBIN", "LTOIR" or "ProgramLog"."""
@@ -149,7 +147,7 @@ def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
     try:
         for expression in source.name_expressions:
             _call("nvrtcAddNameExpression", handle, _encode(expression, "a name expression"))
-        (status,) = with_room(_api().nvrtcCompileProgram, handle, len(arguments), arguments)
+        (status,) = with_large_stack(_api().nvrtcCompileProgram, handle, len(arguments), arguments)
         yield Compilation(handle, status, source.name)
     finally:
         destroy(handle)

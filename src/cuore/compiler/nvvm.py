@@ -8,7 +8,7 @@ from cuore.compiler import libraries
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode
 from cuore.errors import NVRTCError
-from cuore.stack import with_room
+from cuore.stack import with_large_stack
 
 USE_LIBDEVICE = "-use-libdevice"  # cuore's own flag, which libNVVM never sees
 
@@ -28,8 +28,8 @@ def compile_ir(source: Source, flags: Sequence[str]) -> tuple[bytes, str]:
             bitcode = _libdevice(library).read_bytes()
             api.lazy_add_module_to_program(handle, bitcode, len(bitcode), "libdevice")
         options = [flag for flag in flags if flag != USE_LIBDEVICE]
-        with_room(api.verify_program, handle, len(options), options)
-        with_room(api.compile_program, handle, len(options), options)
+        with_large_stack(api.verify_program, handle, len(options), options)
+        with_large_stack(api.compile_program, handle, len(options), options)
         code = bytearray(api.get_compiled_result_size(handle))
         api.get_compiled_result(handle, code)
         _logger.debug("Compiling %s: NVVM_SUCCESS", source.name)

@@ -1,22 +1,32 @@
 """From a `Source` to code for one architecture, through the cache."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cuore import cache
-from cuore.compiler import entries, images, includes, libraries, nvcc, nvjitlink, nvrtc, nvvm
+from cuore.compiler import (
+    assembler,
+    entries,
+    hazards,
+    headers,
+    images,
+    includes,
+    libraries,
+    nvcc,
+    nvjitlink,
+    nvvm,
+)
 from cuore.compiler.libraries import Stamp
-from cuore.compiler.probe import Compilation, Runner, describe, describe_without_source
-from cuore.compiler.rounding import as_assembled
+from cuore.compiler.reflection.probe import Compilation, Runner, describe, describe_without_source
 from cuore.compiler.source import Compiled, Source, Target, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError, NVRTCError
 
 _LTO = "--dlink-time-opt"
-_BUNDLED_HEADERS = "--use-bundled-headers"
+_RELOCATABLE = "--relocatable-device-code"
 _ASSEMBLER_FLAGS = ("--ptxas-options", "--maxrregcount")
 _PCH_FLAGS = ("--pch", "--create-pch")
 # Options that refuse a cache, or that read or write files, and macros that differ from run to run.
@@ -29,20 +39,11 @@ _NEVER_CACHED = (
     "--no-cache",
     "-no-cache",
 )
-_CLOCK_MACROS = ("__DATE__", "__TIME__", "__TIMESTAMP__")
-_STANDARD_HEADERS = Path(__file__).with_name("include")
-# Files written for nvcc use these names without their headers, which its own headers tend to bring in.
-_IMPLIED_HEADERS = {
-    "math.h": r"M_(E|LOG(2|10)E|LN(2|10)|PI(_[24])?|[12]_PI|2_SQRTPI|SQRT(1_)?2)|INFINITY|NAN|HUGE_VALF?",
-    "cmath": r"std::(a?(sin|cos|tan)h?|atan2|sqrt|cbrt|hypot|exp2?|expm1|log(2|10|1p)?|pow|erfc?"
-    r"|f?abs|fm(a|in|ax|od)|floor|ceil|round|trunc|copysign|is(nan|inf|finite))",
-    "algorithm": r"std::(min|max)",
-    "float.h": r"(FLT|DBL)_(MIN|MAX|EPSILON)",
-    "limits.h": r"(U?(CHAR|SHRT|INT|LONG|LLONG)|SCHAR)_M(IN|AX)|CHAR_BIT",
-    "stdint.h": r"u?int(8|16|32|64|ptr)_t|U?INT(8|16|32|64)_M(IN|AX)|SIZE_MAX",
-    "stdlib.h": r"RAND_MAX",
-    "sys/types.h": r"ushort|uint|ulong|ssize_t",
-}
+_CLOCK_MACROS = re.compile("__(DATE|TIME|TIMESTAMP)__")
+_INLINE_PTX = re.compile(r"asm(__)?\b|__nvvm_")
+_ASSEMBLER_LIMIT = re.compile(r"ptxas .*(too much|allocation failed|[Ii]nsufficient registers)")
+# The assembler then still checks everything, in about half the time.
+_CHECK_ONLY = "--ptxas-options=-O0"
 _LIBRARIES: dict[str, tuple[libraries.Name, ...]] = {
     "c++": ("nvrtc",),
     "ptx": ("nvJitLink",),
@@ -55,34 +56,48 @@ class ProgramCache(Protocol):
     def __setitem__(self, key: bytes, value: bytes, /) -> None: ...
 
 
+class _Result(NamedTuple):
+    """`stamps` are of the headers that the code depends on, and that its cache key does not cover."""
+
+    compiled: Compiled
+    stamps: Sequence[Stamp] = ()
+    is_nvccs: bool = False
+
+
 def compile_source(source: Source, arch: str, target: Target, store: ProgramCache | None = None) -> Compiled:
     """Compile `source` for `arch`, such as "sm_90". The code is never empty, and a cubin carries its PTX.
 
     `store` takes the place of the cache on disk.
     """
     _check_target(source, arch, target)
-    source = includes.seal(source)
+    source = includes.embed_headers(source)
     if not _is_repeatable(source):
-        return _compile(source, arch, target)[0]
+        return _compile(source, arch, target).compiled
+    read, write = (cache.read, cache.write) if store is None else (store.get, store.__setitem__)
     key = cache_key(source, arch, target)
-    compiled = entries.decode(cache.read(key) if store is None else store.get(key))
-    if compiled is None:
-        compiled, stamps = _compile(source, arch, target)
-        (cache.write if store is None else store.__setitem__)(key, entries.encode(compiled, stamps))
-    return compiled
+    if compiled := entries.decode(read(key)):
+        return compiled
+    # What nvcc makes depends on more, which is looked at only now, since most programs do not need it.
+    nvccs_key = cache.make_key(key, nvcc.identify(), packages=()) if source.allows_host_code else key
+    if source.allows_host_code and (compiled := entries.decode(read(nvccs_key))):
+        return compiled
+    result = _compile(source, arch, target)
+    write(nvccs_key if result.is_nvccs else key, entries.encode(result.compiled, result.stamps))
+    return result.compiled
 
 
 def cache_key(source: Source, arch: str, target: str) -> bytes:
-    """`source` must be sealed."""
-    return cache.make_key(source, arch, target, list(map(libraries.identify, _LIBRARIES[source.language])))
+    """`source` must be self-contained."""
+    compilers = list(map(libraries.identify, _LIBRARIES[source.language]))
+    toolkits = [os.environ.get(name) for name in headers.PREFIX_VARIABLES]
+    return cache.make_key(source, arch, target, compilers, toolkits, packages=("compiler",))
 
 
 def _is_repeatable(source: Source) -> bool:
-    texts = (source.text, *source.flags, *(text for _, text in source.headers))
     return (
-        source.is_sealed
+        source.is_self_contained
         and not any(flag.startswith(_NEVER_CACHED) for flag in source.flags)
-        and not any(macro in text for text in texts for macro in _CLOCK_MACROS)
+        and not includes.mentions(source, _CLOCK_MACROS)
     )
 
 
@@ -100,80 +115,93 @@ def _check_target(source: Source, arch: str, target: Target) -> None:
         raise InvalidValueError("LTO-IR needs C++ source, and this program is PTX")
 
 
-def _compile(source: Source, arch: str, target: Target) -> tuple[Compiled, Sequence[Stamp]]:
+def _compile(source: Source, arch: str, target: Target) -> _Result:
     if source.language == "c++":
         return _compile_cxx(source, arch, target)
     if source.language == "ptx":
-        return _assemble(encode(source.text), source.name, arch, source.flags, target), ()
+        return _Result(_assemble(encode(source.text), source.name, arch, source.flags, target))
     flags = [f"-arch=compute_{split_arch(arch)[1]}", *source.flags]
     code, log = nvvm.compile_ir(source, list(dict.fromkeys(flags + ["-gen-lto"] * (target == "ltoir"))))
     if target == "ltoir":
-        return Compiled(code, log), ()
+        return _Result(Compiled(code, log))
     ptx = code.rstrip(b"\0")
+    if target == "ptx" and arch.startswith("sm_"):
+        assembler.check(ptx)
     compiled = _assemble(ptx, source.name, arch, (), target) if target == "cubin" else from_ptx(ptx, ptx)
-    return replace(compiled, log=log + compiled.log), ()
+    return _Result(replace(compiled, log=log + compiled.log))
 
 
-def _compile_cxx(
-    source: Source, arch: str, target: Target, implied: Sequence[str] = ()
-) -> tuple[Compiled, Sequence[Stamp]]:
-    # A real architecture makes NVRTC generate SASS too, which PTX needs only if options are meant for that.
-    is_virtual = target == "ptx" and not any(flag.startswith(_ASSEMBLER_FLAGS) for flag in source.flags)
-    own = [flag for flag in source.flags if flag not in (_BUNDLED_HEADERS, _LTO)]
-    own.append(f"--gpu-architecture={f'compute_{split_arch(arch)[1]}' if is_virtual else arch}")
-    flags = [*own, *[_LTO] * (target == "ltoir"), *_header_flags(source)]
-    flags += [includes.PRE_INCLUDE + header for header in implied]
-    stamps = includes.stamp_headers(source, includes.flag_values(flags, includes.INCLUDE_PATH))
+def _compile_cxx(source: Source, arch: str, target: Target) -> _Result:
+    from cuore.compiler import device_runtime, dialect
 
-    with nvrtc.run(source, flags) as result:
-        if result.status == 0 or not nvcc.is_needed(source, result.log):
-            if result.status != 0 and (more := sorted(_implied_headers(source, result.log) - {*implied})):
-                return _compile_cxx(source, arch, target, [*implied, *more])
+    flags = [flag for flag in source.flags if flag != _LTO]
+    is_open = source.allows_host_code and not any(flag.startswith(_RELOCATABLE) for flag in flags)
+    if is_open and device_runtime.is_used_by(source):
+        flags.append(f"{_RELOCATABLE}=true")
+    try:
+        return _with_nvrtc(source, [*flags, *[_LTO] * (target == "ltoir")], arch, target)
+    except dialect.NeedsNvcc as need:
+        refusal = need
+    flags.append(f"--gpu-architecture={arch}")
+    try:
+        with nvcc.run(source, flags) as result:
             result.check()
-            compiled = _collect(nvrtc.run, source, flags, result, target)
-            if any(flag.startswith(_PCH_FLAGS) for flag in flags):
-                compiled = replace(compiled, pch_status=result.pch_status())
-        elif source.allows_host_code and nvcc.find():
-            with nvcc.run(source, own) as again:
-                again.check()
-                compiled, stamps = _collect(nvcc.run, source, own, again, target), again.stamps()
-        else:
-            remedy = f"nvcc was not found. {nvcc.HOW_TO_GET}"
-            if not source.allows_host_code:
-                remedy = "cuore.compile() hands such a file to nvcc."
-            raise result.error(f"NVRTC compiles no host code and reads none of the host's headers; {remedy}")
-
-    # So that a program that is too large for a GPU fails here, as it would there.
-    if is_virtual and arch.startswith("sm_") and images.may_exceed_limits(compiled.code):
-        _compile_cxx(source, arch, "cubin", implied)
-    return compiled, stamps
+            compiled, stamps = _collect(nvcc.run, source, flags, result, target), result.stamps()
+    except (NVRTCError, InvalidValueError):
+        if refusal.is_sure:
+            raise
+        raise refusal.error from None
+    if target == "ptx" and arch.startswith("sm_"):
+        assembler.check(compiled.code)
+    return _Result(compiled, stamps, is_nvccs=True)
 
 
-def _implied_headers(source: Source, log: str) -> set[str]:
-    """The standard headers that define what `log` misses, for a source that may be meant for nvcc."""
-    if not source.allows_host_code:
-        return set()
-    missing = re.findall(r'identifier "(\w+)" is undefined', log)
-    missing += [f"std::{name}" for name in re.findall(r'namespace "std" has no member "(\w+)"', log)]
-    return {
-        header for header, names in _IMPLIED_HEADERS.items() for name in missing if re.fullmatch(names, name)
-    }
+def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target) -> _Result:
+    """Only a real architecture makes NVRTC assemble its PTX, which takes as long again.
 
+    PTX for a real architecture must fail here if it would on a GPU, so it is assembled if that can happen.
+    """
+    from cuore.compiler import dialect
 
-def _header_flags(source: Source) -> list[str]:
-    """They go last, so that the user's folders are searched first."""
-    if _BUNDLED_HEADERS in source.flags:
-        major, minor = nvrtc.version()
-        folder = cache.folder() / f"nvrtc-{major}.{minor}-headers"
-        return [f"{_BUNDLED_HEADERS}={folder}", f"{includes.INCLUDE_PATH}{_STANDARD_HEADERS}"]
-    return [f"{includes.INCLUDE_PATH}{path}" for path in (_STANDARD_HEADERS, *nvrtc.include_paths())]
+    flags = dialect.first_flags(source, flags)
+    stamps = dialect.stamp_headers(source, flags)
+    virtual, real = f"--gpu-architecture=compute_{split_arch(arch)[1]}", f"--gpu-architecture={arch}"
+    needs_sass = target != "ptx" or any(flag.startswith(_ASSEMBLER_FLAGS) for flag in flags)
+    if needs_sass or arch.startswith("compute_"):
+        choice = [real]
+    elif stamps or not source.is_self_contained or includes.mentions(source, _INLINE_PTX):
+        choice = [real, _CHECK_ONLY]
+    else:
+        choice = [virtual]
+
+    if choice != [virtual] and target != "ltoir" and includes.mentions(source, hazards.MAY_HAVE_SUM):
+        with dialect.compile(source, [virtual, *flags]) as (result, _):
+            hazards.check_sums(result.output("PTX").rstrip(b"\0").decode(errors="replace"))
+
+    def attempt(choice: Sequence[str]) -> tuple[Compiled, list[str]]:
+        with dialect.compile(source, [*choice, *flags]) as (result, all_flags):
+            used = all_flags[len(choice) :]
+            compiled = _collect(dialect.run, source, [real if needs_sass else virtual, *used], result, target)
+            has_pch = any(flag.startswith(_PCH_FLAGS) for flag in flags)
+            return replace(compiled, pch_status=result.pch_status() if has_pch else None), used
+
+    try:
+        compiled, used = attempt(choice)
+    except NVRTCError as error:
+        if _CHECK_ONLY not in choice or not _ASSEMBLER_LIMIT.search(str(error)):
+            raise
+        compiled, used = attempt([real])  # Optimised code may fit the limit.
+    if choice == [virtual] != [real] and images.may_fail_to_assemble(compiled.code):
+        with dialect.compile(source, [real, *used]):
+            pass
+    return _Result(compiled, stamps if used == flags else dialect.stamp_headers(source, used))
 
 
 def _collect(
     run: Runner, source: Source, flags: Sequence[str], result: Compilation, target: Target
 ) -> Compiled:
-    ptx = as_assembled(result.output("PTX").rstrip(b"\0"), flags)
-    code = ptx if target == "ptx" else result.output(target.upper())
+    ptx = assembler.apply_options(result.output("PTX").rstrip(b"\0"), flags)
+    code = assembler.limit_registers(ptx, flags) if target == "ptx" else result.output(target.upper())
     if not code:
         raise NVRTCError(f"the compiler made no {target} of {source.name} with {' '.join(source.flags)}")
     lowered = {expression: result.lowered_name(expression) for expression in source.name_expressions}
@@ -183,9 +211,10 @@ def _collect(
 
 
 def _assemble(ptx: bytes, name: str, arch: str, flags: Sequence[str], target: Target) -> Compiled:
-    flags, ptx = [f"-arch=sm_{split_arch(arch)[1]}", *flags], as_assembled(ptx, flags)
+    flags, ptx = [f"-arch=sm_{split_arch(arch)[1]}", *flags], assembler.apply_options(ptx, flags)
     cubin, log = nvjitlink.link([nvjitlink.Input("ptx", name, ptx)], flags, "cubin")
-    return replace(from_ptx(images.embed_ptx(cubin, ptx) if target == "cubin" else ptx, ptx), log=log)
+    code = images.embed_ptx(cubin, ptx) if target == "cubin" else assembler.limit_registers(ptx, flags)
+    return replace(from_ptx(code, ptx), log=log)
 
 
 def from_ptx(code: bytes, ptx: bytes) -> Compiled:

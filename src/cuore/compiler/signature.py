@@ -7,33 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from cuore.compiler.demangle import demangle, outside_brackets, split_call
+from cuore.compiler.reflection.demangle import demangle, demangle_name, outside_brackets, split_call
+from cuore.compiler.reflection.layout import Layout, layout_named
 from cuore.errors import InvalidValueError
-
-_DTYPES = {
-    "bool": "bool",
-    "char": "int8",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "char8_t": "uint8",
-    "short": "int16",
-    "unsigned short": "uint16",
-    "char16_t": "uint16",
-    "int": "int32",
-    "unsigned int": "uint32",
-    "char32_t": "uint32",
-    "long": "int64",
-    "unsigned long": "uint64",
-    "long long": "int64",
-    "unsigned long long": "uint64",
-    "__half": "float16",
-    "__nv_bfloat16": "bfloat16",
-    "float": "float32",
-    "double": "float64",
-}
-_COMPLEX = re.compile(r"(?:cuda::std|thrust)::(?:\w+::)*complex<(float|double)>")
-_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|__half|__nv_bfloat16)([1-4])")
-_QUALIFIER = re.compile(r"\s*\b(?:const|volatile|(?:__)?restrict(?:__)?)\b")
 
 
 class NameNotFoundError(InvalidValueError, KeyError):
@@ -52,19 +28,20 @@ class Parameter:
 
     `spelling` is its type with aliases resolved, such as "const float*". `dtype` is the NumPy name of the
     number or of the pointee, if it has one. `const` says that a pointer's pointee is read-only. Structs,
-    enums and vector types are of kind "bytes".
+    enums and vector types are of kind "bytes". `layout` is the compiler's, for a type whose name does not
+    tell it.
     """
 
     spelling: str
     kind: Literal["number", "pointer", "bytes"]
     dtype: str | None
     const: bool
+    layout: Layout | None = None
 
     @property
-    def component(self) -> str | None:
-        """The dtype of the components, if this is a vector or a pointer to vectors."""
-        vector = split_vector(_QUALIFIER.sub("", self.spelling).strip().removesuffix("*"))
-        return number_dtype(vector[0]) if vector else None
+    def known_layout(self) -> Layout:
+        """All that is known of its type."""
+        return self.layout or layout_named(self.spelling)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,36 +62,14 @@ class KernelSymbol:
 
 def parse_parameter(text: str) -> Parameter:
     """Describe a demangled type, such as "float const*"."""
-    outer = dict(outside_brackets(text))
-    stars = [index for index, character in outer.items() if character in "*&"]
-    declarator = next((index for index in outer if text.startswith(("(*", "(&"), index)), None)
-    if declarator is None and not stars:
-        dtype = number_dtype(text)
-        return Parameter(text, "number" if dtype else "bytes", dtype, const=False)
-
-    # The pointee of "float (*) [3]" counts as float; that of "float (*)(int)" is no number.
-    end = stars[-1] if declarator is None else declarator
-    pointee = text[:end].rstrip()
-    const = re.search(r"\bconst( volatile| restrict)*$", pointee) is not None
-    element = _QUALIFIER.sub("", pointee).strip()
-    # Plain char is what C++ calls raw bytes, so it stands for any array.
-    untyped = element == "char" or text.endswith(")")
-    return Parameter(_qualifiers_first(text), "pointer", None if untyped else number_dtype(element), const)
-
-
-def number_dtype(type_name: str) -> str | None:
-    """NumPy's name for a demangled type, if it is a number."""
-    if match := _COMPLEX.fullmatch(type_name):
-        return "complex64" if match[1] == "float" else "complex128"
-    return _DTYPES.get(type_name)
-
-
-def split_vector(type_name: str) -> tuple[str, int] | None:
-    """The type and the number of the components of one of CUDA's vectors, such as "uchar4"."""
-    vector = _VECTOR.fullmatch("uint3" if type_name == "dim3" else type_name)
-    if vector is None:
-        return None
-    return "unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long"), int(vector[3])
+    layout = layout_named(text)
+    if layout.element is None:
+        return Parameter(text, "number" if layout.dtype else "bytes", layout.dtype, const=False)
+    # The pointee of "float (*) [3]" counts as float. Plain char is text or bytes, and no number.
+    item = layout.element.item
+    return Parameter(
+        _qualifiers_first(text), "pointer", None if item.name == "char" else item.dtype, layout.const
+    )
 
 
 def _qualifiers_first(text: str) -> str:
@@ -129,14 +84,15 @@ def _qualifiers_first(text: str) -> str:
 
 def parse_symbol(symbol: str) -> KernelSymbol:
     """Read what a symbol spells. That of an `extern "C"` kernel has no parameters in it."""
-    text = demangle(symbol)
+    whole = demangle(symbol)
+    text = whole or demangle_name(symbol)
     if text is None:
         return KernelSymbol(symbol, symbol)
     head, types = split_call(text.replace("(anonymous namespace)::", ""))
     # A template's symbol has the return type first, which may be an `enable_if` and not plain void.
     spaces = [index for index, character in outside_brackets(head) if character == " "]
     name = head[spaces[-1] + 1 :] if spaces else head
-    return KernelSymbol(symbol, name, tuple(map(parse_parameter, types)))
+    return KernelSymbol(symbol, name, tuple(map(parse_parameter, types)) if whole else None)
 
 
 def find_kernel(kernels: Sequence[KernelSymbol], name: str, program: str) -> KernelSymbol:

@@ -18,8 +18,8 @@ class Source:
 
     `flags` are the compiler's, without the architecture and the paths of CUDA's own headers, which belong to
     the machine that compiles. `headers` are the names and texts of headers held in memory; for NVVM IR, of
-    further modules. Once it `is_sealed`, they are all the user's headers. If it `allows_host_code`, nvcc
-    compiles what NVRTC cannot.
+    further modules. Once it `is_self_contained`, they are all the user's headers. If it `allows_host_code`,
+    nvcc compiles what NVRTC cannot.
     """
 
     text: str
@@ -28,7 +28,7 @@ class Source:
     flags: tuple[str, ...] = ()
     headers: tuple[tuple[str, str], ...] = ()
     name_expressions: tuple[str, ...] = ()
-    is_sealed: bool = False
+    is_self_contained: bool = False
     allows_host_code: bool = False
 
 

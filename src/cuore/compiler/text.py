@@ -11,8 +11,13 @@ from cuore.errors import InvalidValueError
 MAX_SOURCE_BYTES = 64 << 20
 MAX_NESTING = 4096
 
+# It has no groups, so that it can be part of any pattern. So a raw string that opens with a delimiter is
+# taken to end at any delimiter.
+_RAW_STRING = r"""\([\s\S]*?(?:\)"|\Z)|[^\s()]{1,16}\([\s\S]*?(?:\)[^\s()"]{1,16}"|\Z)"""
 COMMENT_OR_LITERAL = (
-    r"""//(?:\\\n|[^\n])*+|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\[\s\S]|[^"\\\n])*+"?|'(?:\\.[^'\n]{0,8}|[^'\\\n])'"""
+    r"//(?:\\\n|[^\n])*+|/\*[\s\S]*?(?:\*/|\Z)"
+    rf"""|"(?<=R")(?:(?<!\wR")|(?<=\b[uUL]R")|(?<=\bu8R"))(?:{_RAW_STRING})"""
+    r"""|"(?:\\[\s\S]|[^"\\\n])*+"?|'(?<![0-9a-fA-F]')(?:\\.|[^'\\\n]){1,10}+'|'(?<=u8').'"""
 )
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

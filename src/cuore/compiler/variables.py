@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from cuore.compiler.demangle import demangle
 from cuore.compiler.images import Declaration
-from cuore.compiler.signature import number_dtype, split_vector
+from cuore.compiler.reflection.demangle import demangle
+from cuore.compiler.reflection.layout import Layout, layout_named
 
 # What the compiler and CUDA's headers define for themselves.
 _RESERVED = re.compile(r"__|cuore_|(cuda|cub|thrust|nv|cooperative_groups)::|.*\$|[\w ]+ for ")
@@ -14,19 +14,28 @@ _PTX_DTYPES = {"f32": "float32", "f64": "float64", "u16": "uint16", "u32": "uint
 
 @dataclass(frozen=True, slots=True)
 class VariableSymbol:
-    """`dtype` is NumPy's name for its numbers. It is None where the variable is only known as bytes."""
+    """`dtype` and `shape` are those of its numbers; `dtype` is None for a variable that is read as bytes.
+
+    `layout` is its C++ type, which is unknown without the source.
+    """
 
     symbol: str
     name: str
     is_constant: bool
     dtype: str | None = None
     shape: tuple[int, ...] = ()
+    layout: Layout | None = None
+
+
+def variable_name(symbol: str) -> str:
+    """Its name in C++, less the scopes that the compiler invents for internal linkage."""
+    name = (demangle(symbol) or symbol).replace("(anonymous namespace)::", "")
+    return re.sub(r"^_INTERNAL_?\w+::", "", name)
 
 
 def name_variable(declaration: Declaration) -> VariableSymbol | None:
     """What PTX tells of a variable, or None if it is not the user's."""
-    name = (demangle(declaration.symbol) or declaration.symbol).replace("(anonymous namespace)::", "")
-    name = re.sub(r"^_INTERNAL_?\w+::", "", name)
+    name = variable_name(declaration.symbol)
     if _RESERVED.match(name):
         return None
     dtype = _PTX_DTYPES.get(declaration.type)
@@ -36,11 +45,13 @@ def name_variable(declaration: Declaration) -> VariableSymbol | None:
 
 def with_type(variable: VariableSymbol, address_type: str) -> VariableSymbol:
     """Add what the demangled type of the variable's address says, such as "float const (*) [2][3]"."""
-    match = re.fullmatch(r"(.*?) ?\(\*\) ?((?:\[\d+\])+)", address_type)
-    element = match[1] if match else address_type.removesuffix("*")
-    shape = tuple(map(int, re.findall(r"\d+", match[2]))) if match else ()
-    element = re.sub(r" (const|volatile|restrict)\b", "", element)
-    if vector := split_vector(element):
-        element, shape = vector[0], (*shape, vector[1])
-    dtype = "uint64" if element.endswith("*") else number_dtype(element)
-    return replace(variable, dtype=dtype, shape=shape if dtype else ())
+    layout = layout_named(address_type).element
+    if layout is None:
+        return variable
+    item, shape = layout.item, layout.shape
+    if item.kind == "vector":
+        item, shape = item.fields[0].layout, (*shape, len(item.fields))
+    dtype = "uint64" if item.kind == "pointer" else item.dtype
+    if dtype and dtype.startswith("float8"):  # NumPy alone could not read it.
+        dtype = None
+    return replace(variable, dtype=dtype, shape=shape if dtype else (), layout=layout)

@@ -1,4 +1,7 @@
-"""Literals and constant expressions, which follow C's rules on 64-bit integers and doubles."""
+"""Literals and constant expressions, on 64-bit integers and doubles.
+
+The rules are those of the manual's "Constant Expressions", and of `ptxas` 13.0 where the two differ.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 }
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
-_INTEGER = re.compile(r"(?:0[xX]([0-9a-fA-F]+)|0[bB]([01]+)|(0[0-7]*)|([1-9][0-9]{0,19}))(U?)")
+_INTEGER = re.compile(r"(?:0[xX]([0-9a-fA-F]+)|0[bB]([01]+)|(0[0-7]*)|([1-9][0-9]{0,63}))(U?)")
 _EXACT_FLOAT = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
 _DECIMAL_FLOAT = re.compile(r"(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?")
 
@@ -60,11 +63,11 @@ def count(tokens: Tokens) -> int:
 
 
 def float_bits(number: Float, width: int) -> int:
-    """The bits of a literal in a format of 32 or 64 bits, rounded to nearest."""
-    if number.width == width:
+    """A literal's bits in `width` bits. Only a double is converted, to a float; all else keeps its bits."""
+    if (number.width, width) != (64, 32):
         return number.bits
     try:
-        return int.from_bytes(struct.pack("<f" if width == 32 else "<d", _real(number)), "little")
+        return int.from_bytes(struct.pack("<f", _real(number)), "little")
     except OverflowError:
         return number.bits >> 63 << 31 | 0x7F800000
 
@@ -81,8 +84,7 @@ def _double(value: float) -> Float:
 def _real(number: _Number) -> float:
     if isinstance(number, _Whole):
         return float(number.value)
-    content = number.bits.to_bytes(number.width // 8, "little")
-    return float(struct.unpack("<f" if number.width == 32 else "<d", content)[0])
+    return float(struct.unpack("<d", number.bits.to_bytes(8, "little"))[0])
 
 
 def _literal(tokens: Tokens) -> _Number:
@@ -92,9 +94,7 @@ def _literal(tokens: Tokens) -> _Number:
         hexadecimal, binary, octal, decimal, suffix = match.groups()
         base = 16 if hexadecimal else 2 if binary else 8 if octal else 10
         value = int(hexadecimal or binary or octal or decimal, base)
-        if value >> 64:
-            raise tokens.error(f"{token[:60]} does not fit in 64 bits")
-        number = _Whole(value, bool(suffix or value >> 63))
+        number = _whole(value, bool(suffix or value >> 63 & 1))
     elif _EXACT_FLOAT.fullmatch(token):
         digits = token[2:]
         number = Float(int(digits, 16), 4 * len(digits))
@@ -144,13 +144,15 @@ def _unary(tokens: Tokens) -> _Number:
                 return inner
             symbol = tokens.take()
             tokens.expect(")")
-        number = _unary(tokens)
+        is_parenthesized, number = tokens.peek() == "(", _unary(tokens)
     if symbol == "+":
         return number
     if isinstance(number, Float):
         if symbol != "-":
             raise tokens.error(f"'{symbol}' needs an integer")
-        return Float(number.bits ^ 1 << (number.width - 1), number.width)
+        # ptxas has no `-0f...`. In parentheses, the literal's bits are taken for a double's.
+        width = 64 if is_parenthesized else number.width
+        return Float(number.bits ^ 1 << (width - 1), width)
     if symbol == "-":
         return _whole(-number.value, number.unsigned)
     if symbol == "!":
@@ -160,7 +162,7 @@ def _unary(tokens: Tokens) -> _Number:
 
 def _on_integers(tokens: Tokens, symbol: str, left: _Whole, right: _Whole) -> _Whole:
     if symbol in ("<<", ">>"):
-        places = min(right.value % (1 << 32), 64)
+        places = right.value % 64
         return _whole(left.value << places if symbol == "<<" else left.value >> places, left.unsigned)
     unsigned = left.unsigned or right.unsigned or symbol == "%"
     a, b = _whole(left.value, unsigned).value, _whole(right.value, unsigned).value
@@ -172,7 +174,7 @@ def _on_integers(tokens: Tokens, symbol: str, left: _Whole, right: _Whole) -> _W
         if b == 0:
             raise tokens.error("division by zero in a constant")
         sign = -1 if (a < 0) != (b < 0) else 1
-        return _whole(a % b) if symbol == "%" else _whole(sign * (abs(a) // abs(b)), unsigned)
+        return _whole(a % b if symbol == "%" else sign * (abs(a) // abs(b)), unsigned)
     return _whole((_ARITHMETIC | _BITWISE)[symbol](a, b), unsigned)
 
 

@@ -11,8 +11,8 @@ from cuore.ptx.ir import TYPE_BITS, Float, Relocation, Symbol, Variable
 from cuore.ptx.lexer import Tokens, is_name
 
 SPACES = frozenset({".reg", ".global", ".const", ".shared", ".local", ".param", ".tex"})
+DECLARATION_STARTS = SPACES | {".align", ".attribute"}
 OPAQUE_TYPES = frozenset({"texref", "samplerref", "surfref"})
-_MAX_INITIALISED_BYTES = 1 << 30
 _BYTE_MASKS = {0xFF << shift: shift for shift in range(0, 64, 8)}
 
 Resolver = Callable[[str], Symbol]
@@ -35,9 +35,7 @@ class Specifiers:
 
 
 def read_specifiers(tokens: Tokens) -> Specifiers:
-    if tokens.peek() not in SPACES:
-        raise tokens.expected("a state space")
-    specifiers = Specifiers(tokens.take()[1:])
+    specifiers = Specifiers("")
     describes_pointee = False
     while tokens.peek()[0] == ".":
         word = tokens.take()[1:]
@@ -55,8 +53,12 @@ def read_specifiers(tokens: Tokens) -> Specifiers:
             describes_pointee = True
         elif (word in TYPE_BITS or word in OPAQUE_TYPES) and not specifiers.type:
             specifiers.type = word
-        elif not (describes_pointee and f".{word}" in SPACES):
+        elif f".{word}" in SPACES and (describes_pointee or not specifiers.space):
+            specifiers.space = specifiers.space or word
+        else:
             raise tokens.error(f"unexpected .{word} in a declaration")
+    if not specifiers.space:
+        raise tokens.expected("a state space")
     if not specifiers.type:
         raise tokens.expected("a type")
     return specifiers
@@ -93,8 +95,8 @@ def read_variable(
         if specifiers.type in OPAQUE_TYPES:
             tokens.skip_past("}")
         else:
-            extent = contents.read(shape, 0)
-            size = size or extent
+            items = contents.read(shape)
+            size = size or items * element * math.prod(shape[1:])
     if size >> 63:
         raise tokens.error(f"{name} is too large")
     return Variable(
@@ -121,31 +123,23 @@ class _Contents:
         self.data = bytearray()
         self.relocations: list[Relocation] = []
 
-    def read(self, shape: Sequence[int], start: int) -> int:
-        """Fills an array at offset `start`, and returns the offset where the given items end."""
-        tokens = self.tokens
+    def read(self, shape: Sequence[int]) -> int:
+        """Reads a value of that shape, and returns how many items its outermost list has.
+
+        The manual pads a short row with zeros. `ptxas` 13.0 packs the next row straight after it.
+        """
+        tokens, items = self.tokens, 0
         if not shape:
-            return self._scalar(start)
-        stride = self.element * math.prod(shape[1:])
-        position = start
+            bits = self._bits(len(self.data)) % (1 << min(8 * self.element, 64))
+            self.data += bits.to_bytes(self.element, "little")
+            return 1
         tokens.expect("{")
         for _ in tokens.until("}"):
-            if shape[0] and position >= start + shape[0] * stride:
+            items += 1
+            if items > shape[0] > 0:
                 raise tokens.error("the initialiser has too many values")
-            if len(shape) > 1 and tokens.peek() == "{":
-                self.read(shape[1:], position)
-                position += stride
-            else:
-                position = self._scalar(position)
-        return position + (start - position) % stride
-
-    def _scalar(self, position: int) -> int:
-        if position > len(self.data):
-            if position > _MAX_INITIALISED_BYTES:
-                raise self.tokens.error("the initialiser is too large")
-            self.data += bytes(position - len(self.data))
-        self.data += (self._bits(position) % (1 << 8 * self.element)).to_bytes(self.element, "little")
-        return len(self.data)
+            self.read(shape[1:])
+        return items
 
     def _bits(self, position: int) -> int:
         tokens = self.tokens
@@ -155,7 +149,7 @@ class _Contents:
             return 0
         number = constant(tokens)
         if isinstance(number, Float):
-            if self.type not in ("f32", "f64", "b32", "b64"):
+            if self.type not in ("f32", "f64", "b8", "b16", "b32", "b64", "b128"):
                 raise tokens.error(f"a .{self.type} variable cannot hold a floating-point number")
             return float_bits(number, 8 * self.element)
         if self.type in ("f32", "f64"):

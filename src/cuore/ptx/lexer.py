@@ -14,8 +14,10 @@ END = "\n"
 MAX_NESTING = 100
 NAME_START = frozenset(string.ascii_letters + "_$%")
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_STRING_OR_COMMENT = re.compile(rf'{_STRING}|"[^\n]*|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)')
+# LLVM escapes quotes, and ptxas knows no escapes, so a string may also end in a backslash.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"|"[^"]*+"'
+# `#` starts the line markers that a C preprocessor leaves.
+_STRING_OR_COMMENT = re.compile(rf'{_STRING}|"[^\n]*|(?://|#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)')
 # A name keeps its suffixes, so `ld.shared::cta.u32` and `%tid.x` are one token each.
 _TOKEN = re.compile(
     rf"""[,;]
@@ -34,8 +36,8 @@ def is_name(token: str) -> bool:
 def _blank_comment(match: re.Match[str]) -> str:
     text = match[0]
     if text[0] == '"':
-        return text
-    if text[1] == "*" and not text.endswith("*/", 2):
+        return text.replace("\n", " ") + "\n" * text.count("\n")
+    if text.startswith("/*") and not text.endswith("*/", 2):
         line = match.string.count("\n", 0, match.start()) + 1
         raise PTXError(f"PTX line {line}: a comment is never closed")
     return " " + "\n" * text.count("\n")
@@ -51,8 +53,7 @@ class Tokens:
         self._depth = 0
         for line in _STRING_OR_COMMENT.sub(_blank_comment, text.rstrip("\0")).split("\n"):
             self._line_starts.append(len(self.items))
-            if not line.startswith("#"):  # the line markers that a C preprocessor leaves
-                self.items += _TOKEN.findall(line)
+            self.items += _TOKEN.findall(line)
         self.items += [END, END]
 
     @property
@@ -87,7 +88,12 @@ class Tokens:
     def string(self) -> str:
         if not re.fullmatch(_STRING, self.peek()):
             raise self.expected("a string")
-        return re.sub(r'\\(["\\])', r"\1", self.take()[1:-1])
+        # The compiler writes each byte of a path that is not ASCII in octal.
+        text = self.take()[1:-1].encode(errors="surrogateescape")
+        plain = re.sub(
+            rb'\\([0-3][0-7]{2}|["\\])', lambda m: bytes([int(m[1], 8)]) if m[1][1:] else m[1], text
+        )
+        return plain.decode(errors="surrogateescape")
 
     def until(self, closer: str) -> Iterator[None]:
         """Stops at each item of a list with commas, which may be empty, and then takes `closer`."""

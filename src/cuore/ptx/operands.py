@@ -1,4 +1,7 @@
-"""Reads instructions and their operands."""
+"""Reads instructions and their operands.
+
+An operand that computes something, such as `r + 4` or `array[r]`, becomes instructions before its own.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,32 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
+from cuore.errors import PTXError
 from cuore.ptx.constants import constant, integer
 from cuore.ptx.declarations import size_of
-from cuore.ptx.ir import Address, Group, Instruction, Operand, Register, Sink, SourceLine, Symbol, Variable
+from cuore.ptx.ir import (
+    TYPE_BITS,
+    Address,
+    Group,
+    Instruction,
+    Integer,
+    Operand,
+    Register,
+    Sink,
+    SourceLine,
+    Special,
+    Symbol,
+    Variable,
+)
 from cuore.ptx.lexer import Tokens, is_name
 from cuore.ptx.scopes import Scopes
 
 _DISPLACEMENTS = ("+", "-")
+_WITHOUT_RESULT = ("bar", "barrier", "brx", "nanosleep", "stackrestore")
+
+
+class NotAnIntegerError(PTXError):
+    """An operand computes with a register that is no integer. Such PTX must not reach ptxas."""
 
 
 @lru_cache(maxsize=4096)
@@ -24,13 +46,20 @@ def _split(mnemonic: str) -> tuple[str, tuple[str, ...]]:
 class InstructionReader:
     """`variable` finds a variable of the function or the module by its unique name."""
 
-    def __init__(self, tokens: Tokens, scopes: Scopes, variable: Callable[[str], Variable | None]) -> None:
-        self._tokens, self._scopes, self._variable = tokens, scopes, variable
-        self._opcode = ""
+    def __init__(
+        self,
+        tokens: Tokens,
+        scopes: Scopes,
+        variable: Callable[[str], Variable | None],
+        append: Callable[[Instruction], None],
+    ) -> None:
+        self._tokens, self._scopes, self._variable, self._append = tokens, scopes, variable, append
+        self._opcode, self._modifiers = "", tuple[str, ...]()
+        self._source: SourceLine | None = None
 
-    def read(self, source: SourceLine | None) -> Instruction:
+    def read(self, source: SourceLine | None) -> None:
         tokens, items = self._tokens, self._tokens.items
-        line = tokens.line
+        line, self._source = tokens.line, source
         guard = self._guard() if items[tokens.position] == "@" else None
         position = tokens.position
         mnemonic = items[position]
@@ -40,8 +69,8 @@ class InstructionReader:
         while items[position][0] == "." and items[position][1:2].isalpha():
             mnemonic += items[position]
             position += 1
-        self._opcode, modifiers = _split(mnemonic)
-        operands = []
+        self._opcode, self._modifiers = _split(mnemonic)
+        operands: list[Operand] = []
         cache, separator = self._scopes.cache, items[position]
         if separator == ";":
             position += 1
@@ -52,23 +81,26 @@ class InstructionReader:
                 position += 2
             else:
                 tokens.position = position
-                operand, separator = self._operand(), tokens.peek()
+                is_result = not operands and self._opcode not in _WITHOUT_RESULT
+                operand, separator = self._operand(is_result=is_result), tokens.peek()
                 if separator not in (",", ";"):
                     raise tokens.expected("',' or ';'")
                 position = tokens.position + 1
             operands.append(operand)
         tokens.position = position
-        return Instruction(self._opcode, modifiers, tuple(operands), guard, line, source)
+        self._append(Instruction(self._opcode, self._modifiers, tuple(operands), guard, line, source))
 
     def _guard(self) -> Register:
         self._tokens.expect("@")
-        guard = self._single()
-        if not isinstance(guard, Register):
+        negated, guard = self._tokens.accept("!"), self._name()
+        if not isinstance(guard, Register | Special):
             raise self._tokens.error("a guard must be a predicate register")
-        return guard
+        return replace(self._copied(guard), negated=True) if negated else self._copied(guard)
 
-    def _operand(self) -> Operand:
+    def _operand(self, *, is_result: bool) -> Operand:
         first = self._single()
+        if isinstance(first, Register | Special) and not is_result and self._tokens.accept("+"):
+            return self._sum(first, integer(self._tokens))
         return Group("|", (first, self._single())) if self._tokens.accept("|") else first
 
     def _single(self) -> Operand:
@@ -93,9 +125,14 @@ class InstructionReader:
         return number
 
     def _name(self) -> Operand:
-        token = self._tokens.peek()
+        tokens = self._tokens
+        token, length = tokens.peek(), 1
+        if not _is_identifier(token):
+            raise tokens.expected("a name")
+        if tokens.peek(1)[0] == "." and tokens.peek(1)[1:].isalnum():  # `%tid .x`
+            token, length = token + tokens.peek(1), 2
         found = Sink() if token == "_" else self._scopes.cache.get(token) or self._scopes.resolve(token)
-        self._tokens.position += 1
+        tokens.position += length
         return found
 
     def _named(self) -> Operand:
@@ -107,10 +144,61 @@ class InstructionReader:
             return Symbol(found.name, integer(tokens))
         if tokens.peek() == "[" and (array := self._variable(found.name)):
             tokens.take()
-            offset = integer(tokens) * size_of(array.type)
+            element = self._element(array)
             tokens.expect("]")
-            return Symbol(found.name, offset) if self._opcode in ("mov", "cvta") else Address(found, offset)
+            return element
         return found
+
+    def _element(self, array: Variable) -> Operand:
+        """`array[index]`: its address for `mov` and `cvta`. An index in a register is an unsigned word."""
+        tokens, symbol, size = self._tokens, Symbol(array.name), size_of(array.type)
+        takes_address = self._opcode in ("mov", "cvta")
+        if not _is_identifier(tokens.peek()):
+            offset = integer(tokens) * size
+            return Symbol(array.name, offset) if takes_address else Address(symbol, offset)
+        register = self._name()
+        if not isinstance(register, Register | Special):
+            raise tokens.error("an index must be a register or a number")
+        word = self._compute("b32", f"cvt.u32.u{self._integer_bits(register)}", self._copied(register))
+        index = self._sum(word, integer(tokens)) if tokens.accept("+") else word
+        names_space = takes_address or any(modifier.startswith(array.space) for modifier in self._modifiers)
+        start = self._compute("b64", "mov.u64" if names_space else f"cvta.{array.space}.u64", symbol)
+        address = self._compute("b64", "mad.wide.u32", index, Integer(size), start)
+        if not takes_address:
+            return Address(address)
+        is_narrow = any(TYPE_BITS.get(modifier) == 32 for modifier in self._modifiers)
+        return self._compute("b32", "cvt.u32.u64", address) if is_narrow else address
+
+    def _sum(self, register: Register | Special, addend: int) -> Register:
+        """`register + addend`, which wraps at the register's width."""
+        bits, value = self._integer_bits(register), self._copied(register)
+        if bits == 8:  # Whatever reads a byte also takes it from a wider register.
+            bits, value = 16, self._compute("b16", "cvt.u16.u8", value)
+        return self._compute(f"b{bits}", f"add.s{bits}", value, Integer(addend))
+
+    def _integer_bits(self, register: Register | Special) -> int:
+        """ptxas lets other registers through, and then crashes, hangs or makes meaningless code."""
+        ptx_type = self._scopes.type_of(register)
+        if ptx_type[0] not in "bsu" or ptx_type[1:] not in ("8", "16", "32", "64"):
+            complaint = (
+                f"{register.name} is .{ptx_type}; only an integer register can take `+` or index an array"
+            )
+            raise NotAnIntegerError(str(self._tokens.error(complaint)))
+        return TYPE_BITS[ptx_type]
+
+    def _copied(self, register: Register | Special) -> Register:
+        """Only `mov` and `cvt` read a special register."""
+        if isinstance(register, Register):
+            return register
+        ptx_type = self._scopes.type_of(register)
+        return self._compute(ptx_type, f"mov.{ptx_type}", register)
+
+    def _compute(self, ptx_type: str, mnemonic: str, *sources: Operand) -> Register:
+        result = self._scopes.temporary(ptx_type)
+        self._append(
+            Instruction(*_split(mnemonic), (result, *sources), None, self._tokens.line, self._source)
+        )
+        return result
 
     def _group(self) -> Group:
         kind = self._tokens.take()
@@ -124,6 +212,8 @@ class InstructionReader:
         tokens = self._tokens
         tokens.position += 1
         base = self._name() if _is_identifier(tokens.peek()) else None
+        if isinstance(base, Special):
+            base = self._copied(base)
         if not (base is None or isinstance(base, Register | Symbol)):
             raise tokens.error("an address must start with a register, a variable or a number")
         if base is not None and tokens.accept(","):

@@ -6,6 +6,7 @@ import re
 
 from cuore.ptx.constants import count
 from cuore.ptx.declarations import (
+    DECLARATION_STARTS,
     SPACES,
     Specifiers,
     read_attributes,
@@ -76,6 +77,8 @@ class _ModuleReader:
             tokens.skip_past("}")
         elif tokens.peek() == ".file":
             self._file()
+        elif tokens.accept(".target"):
+            self.module.target = self._names()
         else:
             return tokens.accept(";")
         return True
@@ -130,30 +133,34 @@ class _ModuleReader:
         if tokens.accept(".address_size"):
             if count(tokens) != 64:
                 raise tokens.error("the address size must be 64")
-        elif tokens.accept(".target"):
-            self.module.target = self._names()
+        else:
+            self.declaration()
+
+    def declaration(self) -> None:
+        """Reads a function, an alias or variables of the module."""
+        tokens = self.tokens
+        linkage = tokens.take()[1:] if tokens.peek() in _LINKAGES else None
+        if tokens.peek() in (".entry", ".func"):
+            with tokens.nested():
+                self._add_function(_FunctionReader(self, linkage).read())
+        elif tokens.peek() in DECLARATION_STARTS:
+            self._variables(linkage)
         elif tokens.accept(".alias"):
             alias = self.refer(tokens.name())
             tokens.expect(",")
             self.module.aliases[alias.name] = self.refer(tokens.name()).name
             tokens.expect(";")
         else:
-            linkage = tokens.take()[1:] if tokens.peek() in _LINKAGES else None
-            if tokens.peek() in (".entry", ".func"):
-                self._add_function(_FunctionReader(self, linkage).read())
-            elif tokens.peek() in SPACES and tokens.peek() != ".reg":
-                self._variables(linkage)
-            else:
-                raise tokens.expected("a function, a variable or a directive")
+            raise tokens.expected("a function, a variable or a directive")
 
     def _variables(self, linkage: str | None) -> None:
         tokens = self.tokens
         specifiers = read_specifiers(tokens)
         for _ in tokens.until(";"):
             for name in _numbered(tokens, tokens.name()):
-                self.add_variable(read_variable(tokens, specifiers, name, self.refer, linkage))
+                self._add_variable(read_variable(tokens, specifiers, name, self.refer, linkage))
 
-    def add_variable(self, variable: Variable) -> None:
+    def _add_variable(self, variable: Variable) -> None:
         earlier = self.module.variables.get(variable.name)
         if earlier and variable.linkage == "extern":
             return
@@ -187,8 +194,8 @@ class _FunctionReader:
         line = self.tokens.line
         self.function = Function("", self.tokens.take() == ".entry", linkage=linkage, line=line)
         self.scopes = Scopes(self.tokens, self.function, outer.has, outer.refer)
-        self.instructions = InstructionReader(self.tokens, self.scopes, self._variable)
         self.body: list[Instruction | Label] = []
+        self.instructions = InstructionReader(self.tokens, self.scopes, self._variable, self.body.append)
         self.source: SourceLine | None = None
         self.locations: dict[tuple[int, int, int], SourceLine] = {}
 
@@ -220,7 +227,7 @@ class _FunctionReader:
         if tokens.peek()[0] != "." or tokens.peek() in (*SPACES, *_LINKAGES, ".entry", ".func"):
             raise tokens.expected("'{' or ';'")
         name = tokens.take()[1:]
-        numbers = [count(tokens)] if tokens.peek()[0].isdigit() else []
+        numbers = [count(tokens)] if tokens.peek()[0].isdigit() or tokens.peek() == "WARP_SZ" else []
         while numbers and tokens.accept(","):
             numbers.append(count(tokens))
         return name, tuple(numbers)
@@ -231,9 +238,9 @@ class _FunctionReader:
             return ()
         parameters: list[Variable] = []
         for _ in tokens.until(")"):
-            if tokens.peek() not in (".param", ".reg"):
-                raise tokens.expected("a .param or .reg parameter")
             specifiers = read_specifiers(tokens)
+            if specifiers.space not in ("param", "reg"):
+                raise tokens.error("a parameter must be .param or .reg")
             name = tokens.name()
             if specifiers.space == "reg":
                 size = size_of(specifiers.type)
@@ -268,7 +275,7 @@ class _FunctionReader:
                 elif items[tokens.position + 1] == ":":
                     self._label()
                 else:
-                    self.body.append(self.instructions.read(self.source))
+                    self.instructions.read(self.source)
         tokens.position += 1
         self.scopes.leave()
 
@@ -276,12 +283,12 @@ class _FunctionReader:
         tokens = self.tokens
         if tokens.accept(".loc"):
             self._location()
-        elif tokens.peek() in SPACES:
+        elif tokens.peek() in DECLARATION_STARTS:
             specifiers = read_specifiers(tokens)
             for _ in tokens.until(";"):
                 self._declare(specifiers)
-        elif tokens.accept(".extern"):
-            self._external()
+        elif tokens.peek() in (*_LINKAGES, ".func", ".alias"):
+            self.outer.declaration()
         elif not self.outer.skip_annotation():
             raise tokens.expected("an instruction or a declaration")
 
@@ -298,14 +305,6 @@ class _FunctionReader:
             tokens.expect(">")
         else:
             self.scopes.declare_register(name, specifiers)
-
-    def _external(self) -> None:
-        tokens = self.tokens
-        specifiers = read_specifiers(tokens)
-        for _ in tokens.until(";"):
-            self.outer.add_variable(
-                read_variable(tokens, specifiers, tokens.name(), self.outer.refer, "extern")
-            )
 
     def _label(self) -> None:
         tokens = self.tokens

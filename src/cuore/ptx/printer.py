@@ -31,7 +31,8 @@ _INLINED_NAME = "$L__cuore_inlined"
 def format_module(module: Module) -> str:
     """Debug sections are not in the IR, so the `debug` target option is left out; source lines are kept."""
     target = ", ".join(option for option in module.target if option != "debug")
-    lines = [f".version {module.version[0]}.{module.version[1]}", f".target {target}", ".address_size 64", ""]
+    lines = [f".version {module.version[0]}.{module.version[1]}", f".target {target}"]
+    lines.append(".address_size 64\n" * (module.version >= (2, 3)))
     lines += [f"{_signature(function, declaration=True)};" for function in module.functions.values()]
     lines += [f"{_variable(variable)};" for variable in _targets_first(module.variables)]
     sources = _Sources()

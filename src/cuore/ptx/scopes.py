@@ -12,12 +12,12 @@ from cuore.ptx.lexer import Tokens
 
 _GEOMETRY = re.compile(r"%(n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)")
 _SPECIAL = re.compile(
-    rf"""{_GEOMETRY.pattern}(\.[xyzw])?
-    | %(laneid|n?warpid|n?smid|gridid|is_explicit_cluster|cluster_n?ctarank|lanemask_(eq|le|lt|ge|gt)
+    r"""%(laneid|n?warpid|n?smid|gridid|is_explicit_cluster|cluster_n?ctarank|lanemask_(eq|le|lt|ge|gt)
       | clock(_hi|64)?|pm[0-7](_64)?|envreg\d+|globaltimer(_lo|_hi)?|(total|aggr|dynamic)_smem_size
       | reserved_smem_offset_\w+|current_graph_exec)""",
     re.VERBOSE,
 )
+_WIDE_SPECIAL = re.compile(r"%(\w+64|gridid|globaltimer|current_graph_exec)")
 _SELECTOR = re.compile(r"b[0-7]{1,4}|h[0-3]{1,2}")
 _ELEMENTS = {name: index for names in ("xyzw", "rgba") for index, name in enumerate(names)}
 
@@ -73,6 +73,18 @@ class Scopes:
         self._open[-1].ranges[prefix] = count, specifiers
         self.cache.clear()
 
+    def temporary(self, ptx_type: str) -> Register:
+        name = self._unique("%cuore_temporary")
+        self._function.registers[name] = ptx_type
+        return Register(name)
+
+    def type_of(self, register: Register | Special) -> str:
+        if isinstance(register, Register):
+            return self._function.registers[register.name]
+        if register.name == "%is_explicit_cluster":
+            return "pred"
+        return "u64" if _WIDE_SPECIAL.fullmatch(register.name) else "u32"
+
     def symbol(self, name: str) -> Symbol:
         found = self.resolve(name)
         if not isinstance(found, Symbol):
@@ -112,7 +124,9 @@ class Scopes:
             if specifiers := scope.registers.get(name) or _in_range(scope, name, len(stem)):
                 used = scope.used[name] = self._allocate(name, specifiers)
                 return used
-        return None
+        number = name[len(stem) :]  # ptxas reads `%r01` as `%r1`
+        is_padded = len(number) > 1 and number[0] == "0" and any(stem in scope.ranges for scope in self._open)
+        return self._find(stem + (number.lstrip("0") or "0")) if is_padded else None
 
     def _allocate(self, name: str, specifiers: Specifiers) -> Register | Group:
         if specifiers.elements > 1:
@@ -131,8 +145,10 @@ class Scopes:
         raise self._tokens.error(f"{token} names no part of a register")
 
     def _outside(self, token: str) -> Operand:
-        if _GEOMETRY.fullmatch(token):
-            return Group("{", tuple(Special(f"{token}.{axis}") for axis in "xyzw"))
+        name, _, suffix = token.partition(".")
+        if _GEOMETRY.fullmatch(name):
+            vector = Group("{", tuple(Special(f"{name}.{axis}") for axis in "xyzw"))
+            return self._part(vector, token, suffix) if suffix else vector
         return Special(token) if _SPECIAL.fullmatch(token) else self._refer(token)
 
 

@@ -1,5 +1,4 @@
 """The public objects, the same on every backend."""
 
-# Native code makes these modules' objects and calls their hooks, whichever module was asked for.
-from cuore.runtime import arguments as arguments
-from cuore.runtime import device as device
+from cuore import _moved  # noqa: F401  Old pickles name modules of this package that have moved.
+from cuore.runtime import hooks  # noqa: F401  Native code needs them, whichever module was asked for.

@@ -1,18 +1,30 @@
 """`Context`."""
 
-from typing import TYPE_CHECKING, NoReturn
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from cuore import _native
 from cuore.runtime.closing import Closeable
+from cuore.runtime.options import read_options
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
+    from cuore.runtime.green import DeviceResources
     from cuore.runtime.session import DeviceState
     from cuore.runtime.stream import Stream, StreamOptions
 
 
+class _Current(threading.local):
+    green: "Context | None" = None
+    """The green context that `Device.set_current` was last given on this thread."""
+
+
+current = _Current()
+
+
 class Context(Closeable):
-    """A device's primary context, which cuore shares with the other libraries in the process."""
+    """A device's primary context, which all libraries share, or a green one from `Device.create_context`."""
 
     __slots__ = ("__weakref__", "_native", "_state")
     _native: _native.Context
@@ -42,20 +54,29 @@ class Context(Closeable):
 
     @property
     def is_closed(self) -> bool:
-        """Whether the last `cuore.deinit()` has released the context."""
+        """Whether it has been closed, or released by the last `cuore.deinit()`."""
         return not self._native.is_open
 
     @property
     def is_green(self) -> bool:
-        """Always False: cuore has no green contexts."""
+        """Whether it has only a part of the device."""
         return False
 
-    def create_stream(self, options: "StreamOptions | None" = None) -> "Stream":
-        """A new stream on its device."""
-        return self.device.create_stream(options=options)
+    @property
+    def resources(self) -> "DeviceResources":
+        """The multiprocessors and work queues that it has."""
+        from cuore.runtime.green import DeviceResources
+
+        return DeviceResources._make(self._state, _source=self._state.hardware.partitions(self._native))
+
+    def create_stream(self, options: "StreamOptions | Mapping[str, Any] | None" = None) -> "Stream":
+        """A new stream, whose kernels run on its resources."""
+        from cuore.runtime.stream import Stream, StreamOptions
+
+        return Stream._create(self, read_options(StreamOptions, options))
 
     def close(self) -> None:
-        """Does nothing: others use a primary context too. `cuore.deinit()` releases cuore's share."""
+        """End a green context, once its streams have ended. A primary one lasts until `cuore.deinit()`."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Context cannot be pickled; pickle its device")

@@ -1,28 +1,42 @@
 """`Device`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
+from operator import index
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, get_args
 
-from cuore import _native
-from cuore.backends.base import BackendDevice, BackendName
+from cuore import _native, stored
+from cuore.backends.base import BackendDevice, BackendName, Limit
 from cuore.errors import InvalidValueError
-from cuore.runtime.buffer import Buffer, MemoryResource
-from cuore.runtime.context import Context
+from cuore.runtime.context import Context, current
 from cuore.runtime.device_properties import DeviceProperties
 from cuore.runtime.event import Event, EventOptions
-from cuore.runtime.memory_resources import DeviceMemoryResource, SynchronousMemoryResource
-from cuore.runtime.options import read_options
+from cuore.runtime.memory.buffer import Buffer, MemoryResource
+from cuore.runtime.memory.resources import DeviceMemoryResource, SynchronousMemoryResource
 from cuore.runtime.session import DeviceState, session
 from cuore.runtime.stream import Stream, StreamOptions, as_stream
+from cuore.status import Status
 from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
-    from cuore.runtime.graph_builder import GraphBuilder
+    from cuore import system
+    from cuore.runtime.graphs.builder import GraphBuilder
+    from cuore.runtime.green import ContextOptions, DeviceResources
+    from cuore.runtime.textures.arrays import MipmappedArray, OpaqueArray
+    from cuore.runtime.textures.objects import ResourceDescriptor, SurfaceObject, TextureObject
+    from cuore.runtime.textures.options import MipmappedArrayOptions, OpaqueArrayOptions, TextureObjectOptions
 
 
 class ComputeCapability(NamedTuple):
     major: int
     minor: int
+
+
+def _known_limit(name: Limit) -> Limit:
+    if name not in get_args(Limit):
+        raise Status.INVALID_VALUE.error(
+            f"there is no limit {name!r}; the limits are {', '.join(get_args(Limit))}"
+        )
+    return name
 
 
 class Device:
@@ -105,13 +119,19 @@ class Device:
 
     @property
     def context(self) -> Context:
-        """Its primary context."""
-        return self._state.context
+        """Its primary context, or the green one that is current on this thread."""
+        green = current.green
+        return green if green is not None and green._state is self._state else self._state.context
+
+    @property
+    def resources(self) -> "DeviceResources":
+        """All its multiprocessors and work queues, to split among green contexts."""
+        return self._state.context.resources
 
     @property
     def default_stream(self) -> Stream:
         """This device's legacy default stream, which launches that name no stream use."""
-        context = self.context
+        context = self._state.context
         if self._default_stream is None:
             self._default_stream = Stream._borrow(0, context=context)
         return self._default_stream
@@ -131,21 +151,37 @@ class Device:
         self._memory_resource = resource
 
     def set_current(self, ctx: Context | None = None) -> Context | None:
-        """Make this the calling thread's device. Given its context, return the one it replaces."""
+        """Make this the calling thread's device. Given a context of it, return the one it replaces."""
         if ctx is not None and not isinstance(ctx, Context):
             raise TypeError(f"expected a Context, got {type(ctx).__name__}")
-        if ctx is not None and ctx is not self.context:
-            raise InvalidValueError(f"{ctx!r} is not the context of {self!r}")
+        if ctx is not None and ctx._state is not self._state:
+            raise InvalidValueError(f"{ctx!r} is not a context of {self!r}")
+        if ctx is not None and ctx.is_closed:
+            raise InvalidValueError("the context is closed")
         previous = _native.chosen_context()
+        previous = previous and previous.device.context
         self.context._native.make_current()
+        current.green = ctx if ctx is not None and ctx.is_green else None
         return None if ctx is None else previous
+
+    def create_context(self, options: "ContextOptions | Mapping[str, Any] | None" = None) -> Context:
+        """A green context, whose streams' kernels run on `options.resources` only. It is not made current."""
+        from cuore.runtime.green import GreenContext
+
+        return GreenContext._create(self._state, options)
+
+    def to_system_device(self) -> "system.Device":
+        """The same device, as `cuore.system` describes it."""
+        from cuore import system
+
+        return system.Device._of(self)
 
     def create_stream(
         self, obj: IsStreamType | None = None, options: StreamOptions | Mapping[str, Any] | None = None
     ) -> Stream:
         """A new stream or, given `obj`, a Stream for another library's."""
         if obj is None:
-            return Stream._create(self.context, read_options(StreamOptions, options))
+            return self.context.create_stream(options)
         if isinstance(obj, StreamOptions | Mapping):
             raise TypeError(
                 "the first parameter is another library's stream; write create_stream(options=...)"
@@ -160,9 +196,40 @@ class Device:
 
     def create_graph_builder(self) -> "GraphBuilder":
         """A builder that captures a new stream of its own."""
-        from cuore.runtime.graph_builder import GraphBuilder
+        from cuore.runtime.graphs.builder import GraphBuilder
 
         return GraphBuilder._create(self.create_stream(), owns_stream=True)
+
+    def create_opaque_array(self, options: "OpaqueArrayOptions | Mapping[str, Any]") -> "OpaqueArray":
+        """An image for textures and surfaces. Its contents are undefined."""
+        from cuore.runtime.textures.arrays import OpaqueArray
+
+        return OpaqueArray._create(self._state, options)
+
+    def create_mipmapped_array(
+        self, options: "MipmappedArrayOptions | Mapping[str, Any]"
+    ) -> "MipmappedArray":
+        """An image with levels of detail. Its contents are undefined."""
+        from cuore.runtime.textures.arrays import MipmappedArray
+
+        return MipmappedArray._create(self._state, options)
+
+    def create_texture_object(
+        self,
+        *,
+        resource: "ResourceDescriptor",
+        options: "TextureObjectOptions | Mapping[str, Any] | None" = None,
+    ) -> "TextureObject":
+        """A texture, which keeps the resource's memory alive."""
+        from cuore.runtime.textures.objects import TextureObject
+
+        return TextureObject._create(self._state, resource, options)
+
+    def create_surface_object(self, *, resource: "ResourceDescriptor") -> "SurfaceObject":
+        """A surface of an opaque array that has `is_surface_load_store`, which it keeps alive."""
+        from cuore.runtime.textures.objects import SurfaceObject
+
+        return SurfaceObject._create(self._state, resource)
 
     def allocate(self, size: int, stream: IsStreamType | None = None) -> Buffer:
         """`size` bytes from `memory_resource`, for work that `stream` is given from now on."""
@@ -178,6 +245,25 @@ class Device:
         other = self._state.sibling(peer)
         return other is self._state or self._hardware.can_access_peer(other.ordinal)
 
+    def get_limit(self, name: Limit) -> int:
+        """One of the device's limits. `set_limit` lists them."""
+        return self._hardware.get_limit(self.context._native, _known_limit(name))
+
+    def set_limit(self, name: Limit, value: int) -> None:
+        """Change a limit, once the device's work has ended. The device may round it; `get_limit` tells.
+
+        "stack_size" is a thread's, "malloc_heap_size" is for `malloc` in kernels and "printf_fifo_size" for
+        their output, all in bytes. Set the last two before any kernel has used them. The others are
+        "dev_runtime_pending_launch_count", "max_l2_fetch_granularity" and "persisting_l2_cache_size".
+        """
+        name = _known_limit(name)
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"a limit is an integer, not {type(value).__name__}")
+        if not 0 <= index(value) < 2**64:
+            raise Status.INVALID_VALUE.error(f"{name} must be from 0 to 2**64 - 1, not {value}")
+        self.sync()
+        self._hardware.set_limit(self.context._native, name, index(value))
+
     def sync(self) -> None:
         """Wait for all the device's work, and raise any fault in it."""
         self.context._native.synchronize()
@@ -185,9 +271,10 @@ class Device:
     def reset(self) -> None:
         """Recover from a kernel's fault.
 
-        The CPU device abandons its pending work and clears the fault; its buffers, streams and code stay
-        valid. A GPU's context is shared with other libraries and is never reset, so there this waits for
-        pending work and raises any fault again: only a new process clears it.
+        The CPU device clears the fault; its buffers, streams and code stay valid. It gives pending work 3 s
+        to end, and then cancels it. Work so lost, or a failure that no call has raised yet, is raised once
+        the device has been reset. A GPU's context is shared with other libraries and is never reset, so there
+        this waits for pending work and raises any fault again: only a new process clears it.
         """
         self._state.backend.reset(self.context._native)
 
@@ -202,12 +289,8 @@ class Device:
     def __index__(self) -> int:
         return self.device_id
 
-    def __reduce__(self) -> tuple[type["Device"], tuple[str]]:
-        return Device, (f"{self.backend}:{self.device_id}",)
+    def __reduce__(self) -> tuple[object, ...]:
+        return stored.reduce(Device, device_id=f"{self.backend}:{self.device_id}")
 
     def __repr__(self) -> str:
         return f"<Device {self.device_id} ({self._state.hardware.name})>"
-
-
-DeviceState.make_device = Device._create
-_native.shortcut_current_device(Device)

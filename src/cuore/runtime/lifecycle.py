@@ -25,7 +25,7 @@ def deinit() -> None:
     """Undo one `init()`. The last awaits pending work and releases the devices and the driver.
 
     Objects made before then raise DeinitializedError on use, and close quietly. Their memory stays valid for
-    as long as anything refers to it.
+    as long as anything refers to it. A fault that no call has raised yet is raised once all is released.
     """
     LOADER.release()
 

@@ -1,4 +1,4 @@
-"""`benchmark` and `capture`, which both take a function that launches work."""
+"""`benchmark`, which times a function's work on the device."""
 
 import ctypes
 import statistics
@@ -9,11 +9,10 @@ from functools import cache, partial
 from operator import index
 from typing import Any
 
-from cuore import _native
-from cuore.errors import CaptureError, InvalidValueError
+from cuore.errors import InvalidValueError
 from cuore.runtime.context import Context
-from cuore.runtime.graph import Graph
-from cuore.runtime.host_functions import host_launch
+from cuore.runtime.graphs.function_capture import require_callable
+from cuore.runtime.graphs.host_functions import host_launch
 from cuore.runtime.stream import Stream, as_stream, context_of
 from cuore.typing import IsStreamType
 
@@ -75,7 +74,7 @@ def benchmark(
     The streams that cuore's launches and copies use are found during the `warmup` calls; name in `stream` one
     that only another library uses. `repeats` is the number of samples, by default what takes about 0.2 s.
     """
-    _require_callable(fn, "benchmark")
+    require_callable(fn, "benchmark")
     if index(warmup) < 1 or (repeats is not None and index(repeats) < 1):
         raise InvalidValueError("warmup and repeats must each be at least 1")
     call, context = partial(fn, *args), context_of(stream)
@@ -99,14 +98,6 @@ def benchmark(
         repeats = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
     samples = tuple(_sample(call, streams, calls, head_start_ms)[0] for _ in range(repeats))
     return Timing(samples, calls, context.device.name)
-
-
-def _require_callable(fn: object, taker: str) -> None:
-    if not callable(fn):
-        raise TypeError(
-            f"{taker} takes a function and not its result, {type(fn).__name__}; "
-            f"write cuore.{taker}(kernel[grid, block], *arguments)"
-        )
 
 
 def _streams_used(context: Context, work: dict[int, int], named: IsStreamType | None) -> list[Stream]:
@@ -143,32 +134,3 @@ def _sample(
 def _sleep_function() -> Callable[..., object]:
     """The C library's `usleep`, as a host function whose data is the microseconds."""
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("usleep", ctypes.CDLL(None)))
-
-
-def capture(fn: Callable[..., object], *args: Any, stream: IsStreamType | None = None) -> Graph:
-    """Call `fn(*args)` once, recording its launches and copies in a graph instead of running them.
-
-    Work that names no stream is captured, and so is work on `stream`. The graph replays the same kernels
-    with the same scalars on the same memory, whatever that then holds.
-    """
-    _require_callable(fn, "capture")
-    context = context_of(stream)
-    captured = None if stream is None else as_stream(stream, context)
-    if captured is None or captured == context.device.default_stream:
-        captured = context.device.create_stream()
-    with captured.create_graph_builder() as builder:
-        builder.begin_building()
-        before = context._native.work_counts()
-        _native.stand_in_for_default_stream(captured)
-        try:
-            fn(*args)
-        finally:
-            _native.stand_in_for_default_stream(None)
-        builder.end_building()
-        if builder._finished().definition.count_nodes() == 0:
-            elsewhere = any(
-                count > before.get(key, 0) for key, count in context._native.work_counts().items()
-            )
-            advice = "; its work ran on another stream, so pass that as `stream`" if elsewhere else ""
-            raise CaptureError(f"the function gave the graph nothing to do{advice}")
-        return builder.complete()

@@ -3,48 +3,47 @@
 import atexit
 import os
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from operator import index
-from typing import TYPE_CHECKING, ClassVar, SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 from cuore import _native
 from cuore.backends.base import Backend, BackendName, Placement
 from cuore.backends.cpu.backend import CpuBackend
-from cuore.backends.cpu.checking.switch import is_asked_by_environment, report_at_exit, take_error
 from cuore.backends.gpu.probe import start_driver
 from cuore.backends.memory import Memory
+from cuore.backends.tool import is_asked_by_environment, report_at_exit, take_error
 from cuore.errors import (
     CUDAError,
     CUDAWarning,
-    DeinitializedError,
-    InvalidDeviceError,
     InvalidValueError,
-    KernelCheckError,
     NoCudaDeviceError,
-    NotInitializedError,
 )
 from cuore.loader import LOADER
 from cuore.runtime.context import Context
+from cuore.runtime.exiting import finish_with_child_process, finish_work
+from cuore.status import Status
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
+    from cuore.runtime.stream import Stream
 
 
 class DeviceState:
     """One device of a session. Its context opens on first need, since that takes a GPU a good while."""
 
-    make_device: ClassVar[Callable[["DeviceState"], "Device"]]
-    """Set by the module that defines `Device`, which lies above this one."""
-
     def __init__(self, session: "Session", backend: Backend, ordinal: int) -> None:
+        from cuore.runtime.device import Device  # It imports this module.
+
         self.session = session
         self.backend = backend
         self.ordinal = ordinal
         self.hardware = backend.devices[ordinal]
         self.open_context: Context | None = None
+        self.spare_streams: list[Stream] = []
+        """Streams that were lent to other libraries. They are reused, since those libraries remember them."""
         self._memory: Memory | None = None
-        self.device = DeviceState.make_device(self)
+        self.device = Device._create(self)
 
     @property
     def context(self) -> Context:
@@ -52,7 +51,9 @@ class DeviceState:
         if self.open_context is None:
             with LOADER.lock:
                 self.session.require_live()
-                self.open_context = self.open_context or Context._open(self)
+                if self.open_context is None:
+                    self.open_context = Context._open(self)
+                    finish_with_child_process(self.open_context)
         return self.open_context
 
     @property
@@ -64,7 +65,7 @@ class DeviceState:
         return self._memory
 
     def locate(self, address: int) -> Placement:
-        """Where memory lives, by cuore's own books or else by what this device's backend says."""
+        """Where memory lives, by cuore's own records or else by what this device's backend says."""
         if (found := _native.find_allocation(address)) is None:
             return self.backend.locate(address)
         _, ordinal, kind, _ = found
@@ -88,17 +89,13 @@ class Session:
 
     def require_live(self) -> None:
         if self.is_inherited:
-            raise NotInitializedError(
+            raise Status.NOT_INITIALIZED.error(
                 "cuore was in use when this process was forked, and its devices stayed with the parent; "
-                "start processes with the 'spawn' method",
-                code=3,
-                name="CUDA_ERROR_NOT_INITIALIZED",
+                "start processes with the 'spawn' method"
             )
         if self.is_closed:
-            raise DeinitializedError(
-                "this object was made before the last cuore.deinit(); make a new one",
-                code=4,
-                name="CUDA_ERROR_DEINITIALIZED",
+            raise Status.DEINITIALIZED.error(
+                "this object was made before the last cuore.deinit(); make a new one"
             )
 
     @property
@@ -131,8 +128,8 @@ class Session:
         )
         if choice not in ("auto", "gpu", "cpu"):
             raise InvalidValueError(f"{source} must be 'auto', 'gpu' or 'cpu', not {choice!r}")
-        is_checked = (choice == "auto" or source == "CUORE_BACKEND") and is_asked_by_environment()
-        if choice != "cpu" and not is_checked:
+        needs_cpu = (choice == "auto" or source == "CUORE_BACKEND") and is_asked_by_environment()
+        if choice != "cpu" and not needs_cpu:
             try:
                 self.devices("gpu")
             except CUDAError as error:
@@ -216,7 +213,7 @@ def _end_session() -> None:
             _session = None
 
 
-def _choose_context() -> None:
+def choose_context() -> None:
     """Make a device current on a thread that has none, or whose GPU another library changed."""
     state = session().find(None)
     context = state.context._native
@@ -233,8 +230,8 @@ def _start_gpu() -> Backend:
     return GpuBackend(library)
 
 
-def _invalid_device(message: str) -> InvalidDeviceError:
-    return InvalidDeviceError(message, code=101, name="CUDA_ERROR_INVALID_DEVICE")
+def _invalid_device(message: str) -> CUDAError:
+    return Status.INVALID_DEVICE.error(message)
 
 
 def _warn_once(message: str) -> None:
@@ -247,14 +244,8 @@ def _finish_pending_work() -> None:
     """Kernels must end before Python frees their code. Objects stay usable, for other exit handlers."""
     _native.begin_exit()
     if _session is not None and not _session.is_inherited:
-        for context in _session.open_contexts():
-            with suppress(CUDAError, KeyboardInterrupt):
-                context._native.abandon_captures()
-                try:
-                    context._native.synchronize()
-                except KernelCheckError as error:
-                    report_at_exit(error)
-    if _session is None:  # `deinit` waits for work, but raises nothing.
+        finish_work(_session.open_contexts())
+    if _session is None:  # `deinit` leaves a tool's findings.
         report_at_exit(take_error())
 
 
@@ -263,6 +254,5 @@ def _disown_after_fork() -> None:
         _session.is_inherited = True
 
 
-_native.set_hook("current_context", _choose_context)
 atexit.register(_finish_pending_work)
 os.register_at_fork(after_in_child=_disown_after_fork)

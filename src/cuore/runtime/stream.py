@@ -1,5 +1,6 @@
 """`Stream`, and the `__cuda_stream__` protocol by which libraries share streams."""
 
+import sys
 from dataclasses import dataclass
 from operator import index
 from typing import TYPE_CHECKING, Self
@@ -9,18 +10,20 @@ from cuore.errors import InvalidValueError
 from cuore.runtime.closing import Closeable
 from cuore.runtime.context import Context
 from cuore.runtime.event import Event
+from cuore.runtime.options import Options
 from cuore.runtime.session import session
 from cuore.typing import IsStreamType
 
 if TYPE_CHECKING:
     from cuore.runtime.device import Device
-    from cuore.runtime.graph_builder import GraphBuilder
+    from cuore.runtime.graphs.builder import GraphBuilder
+    from cuore.runtime.green import DeviceResources
 
 _LEGACY, _PER_THREAD = 1, 2
 
 
 @dataclass
-class StreamOptions:
+class StreamOptions(Options):
     """For `Device.create_stream`."""
 
     nonblocking: bool = True
@@ -41,18 +44,13 @@ class Stream(_native.Stream, Closeable):
 
     @classmethod
     def _create(cls, context: Context, options: StreamOptions) -> Self:
-        least, greatest = context._state.hardware.priority_range(context._native)
-        priority = least if options.priority is None else index(options.priority)
-        if not greatest <= priority <= least:
-            raise InvalidValueError(
-                f"priority {priority} is out of range; this device has {greatest} to {least}"
-            )
+        priority = chosen_priority(context, options)
         self = _native.Stream.__new__(cls)
         context._native.create_stream(self, bool(options.nonblocking), priority)
         return self
 
     @classmethod
-    def _borrow(cls, handle: int, lender: object = None, context: Context | None = None) -> Self:
+    def _borrow(cls, handle: int, owner: object = None, context: Context | None = None) -> Self:
         """Someone else's stream. `context` is where a default stream's handle is taken to belong."""
         if not 0 <= handle < 2**64:
             raise InvalidValueError(f"{handle} is not a stream's handle")
@@ -60,7 +58,7 @@ class Stream(_native.Stream, Closeable):
         if handle > _PER_THREAD:
             context = _context_of(handle, context)
         self = _native.Stream.__new__(cls)
-        context._native.borrow_stream(self, handle, lender)
+        context._native.borrow_stream(self, handle, owner)
         return self
 
     @classmethod
@@ -76,13 +74,18 @@ class Stream(_native.Stream, Closeable):
 
     @property
     def context(self) -> Context:
-        """The context of its device."""
+        """The context that its work runs in."""
         return self._context()
 
     @property
     def device(self) -> "Device":
         """The device that runs its work."""
         return self._context().device
+
+    @property
+    def resources(self) -> "DeviceResources":
+        """The multiprocessors and work queues of its context."""
+        return self.context.resources
 
     @property
     def is_nonblocking(self) -> bool:
@@ -109,7 +112,7 @@ class Stream(_native.Stream, Closeable):
 
     def create_graph_builder(self) -> "GraphBuilder":
         """A builder that captures this stream."""
-        from cuore.runtime.graph_builder import GraphBuilder
+        from cuore.runtime.graphs.builder import GraphBuilder
 
         return GraphBuilder._create(self, owns_stream=False)
 
@@ -134,6 +137,14 @@ class Stream(_native.Stream, Closeable):
         return f"<Stream handle={self.handle:#x}>"
 
 
+def chosen_priority(context: Context, options: StreamOptions) -> int:
+    least, greatest = context._state.hardware.priority_range(context._native)
+    priority = least if options.priority is None else index(options.priority)
+    if not greatest <= priority <= least:
+        raise InvalidValueError(f"priority {priority} is out of range; this device has {greatest} to {least}")
+    return priority
+
+
 def _context_of(handle: int, likely: Context) -> Context:
     for context in session().open_contexts():
         if context._native.has_stream(handle):
@@ -141,6 +152,23 @@ def _context_of(handle: int, likely: Context) -> Context:
     backend = likely._state.backend
     ordinal = backend.stream_ordinal(handle)
     return likely if ordinal is None else session().devices(backend.name)[ordinal].context
+
+
+def consumer_stream(handle: int, context: Context) -> Stream:
+    """The stream that a DLPack consumer names by its handle, with its owner if that can be found.
+
+    Only an owner keeps the handle valid, so that later work can be ordered with the stream.
+    """
+    owner, ordinal = None, context._state.ordinal
+    if handle > _PER_THREAD:
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        if torch and torch.cuda.is_initialized():
+            current = torch.cuda.current_stream(ordinal)
+            owner = current if current.cuda_stream == handle else None
+        if cupy and owner is None:
+            current = cupy.cuda.get_current_stream(ordinal)
+            owner = current if current.ptr == handle else None
+    return Stream._borrow(handle, owner, context)
 
 
 def context_of(stream: IsStreamType | None) -> Context:
@@ -154,23 +182,21 @@ def stream_of(stream: IsStreamType) -> Stream:
     return stream if isinstance(stream, Stream) else as_stream(stream)
 
 
-def as_stream(lender: IsStreamType, context: Context | None = None) -> Stream:
+def as_stream(owner: IsStreamType, context: Context | None = None) -> Stream:
     """A new Stream for any object with `__cuda_stream__`, which it keeps alive."""
-    protocol = getattr(lender, "__cuda_stream__", None)
+    protocol = getattr(owner, "__cuda_stream__", None)
     if protocol is None:
         raise TypeError(
-            f"expected a Stream or an object with __cuda_stream__, got {type(lender).__name__}; "
+            f"expected a Stream or an object with __cuda_stream__, got {type(owner).__name__}; "
             "Device().default_stream is the default stream"
         )
     answer = protocol() if callable(protocol) else protocol
     if not isinstance(answer, tuple | list) or len(answer) != 2 or answer[0] != 0:
         raise InvalidValueError(f"__cuda_stream__ must give (0, handle), not {answer!r}")
-    return Stream._borrow(int(answer[1]), lender, context)
+    return Stream._borrow(int(answer[1]), owner, context)
 
 
 LEGACY_DEFAULT_STREAM = Stream._default(_LEGACY)
 """The current device's default stream, which blocking streams synchronise with."""
 PER_THREAD_DEFAULT_STREAM = Stream._default(_PER_THREAD)
 """The calling thread's own default stream on the current device."""
-
-_native.set_hook("as_stream", as_stream)

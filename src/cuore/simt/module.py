@@ -1,6 +1,6 @@
 """A PTX module as the CPU device sees it: its data, and its kernels, each compiled when first launched.
 
-Every answer goes through the cache on disk, and the compiler is imported only for one that is not there.
+Every result goes through the cache on disk, and the compiler is imported only on a miss.
 """
 
 from __future__ import annotations
@@ -10,16 +10,18 @@ import importlib.util
 import os
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cuore import cache
 from cuore.errors import InvalidValueError
-from cuore.simt import object_file
 from cuore.simt.abi import IMAGE_SYMBOL
-from cuore.simt.descriptions import Dimensions, KernelInfo, ModuleInfo
-from cuore.simt.object_file import NativeCode
+from cuore.simt.info import DEFAULT_STACK_BYTES, Dimensions, KernelInfo, ModuleInfo, Specialization
+from cuore.simt.llvm import elf_loader
+from cuore.simt.llvm.elf_loader import NativeCode
+from cuore.stored import plain
 
 if TYPE_CHECKING:
     from cuore.simt.translation import Translation
@@ -38,15 +40,12 @@ class CompiledModule:
         self._lock = threading.RLock()
         self._parsed: Translation | None = None
         self._kernels: dict[str, KernelInfo] = {}
-        self._native: dict[tuple[str, Dimensions, bool], NativeCode] = {}
-        info = self._recall(
-            ["module"], lambda: self._translation.describe_module().encode(), ModuleInfo.decode
-        )
-        self.kernel_names, self.data_bytes, self.variables = (
-            info.kernel_names,
-            info.data_bytes,
-            info.variables,
-        )
+        self._native: dict[Specialization, NativeCode] = {}
+        info = self._cached(["module"], ModuleInfo, lambda parsed: parsed.describe_module())
+        self.kernel_names = info.kernel_names
+        self.kernel_addresses = dict(zip(info.kernel_addresses, info.kernel_names, strict=False))
+        self.variables = {each.name: (each.offset, each.size) for each in info.variables}
+        self.data_bytes, self.data_alignment = info.data_bytes, info.data_alignment
         self.initial_data = info.initial_data
 
     def kernel(self, name: str) -> KernelInfo:
@@ -54,63 +53,43 @@ class CompiledModule:
         with self._lock:
             if name not in self._kernels:
                 self._require_kernel(name)
-                self._kernels[name] = self._recall(
-                    ["kernel", name],
-                    lambda: self._translation.describe_kernel(name).encode(),
-                    KernelInfo.decode,
+                self._kernels[name] = self._cached(
+                    ["kernel", name], KernelInfo, lambda parsed: parsed.describe_kernel(name)
                 )
             return self._kernels[name]
 
-    def specialize(self, name: str, block: Dimensions, *, checked: bool = False) -> NativeCode:
-        """Native code for one block shape. Its `address` is that of a `KernelImage`."""
+    def specialize(
+        self, name: str, block: Dimensions, tool: str | None = None, stack_bytes: int = DEFAULT_STACK_BYTES
+    ) -> NativeCode:
+        """Native code for one block shape, instrumented for a `tool`. Its `address` is a `KernelImage`'s."""
+        wanted = Specialization(name, block, tool, stack_bytes)
         with self._lock:
-            if (name, block, checked) not in self._native:
+            if wanted not in self._native:
                 self._require_kernel(name)
-                image = self._recall(
-                    [
-                        "code",
-                        name,
-                        block,
-                        checked,
-                        _code_generator(),
-                        os.environ.get("CUORE_CPU_ISA") or "native",
-                    ],
-                    lambda: cache.pack(None, self._generate(name, block, checked)),
-                    lambda _, content: content,
-                )
-                self._native[name, block, checked] = object_file.load(image, IMAGE_SYMBOL) or _load_with_llvm(
-                    image
-                )
-            return self._native[name, block, checked]
+                settings = os.environ.get("CUORE_CPU_ISA") or "native", os.environ.get("CUORE_DISABLE_PASSES")
+                key = ["code", *wanted, _code_generator(), *settings]
+                image = self._cached(key, bytes, lambda parsed: parsed.generate(wanted, self.label(name)))
+                self._native[wanted] = elf_loader.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
+            return self._native[wanted]
 
     def label(self, name: str) -> str:
-        """How the checker's findings name one of this module's kernels."""
+        """How a tool's reports name one of this module's kernels."""
         return f"{self._key.hex()[:16]}:{name}"
 
-    def _generate(self, name: str, block: Dimensions, checked: bool) -> bytes:
-        if checked:
-            return self._translation.generate_checked(name, block, self.label(name))
-        return self._translation.generate(name, block)
-
-    @property
-    def _translation(self) -> Translation:
+    def _cached(
+        self, key_parts: Sequence[object], kind: type[_Value], compute: Callable[[Translation], _Value]
+    ) -> _Value:
+        """`key_parts` must hold all that the result depends on, besides the text and cuore itself."""
+        key = cache.make_key(self._key, key_parts)
+        if not os.environ.get("CUORE_DUMP") and (stored := cache.read(key)):
+            with suppress(ValueError):
+                return plain.loads(kind, stored)
         if self._parsed is None:
             from cuore.simt.translation import Translation
 
             self._parsed = Translation(self._text)
-        return self._parsed
-
-    def _recall(
-        self, question: list[object], answer: Callable[[], bytes], decode: Callable[[Any, bytes], _Value]
-    ) -> _Value:
-        """`question` must hold all that the answer depends on, besides the text and cuore itself."""
-        key = cache.make_key(self._key, question)
-        value = None if os.environ.get("CUORE_DUMP") else cache.unpack(cache.read(key), decode)
-        if value is None:
-            packed = answer()
-            cache.write(key, packed)
-            value = cache.unpack(packed, decode)
-            assert value is not None
+        value = compute(self._parsed)
+        cache.write(key, plain.dumps(value))
         return value
 
     def _require_kernel(self, name: str) -> None:
@@ -119,7 +98,7 @@ class CompiledModule:
 
 
 def _load_with_llvm(image: bytes) -> NativeCode:
-    from cuore.simt import jit
+    from cuore.simt.llvm import jit
 
     return jit.load_object(image, IMAGE_SYMBOL)
 
@@ -140,6 +119,6 @@ def _processor() -> object:
         first = []
     if fields := [value for name, _, value in first if name.strip() in _PROCESSOR_FIELDS]:
         return fields
-    from cuore.simt import jit
+    from cuore.simt.llvm import jit
 
     return jit.choose_target()

@@ -1,76 +1,100 @@
-"""The compiler's passes, in order. `CUORE_DUMP=graph,shapes,llvm,asm` prints those stages to stderr."""
+"""The compiler's passes, in order. CONTRIBUTING.md says how to dump them and to switch them off."""
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Callable
 from functools import partial
 from math import prod
 
 from cuore.ptx import ir
-from cuore.simt import instructions, jit  # noqa: F401 (importing the instructions declares them)
+from cuore.simt import instructions  # noqa: F401 (importing the instructions declares them)
 from cuore.simt.abi import Space
-from cuore.simt.builder import WARP, Builder, Unit
-from cuore.simt.checking.calls import Checker
-from cuore.simt.checking.instrument import instrument
-from cuore.simt.checking.tables import Tables
-from cuore.simt.dead_code import remove_dead_code
-from cuore.simt.emit.entry import write_kernel
-from cuore.simt.emit.warp import Warp
-from cuore.simt.flatten import FlatKernel, flatten_kernel
-from cuore.simt.forward_values import forward_values
-from cuore.simt.fuse_products import fuse_products
-from cuore.simt.grid_stride import insert_pauses
-from cuore.simt.layout import ModuleLayout
-from cuore.simt.loop_counters import copy_loop_counters
-from cuore.simt.machine import Machine
-from cuore.simt.order import order_blocks
-from cuore.simt.outer_products import chain_outer_products
-from cuore.simt.regroup import regroup_unrolled_loops
-from cuore.simt.shapes.analysis import Analysis
-from cuore.simt.simplify import simplify_graph
-from cuore.simt.sink_loads import sink_loads
-from cuore.simt.special_registers import Dimensions, check_special_registers, special_registers
-from cuore.simt.spin_loops import insert_yields
-from cuore.simt.split_registers import split_registers
-from cuore.simt.unroll_tiles import unroll_tiles
+from cuore.simt.analysis.cache import cached_by, contents
+from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
+from cuore.simt.codegen.context import Executor
+from cuore.simt.codegen.instrumentation import Instrumentation
+from cuore.simt.codegen.special_registers import Dimensions, check_special_registers, special_registers
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.cfg import Graph
+from cuore.simt.ir.layout import ModuleLayout
+from cuore.simt.kernel import write_kernel
+from cuore.simt.llvm import jit
+from cuore.simt.llvm.builder import WARP, Builder, Unit
+from cuore.simt.passes.build_ssa import build_ssa
+from cuore.simt.passes.chain_outer_products import chain_outer_products
+from cuore.simt.passes.contract_fma import contract_fma
+from cuore.simt.passes.inline import InlinedKernel, inline_calls
+from cuore.simt.passes.insert_yields import insert_yields
+from cuore.simt.passes.interleave_grid_stride import interleave_grid_stride
+from cuore.simt.passes.leave_ssa import leave_ssa
+from cuore.simt.passes.manager import PassManager, names_in
+from cuore.simt.passes.order_blocks import order_blocks
+from cuore.simt.passes.propagate_copies import propagate_copies
+from cuore.simt.passes.regroup_remainders import regroup_remainders
+from cuore.simt.passes.remove_dead_code import remove_dead_code
+from cuore.simt.passes.simplify_cfg import simplify_cfg
+from cuore.simt.passes.sink_loads import sink_loads
+from cuore.simt.passes.unroll_tiles import unroll_tiles
+from cuore.simt.target import Target
+
+REQUIRED = (
+    "inline_calls", "simplify_cfg", "contract_fma", "instrument", "order_blocks", "build_ssa",
+    "remove_dead_code", "insert_yields", "leave_ssa",
+)  # fmt: skip
+# These move or reschedule a thread's instructions, so a tool may do without them.
+_REORDERING = (
+    "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
+)  # fmt: skip
+# These are part of writing the LLVM IR, and leave the graph as it is.
+_IN_CODEGEN = ("coalesce_accesses", "speculate_shapes", "scalarize_conditions")
+OPTIONAL = ("propagate_copies", *_REORDERING, *_IN_CODEGEN)  # They change only speed.
+_STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm", "asm")
 
 # In registers. Template code built with -G is so long that optimising it would take minutes.
-_LARGE_DEBUG_BUILD = 2000
+_LARGE_DEBUG_BUILD = 900
 
 
-def prepare(layout: ModuleLayout, function: ir.Function, *, checked: bool = False) -> FlatKernel:
+def prepare(
+    layout: ModuleLayout,
+    function: ir.Function,
+    target: Target,
+    tool: Instrumentation | None = None,
+    stack_bytes: int = 0,
+) -> InlinedKernel:
     """The passes that hold for any block shape. Whatever is not supported is refused here."""
-    kernel = flatten_kernel(layout, function, checked=checked)
-    graph = kernel.graph
-    simplify_graph(graph)
-    check_special_registers(graph)
+    marks = bool(tool and tool.marks_variables)
+    kernel = inline_calls(layout, function, marks_variables=marks, stack_bytes=stack_bytes)
+    passes = _manage(kernel.graph, function, tool)
+    passes.finish("inline_calls")
+    passes.run(simplify_cfg)
+    check_special_registers(kernel.graph)
     if "debug" not in layout.module.target:
-        fuse_products(graph)
-    if checked:
-        instrument(graph)
-    elif "avx512f" in jit.choose_target().features:  # Narrower sums are stored as fast as they are made.
-        unroll_tiles(graph)
-    split_registers(graph)
-    forward_values(graph)
-    remove_dead_code(graph)
-    simplify_graph(graph)
-    if not checked:
-        sink_loads(graph)
-    order_blocks(graph)
-    insert_yields(graph)
-    if not checked:
-        copy_loop_counters(graph)
-        insert_pauses(graph)
-    _dump("graph", function, lambda: str(graph))
+        passes.run(contract_fma)
+    if tool:
+        passes.run(tool.instrument)
+    passes.run(unroll_tiles, target)
+    passes.run(order_blocks)
+    passes.run(build_ssa)
+    passes.run(propagate_copies)
+    passes.run(remove_dead_code)
+    passes.run(chain_outer_products, target)
+    passes.run(sink_loads)
+    passes.run(insert_yields, bool(tool and tool.guard))
+    passes.run(interleave_grid_stride)
+    passes.run(leave_ssa)
+    passes.run(simplify_cfg)
+    passes.run(order_blocks)
+    kernel.graph.analyses.clear()  # The kernel is kept for other block shapes, which work on copies.
     return kernel
 
 
 def generate(
-    layout: ModuleLayout, kernel: FlatKernel, block: Dimensions, target: jit.Target, label: str = ""
+    layout: ModuleLayout,
+    kernel: InlinedKernel,
+    block: Dimensions,
+    target: Target,
+    tool: Instrumentation | None = None,
 ) -> bytes:
-    """An object file for one block shape. It leaves `kernel` as it is. Findings in it will bear `label`."""
+    """An object file for one block shape. It leaves `kernel` as it is. `tool` is that of `prepare`."""
     space_bytes = {
         Space.SHARED: kernel.shared_bytes,
         Space.SHARED_CLUSTER: kernel.shared_bytes,
@@ -80,27 +104,29 @@ def generate(
     }
     specials = special_registers(block, space_bytes)
     special_shapes = {name: register.shape for name, register in specials.items()}
-    analyse = partial(Analysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
-    unit = Unit(target.features)
-    is_checked = kernel.variables is not None
-    analysis = analyse(kernel.graph if is_checked else chain_outer_products(kernel.graph, unit.registers))
-    if not is_checked and (regrouped := regroup_unrolled_loops(analysis)):
-        analysis = analyse(regrouped)
-    _dump(
-        "shapes", kernel.function, lambda: "\n".join(f"{n}: {shape}" for n, shape in analysis.shapes.items())
-    )
-    machine = Machine(Builder(unit), kernel.function.name)
-    warp = Warp(machine, analysis, specials, space_bytes)
-    if kernel.variables is not None:
-        warp.checker = Checker(warp, Tables(label, kernel.variables))
+    analyse = partial(ShapeAnalysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
+    find_shapes, graph = cached_by(contents)(analyse), kernel.graph.copy()
+    passes = _manage(graph, kernel.function, tool)
+    passes.run(regroup_remainders, find_shapes(graph))
+    analysis = find_shapes(graph)
+    passes.dump("graph", lambda: str(graph))
+    passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))
+
+    unit = Unit(target)
+    executor = Executor(Builder(unit), kernel.function.name, kernel.alignment)
+    warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled)
+    if tool:
+        tool.begin(warp, kernel.variables)
     write_kernel(warp, block, layout.data_bytes)
     text = str(unit)
-    _dump("llvm", kernel.function, lambda: text)
-    hasty = "debug" in layout.module.target and len(analysis.shapes) > _LARGE_DEBUG_BUILD
-    _dump("asm", kernel.function, lambda: jit.compile_ir(text, target, assembly=True, hasty=hasty).decode())
-    return jit.compile_ir(text, target, hasty=hasty)
+    passes.dump("llvm", lambda: text)
+    optimize = "debug" not in layout.module.target or len(analysis.shapes) <= _LARGE_DEBUG_BUILD
+    passes.dump("asm", lambda: jit.compile_ir(text, target, assembly=True, optimize=optimize).decode())
+    return jit.compile_ir(text, target, optimize=optimize)
 
 
-def _dump(stage: str, function: ir.Function, render: Callable[[], str]) -> None:
-    if stage in os.environ.get("CUORE_DUMP", "").split(","):
-        sys.stderr.write(f"--- {stage} of {function.name}\n{render()}\n")
+def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:
+    disabled = names_in("CUORE_DISABLE_PASSES", OPTIONAL)
+    if tool and tool.keeps_program_order:
+        disabled = disabled.union(_REORDERING)
+    return PassManager(graph, function.name, disabled, names_in("CUORE_DUMP", _STAGES))

@@ -1,47 +1,72 @@
 """One kernel on a CPU device."""
 
-from functools import partial
+from copy import copy
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
-from cuore.stack import with_room
+from cuore.errors import CUDAError
+from cuore.stack import with_large_stack
+from cuore.status import Status
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from cuore.backends.cpu.code import CpuCode
-    from cuore.compiler.signature import Parameter
+    from cuore.backends.cpu.source_lines import SourceLines
+    from cuore.compiler.resources import Resources
     from cuore.compiler.source import Source
+    from cuore.simt import KernelInfo
 
 _SHARED_MEMORY_GRANULE = 128
 _PORTABLE_CLUSTER_BLOCKS = 8
-# Registers never limit a launch here, so a kernel reports the most that would not on a GPU either.
-_REGISTERS = ATTRIBUTES["max_registers_per_multiprocessor"] // ATTRIBUTES["max_threads_per_multiprocessor"]
+# A multiprocessor's registers lie in four partitions, and a warp takes its own from one of them.
+_PARTITIONS, _REGISTER_GRANULE = 4, 256
+_ALWAYS_FITTING_THREADS = 256
+# Stands in when NVIDIA's assembler is missing. It is the most that never limits a launch.
+REGISTERS = ATTRIBUTES["max_registers_per_multiprocessor"] // ATTRIBUTES["max_threads_per_multiprocessor"]
+
+PREPARED: "WeakValueDictionary[int, CpuFunction]" = WeakValueDictionary()
+"""By the address of each `KernelImage`, which is how a fault names its kernel."""
+
+
+def limits_of(info: "KernelInfo") -> FunctionLimits:
+    most_threads = prod(info.required_block) if info.required_block else info.max_threads
+    return FunctionLimits(
+        static_shared_bytes=info.shared_bytes,
+        max_threads=min(most_threads or 1024, ATTRIBUTES["max_threads_per_block"]),
+        required_block=info.required_block,
+        required_cluster=info.required_cluster,
+        needs_cluster=info.explicit_cluster,
+    )
+
+
+def blocks_per_multiprocessor(threads: int, shared_bytes: int) -> int:
+    warps = -(-threads // 32)
+    granules = -(-(shared_bytes + ATTRIBUTES["reserved_shared_memory_per_block"]) // _SHARED_MEMORY_GRANULE)
+    return min(
+        ATTRIBUTES["max_blocks_per_multiprocessor"],
+        ATTRIBUTES["max_threads_per_multiprocessor"] // (32 * warps),
+        ATTRIBUTES["max_shared_memory_per_multiprocessor"] // (granules * _SHARED_MEMORY_GRANULE),
+    )
 
 
 class CpuFunction:
     def __init__(self, code: "CpuCode", name: str) -> None:
-        info = with_room(code.module.kernel, name)
+        info = with_large_stack(code.module.kernel, name)
         self._code = code
         self._name = name
+        self._module = code.module
+        self._tool: str | None = None
+        self._source: Source | None = None
         self.slots = [Slot(*parameter) for parameter in info.parameters]
-        most_threads = prod(info.required_block) if info.required_block else info.max_threads
-        self.limits = FunctionLimits(
-            static_shared_bytes=info.shared_bytes,
-            max_threads=min(most_threads or 1024, ATTRIBUTES["max_threads_per_block"]),
-            required_block=info.required_block,
-            required_cluster=info.required_cluster,
-            needs_cluster=info.explicit_cluster,
-        )
+        self.limits = limits_of(info)
+        self._local_bytes, self._has_bounds = info.local_bytes, bool(info.required_block or info.max_threads)
         width, height, depth = info.required_cluster or (0, 0, 0)
         self._attributes = {
-            "max_threads_per_block": self.limits.max_threads,
             "shared_size_bytes": info.shared_bytes,
             "const_size_bytes": info.const_bytes,
-            "local_size_bytes": info.local_bytes,
-            "num_regs": _REGISTERS,
             "ptx_version": info.ptx_target,
             "binary_version": 90,
             "max_dynamic_shared_size_bytes": max(
@@ -59,43 +84,40 @@ class CpuFunction:
         return id(self)
 
     def attribute(self, name: str) -> int:
+        match name:
+            case "num_regs":
+                return self._resources.registers
+            case "local_size_bytes":
+                return self._resources.stack_bytes
+            case "max_threads_per_block":
+                return min(self.limits.max_threads, 32 * self._resident_warps())
         return self._attributes.get(name, 0)
 
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
-        image = with_room(self._code.module.specialize, self._name, block)
+        # The assembler keeps a kernel within its declared bounds, so only other large blocks need ask it.
+        if (
+            prod(block) > _ALWAYS_FITTING_THREADS
+            and not self._has_bounds
+            and prod(block) > 32 * self._resident_warps()
+        ):
+            raise self._too_many_registers(prod(block))
+        stack_bytes = self._code.device_limits.stack_bytes
+        image = with_large_stack(self._module.specialize, self._name, block, self._tool, stack_bytes)
+        if self._module.kernel_addresses:
+            self._code.device_runtime(self._module, self._tool, self._source).serve(image.address)
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
-        return Entry(image.address, self._code.data.handle)
+        PREPARED[image.address] = self
+        return Entry(image.address, self._code.data_address)
 
-    def prepare_checked(
-        self,
-        block: Dim3,
-        dynamic_shared_bytes: int,
-        cluster_blocks: int,
-        name: str,
-        source: "Source | None",
-        signature: "Sequence[Parameter] | None",
-    ) -> Entry:
-        from cuore.backends.cpu.checking.subjects import SUBJECTS, Subject, with_line_information
-
-        code = self._code
-        module = code.checked = code.checked or with_line_information(code.module, code.ptx, source)
-        SUBJECTS[module.label(self._name)] = Subject(
-            name, source, module.kernel(self._name).parameters, signature
-        )
-        self._opt_in(dynamic_shared_bytes, cluster_blocks)
-        image = with_room(partial(module.specialize, checked=True), self._name, block)
-        return Entry(image.address, code.data.handle)
+    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, CpuFunction]":
+        twin = copy(self)  # It shares the attributes.
+        twin._module, twin._tool, twin._source = self._code.with_line_information(source), tool, source
+        return twin._module.label(self._name), twin
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)
-        warps = -(-threads // 32)
-        shared = self.limits.static_shared_bytes + dynamic_shared_bytes
-        granules = -(-(shared + ATTRIBUTES["reserved_shared_memory_per_block"]) // _SHARED_MEMORY_GRANULE)
-        return min(
-            ATTRIBUTES["max_blocks_per_multiprocessor"],
-            ATTRIBUTES["max_threads_per_multiprocessor"] // (32 * warps),
-            ATTRIBUTES["max_shared_memory_per_multiprocessor"] // (granules * _SHARED_MEMORY_GRANULE),
-        )
+        fitting = blocks_per_multiprocessor(threads, self.limits.static_shared_bytes + dynamic_shared_bytes)
+        return min(fitting, self._resident_warps() // -(-threads // 32))
 
     def largest_cluster(self, blocks: Dim3, block: Dim3, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)
@@ -105,6 +127,36 @@ class CpuFunction:
         self._opt_in(dynamic_shared_bytes, prod(cluster))
         resident = self.blocks_per_multiprocessor(prod(block), dynamic_shared_bytes)
         return resident * ATTRIBUTES["multiprocessor_count"] // prod(cluster)
+
+    def source_lines(self, source: "Source | None") -> "SourceLines":
+        from cuore.backends.cpu.source_lines import SourceLines
+
+        return SourceLines(
+            self._code.ptx, self._code.ptx_with_lines(source) or self._code.ptx, self._name, source
+        )
+
+    @cached_property
+    def _resources(self) -> "Resources":
+        from cuore.compiler.resources import Resources, measure
+
+        return measure(self._code.ptx, self._name) or Resources(REGISTERS, self._local_bytes, 0)
+
+    def _resident_warps(self) -> int:
+        """How many a multiprocessor has registers for."""
+        taken = -(-32 * max(self._resources.registers, 1) // _REGISTER_GRANULE) * _REGISTER_GRANULE
+        return ATTRIBUTES["max_registers_per_multiprocessor"] // _PARTITIONS // taken * _PARTITIONS
+
+    def _too_many_registers(self, threads: int) -> CUDAError:
+        from cuore.compiler.reflection.demangle import demangle
+
+        name = (demangle(self._name) or self._name).partition("(")[0]
+        spills = f" and spills {self._resources.spill_bytes} bytes" * bool(self._resources.spill_bytes)
+        problem = (
+            f"{name}: each thread needs {self._resources.registers} registers{spills} on a GPU, so a "
+            f"block can have {32 * self._resident_warps()} threads, not {threads}; use a smaller block, or "
+            f"give the kernel __launch_bounds__({threads})"
+        )
+        return Status.LAUNCH_OUT_OF_RESOURCES.error(problem)
 
     def _opt_in(self, dynamic_shared_bytes: int, cluster_blocks: int = 1) -> None:
         """Nothing here needs it, but the attributes change as they do on a GPU."""

@@ -1,12 +1,18 @@
 """The CPU device's pools and managed memory. All of it is host memory, so advice is only remembered."""
 
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from cuore import _native
 from cuore.backends.memory import KEEP_ALL, Advice, Location, MemoryKind, Pool
-from cuore.errors import InvalidValueError
+from cuore.errors import CUDAError
+from cuore.status import Status
 
-POOL = 1  # All memory comes from one heap, in stream order for any handle but 0.
+if TYPE_CHECKING:
+    from cuore.backends.sharing import Sharing
+    from cuore.backends.virtual import VirtualMemory
+
+POOL = 1  # The heap, in stream order: kHeapPool in native/cpu/device/heap.h.
 _POOL_GRANULE = 2 << 20  # A GPU rounds a pool's limit up to this at the least.
 
 
@@ -14,6 +20,18 @@ class CpuMemory:
     def __init__(self, context: _native.Context) -> None:
         self._context = context
         self._shared: dict[tuple[MemoryKind, Location | None], Pool] = {}
+
+    @cached_property
+    def virtual(self) -> "VirtualMemory":
+        from cuore.backends.cpu.virtual import CpuVirtualMemory
+
+        return CpuVirtualMemory(self._context.ordinal)
+
+    @cached_property
+    def sharing(self) -> "Sharing":
+        from cuore.backends.cpu.sharing import CpuSharing
+
+        return CpuSharing(self._context)
 
     def shared_pool(self, kind: MemoryKind, location: Location | None) -> Pool:
         if (kind, location) not in self._shared:
@@ -66,5 +84,5 @@ def _resolved(location: Location) -> Location:
     return Location("host_numa") if location.kind == "host_numa_current" else location
 
 
-def _invalid(message: str) -> InvalidValueError:
-    return InvalidValueError(message, code=1, name="CUDA_ERROR_INVALID_VALUE")
+def _invalid(message: str) -> CUDAError:
+    return Status.INVALID_VALUE.error(message)

@@ -2,18 +2,25 @@
 
 import ctypes
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cuda.bindings import driver
 
 from cuore import _native
-from cuore.backends.base import BackendName, LoadedCode, Placement
+from cuore.backends.base import BackendName, Limit, LoadedCode, Placement
 from cuore.backends.gpu import linker
-from cuore.backends.gpu.calls import check, entered, raise_status
+from cuore.backends.gpu.calls import check, entered, raise_status, raised_statuses
 from cuore.backends.gpu.code import GpuCode
 from cuore.backends.gpu.function import GpuFunction
 from cuore.backends.gpu.memory import GpuMemory
-from cuore.errors import NoCudaDeviceError, PoolError
+from cuore.errors import PoolError
+from cuore.status import Status
+
+if TYPE_CHECKING:
+    from cuore.backends.gpu.partitions import GpuPartitions
+    from cuore.backends.gpu.textures import GpuTextures
+    from cuore.backends.graphs import Graphs
+    from cuore.backends.tensor_map import TensorMap
 
 _POINTER = driver.CUpointer_attribute
 
@@ -37,6 +44,10 @@ class GpuDevice:
         padded: bytes = check(driver.cuDeviceGetPCIBusId(16, self._ordinal), "reading the device's bus")
         return padded.partition(b"\0")[0].decode()
 
+    @property
+    def memory_bytes(self) -> int:
+        return int(check(driver.cuDeviceTotalMem(self._ordinal), "reading the device's memory size"))
+
     def attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name.upper()}", None)
         if attribute is None:  # The bindings are older than the property.
@@ -55,8 +66,44 @@ class GpuDevice:
             least, greatest = check(driver.cuCtxGetStreamPriorityRange(), "reading the stream priorities")
         return least, greatest
 
+    def get_limit(self, context: _native.Context, name: Limit) -> int:
+        with entered(context):
+            return int(
+                check(
+                    driver.cuCtxGetLimit(getattr(driver.CUlimit, f"CU_LIMIT_{name.upper()}")),
+                    f"reading {name}",
+                )
+            )
+
+    def set_limit(self, context: _native.Context, name: Limit, value: int) -> None:
+        with entered(context):
+            check(
+                driver.cuCtxSetLimit(getattr(driver.CUlimit, f"CU_LIMIT_{name.upper()}"), value),
+                f"setting {name}",
+            )
+
     def open_memory(self, context: _native.Context) -> GpuMemory:
         return GpuMemory(self._library, context, self._ordinal)
+
+    def encode_tensor_map(self, context: _native.Context, tensor: "TensorMap") -> bytes:
+        from cuore.backends.gpu.tensor_map import encode
+
+        return encode(context, tensor)
+
+    def open_textures(self, context: _native.Context) -> "GpuTextures":
+        from cuore.backends.gpu.textures import GpuTextures
+
+        return GpuTextures(context)
+
+    def open_graphs(self, context: _native.Context) -> "Graphs":
+        from cuore.backends.gpu.graphs import GpuGraphs
+
+        return GpuGraphs(context)
+
+    def partitions(self, context: _native.Context) -> "GpuPartitions":
+        from cuore.backends.gpu.partitions import GpuPartitions
+
+        return GpuPartitions(context)
 
     def can_access_peer(self, ordinal: int) -> bool:
         return bool(check(driver.cuDeviceCanAccessPeer(self._ordinal, ordinal), "asking about a peer"))
@@ -93,14 +140,30 @@ class GpuBackend:
     name: BackendName = "gpu"
     code_type: Literal["cubin", "ptx"] = "cubin"
     shares_host_memory = False
+    runs_tools = False
+    host_threads = 0
+    raised_statuses = raised_statuses
 
     def __init__(self, library: ctypes.CDLL) -> None:
         count = check(driver.cuDeviceGetCount(), "counting the GPUs")
         if count == 0:
-            raise NoCudaDeviceError(
-                "no GPU is visible; check CUDA_VISIBLE_DEVICES", code=100, name="CUDA_ERROR_NO_DEVICE"
-            )
+            raise Status.NO_DEVICE.error("no GPU is visible; check CUDA_VISIBLE_DEVICES")
+        self._library = library
         self.devices = [GpuDevice(library, ordinal) for ordinal in range(count)]
+
+    def cuda_version(self) -> int:
+        return int(check(driver.cuDriverGetVersion(), "reading the driver's version"))
+
+    def set_profiling(self, context: _native.Context, is_on: bool) -> None:
+        with entered(context):
+            check(
+                driver.cuProfilerStart() if is_on else driver.cuProfilerStop(), "marking a profiler's range"
+            )
+
+    def checkpoint(self, step: str, pid: int, argument: object) -> int:
+        from cuore.backends.gpu.checkpoint import take_step
+
+        return take_step(self._library, step, pid, argument)
 
     def current_ordinal(self) -> int | None:
         code, device = driver.cuCtxGetDevice()

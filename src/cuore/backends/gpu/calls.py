@@ -6,15 +6,19 @@ from typing import Any, NoReturn
 
 from cuda.bindings import driver
 
-from cuore import _native
-from cuore.backends import status
+from cuore import _native, status
 from cuore.errors import CUDAError
 
 _RECOVERY = "the driver now refuses all work in this process, so start a new one"
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
+raised_statuses: set[int] = set()
 
-def raise_status(code: int, action: str, detail: str = "", family: type[CUDAError] | None = None) -> NoReturn:
+
+def raise_status(
+    code: int, action: str, detail: str = "", family: type[CUDAError] | str | None = None
+) -> NoReturn:
+    raised_statuses.add(code)
     try:
         name = driver.CUresult(code).name
     except ValueError:  # The driver is newer than the bindings.

@@ -18,8 +18,11 @@ from cuore.compiler.pipeline import compile_source
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode
 from cuore.errors import NVRTCError
+from cuore.status import Status
 
 _LOG_BYTES = 16384
+_VARIABLE_ALIGNMENT = 256
+_ALIGNED_VARIABLE = re.compile(r"\.align\s+(\d{3,10})\s+\.\w+\s+([\w$]+)")
 _Result = driver.CUresult
 
 
@@ -81,9 +84,21 @@ class GpuCode:
             elif status in (_Result.CUDA_ERROR_INVALID_IMAGE, _Result.CUDA_ERROR_NO_BINARY_FOR_GPU):
                 detail += (
                     f"\nThe driver's CUDA version is {dotted(driver_version())}. It cannot run what a "
-                    "compiler of a later major version makes; update it, or run `pip install 'cuore[cu12]'`."
+                    "compiler of a later major version makes; update it, or run `pip install '.[cu12]'` in "
+                    "cuore's clone."
                 )
             raise_status(int(status), "loading code", detail)
+        self._require_alignments()
+
+    def _require_alignments(self) -> None:
+        """The driver aligns a module's variables to 256 bytes, whatever more they declare."""
+        for alignment, name in _ALIGNED_VARIABLE.findall(self.ptx or ""):
+            variable = self.variable(name) if int(alignment) > _VARIABLE_ALIGNMENT else None
+            if variable and variable.address % int(alignment):
+                raise Status.INVALID_VALUE.error(
+                    f"the variable {name} is declared with an alignment of {alignment} bytes, and the "
+                    f"driver gives {_VARIABLE_ALIGNMENT}; declare it larger, and round its address up"
+                )
 
     def _assemble(self) -> bytes | None:
         if not self.ptx or not nvjitlink.is_available():

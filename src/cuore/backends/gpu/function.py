@@ -2,7 +2,6 @@
 
 import re
 import threading
-import warnings
 from functools import cached_property
 from itertools import count
 from math import prod
@@ -13,14 +12,10 @@ from cuda.bindings import driver
 from cuore import _native
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.gpu.calls import check, entered
-from cuore.errors import CUDAWarning, OccupancyError
+from cuore.errors import OccupancyError
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from cuore.backends.gpu.code import GpuCode
-    from cuore.compiler.signature import Parameter
-    from cuore.compiler.source import Source
 
 _PORTABLE_CLUSTER_BLOCKS = 8
 _INVALID_VALUE = driver.CUresult.CUDA_ERROR_INVALID_VALUE
@@ -57,7 +52,9 @@ class GpuFunction:
             if result[0] == _INVALID_VALUE:
                 break
             offset, size = check(result, f"reading the parameters of {self._name}")
-            slots.append(Slot(offset, size, floats[index] if index < len(floats) else None))
+            is_declared = index < len(floats)
+            is_aggregate = is_declared and "[" in declarations[index]
+            slots.append(Slot(offset, size, floats[index] if is_declared else None, is_aggregate))
         return slots
 
     @cached_property
@@ -85,17 +82,8 @@ class GpuFunction:
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(int(self._function), 0)
 
-    def prepare_checked(
-        self,
-        block: Dim3,
-        dynamic_shared_bytes: int,
-        cluster_blocks: int,
-        name: str,
-        source: "Source | None",
-        signature: "Sequence[Parameter] | None",
-    ) -> Entry:
-        warnings.warn(f"{name} runs on a GPU, and only the CPU device is checked", CUDAWarning, stacklevel=3)
-        return self.prepare(block, dynamic_shared_bytes, cluster_blocks)
+    def instrumented(self, tool: str, source: object) -> None:
+        return None
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)

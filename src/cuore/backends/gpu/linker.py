@@ -7,6 +7,7 @@ from cuda.bindings import driver
 
 from cuore import _native
 from cuore.backends.gpu.calls import check, entered, raise_status
+from cuore.compiler import device_runtime
 from cuore.compiler.images import for_assembler
 from cuore.compiler.nvjitlink import Input
 from cuore.errors import NVRTCError, UnsupportedError
@@ -41,6 +42,9 @@ def link(
         **{_OPTIONS[name]: int(value) for name, value in options.items()},
     }
     action = f"linking {', '.join(each.name for each in inputs)}"
+    is_wanted = any(device_runtime.SYMBOL_PREFIX.encode() in each.code for each in inputs)
+    if is_wanted and not any(device_runtime.is_library(each.code) for each in inputs):
+        inputs = [*inputs, Input("library", device_runtime.LIBRARY, device_runtime.read_library())]
     with entered(context):
         state = check(driver.cuLinkCreate(len(settings), list(settings), list(settings.values())), action)
         try:

@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
@@ -11,7 +12,11 @@ from cuore.backends.gpu.calls import check, entered
 from cuore.backends.memory import KEEP_ALL, Advice, Location, MemoryKind, Pool
 from cuore.errors import PoolError
 
-_LOCATION_KINDS: tuple[Any, ...] = (
+if TYPE_CHECKING:
+    from cuore.backends.sharing import Sharing
+    from cuore.backends.virtual import VirtualMemory
+
+LOCATION_KINDS: tuple[Any, ...] = (
     None,
     "device",
     "host",
@@ -23,7 +28,7 @@ _HOST_ID, _NO_ID = -1, -2
 _LEGACY_STREAM = 1
 # What a driver says of a kind of pool that it or the device lacks.
 _LACKING = (driver.CUresult.CUDA_ERROR_NOT_SUPPORTED, driver.CUresult.CUDA_ERROR_INVALID_VALUE)
-_PINNED = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED  # Device memory counts as pinned too.
+PINNED = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED  # Device memory counts as pinned too.
 _ACCESS = driver.CUmemAccess_flags
 
 
@@ -50,12 +55,12 @@ class GpuPool(Pool):
         self._call(driver.cuMemPoolTrimTo, bytes_to_keep)
 
     def is_open_to(self, ordinal: int) -> bool:
-        flags = self._call(driver.cuMemPoolGetAccess, _driver_location(Location("device", ordinal)))
+        flags = self._call(driver.cuMemPoolGetAccess, driver_location(Location("device", ordinal)))
         return bool(flags == _ACCESS.CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
 
     def open_to(self, ordinal: int, allowed: bool) -> None:
         access = driver.CUmemAccessDesc()
-        _set_location(access.location, Location("device", ordinal))
+        set_location(access.location, Location("device", ordinal))
         access.flags = (
             _ACCESS.CU_MEM_ACCESS_FLAGS_PROT_READWRITE if allowed else _ACCESS.CU_MEM_ACCESS_FLAGS_PROT_NONE
         )
@@ -81,6 +86,18 @@ class GpuMemory:
         self._ordinal = ordinal
         self._shared: dict[int, GpuPool] = {}
 
+    @cached_property
+    def virtual(self) -> "VirtualMemory":
+        from cuore.backends.gpu.virtual import GpuVirtualMemory
+
+        return GpuVirtualMemory(self._context)
+
+    @cached_property
+    def sharing(self) -> "Sharing":
+        from cuore.backends.gpu.sharing import GpuSharing
+
+        return GpuSharing(self._context, self)
+
     def shared_pool(self, kind: MemoryKind, location: Location | None) -> Pool:
         if kind == "managed":
             return self.create_pool(kind, location, 0)
@@ -88,14 +105,14 @@ class GpuMemory:
             if kind == "device":
                 status, handle = driver.cuDeviceGetMemPool(self._ordinal)
             elif self._has_cuda_13():
-                status, handle = driver.cuMemGetMemPool(_driver_location(location), _PINNED)
+                status, handle = driver.cuMemGetMemPool(driver_location(location), PINNED)
             else:
                 return self.create_pool(kind, location, 0)
         if status in _LACKING and kind != "device":
             return Pool(self._context, kind, 0)
         handle = int(check((status, handle), "finding a memory pool", PoolError))
         if handle not in self._shared:
-            pool = self._adopt(kind, handle, is_owned=False)
+            pool = self.adopt(kind, handle, is_owned=False)
             # At the default of 0, each synchronisation would hand the spare memory back to the system.
             if threshold := pool.attribute("release_threshold"):
                 pool.follow_threshold(threshold)
@@ -107,15 +124,11 @@ class GpuMemory:
     def create_pool(self, kind: MemoryKind, location: Location | None, max_size: int) -> Pool:
         if kind == "managed":
             return Pool(self._context, kind, 0, max_size)
-        properties = driver.CUmemPoolProps()
-        properties.allocType = _PINNED
-        properties.maxSize = max_size
-        _set_location(properties.location, location)
         with entered(self._context):
-            status, handle = driver.cuMemPoolCreate(properties)
+            status, handle = driver.cuMemPoolCreate(pool_properties(location, max_size))
         if status in _LACKING and kind != "device":
             return Pool(self._context, kind, 0, max_size)
-        return self._adopt(kind, int(check((status, handle), "creating a memory pool", PoolError)), True)
+        return self.adopt(kind, int(check((status, handle), "creating a memory pool", PoolError)), True)
 
     def free_foreign(self, pool: Pool, address: int, stream: int) -> None:
         action = f"freeing the memory at {address:#x}"
@@ -129,7 +142,7 @@ class GpuMemory:
     def advise(self, address: int, size: int, advice: Advice, applies: bool, location: Location) -> None:
         code = getattr(driver.CUmem_advise, f"CU_MEM_ADVISE_{'SET' if applies else 'UNSET'}_{advice.upper()}")
         with entered(self._context):
-            check(_located("cuMemAdvise")(address, size, code, _driver_location(location)), "giving advice")
+            check(_located("cuMemAdvise")(address, size, code, driver_location(location)), "giving advice")
 
     def is_read_mostly(self, address: int, size: int) -> bool:
         return bool(self._read_range(_READ_MOSTLY, address, size)[0])
@@ -148,7 +161,7 @@ class GpuMemory:
     def prefetch(self, address: int, size: int, location: Location, stream: int) -> None:
         with entered(self._context):
             prefetch = _located("cuMemPrefetchAsync")
-            check(prefetch(address, size, _driver_location(location), 0, stream), "prefetching memory")
+            check(prefetch(address, size, driver_location(location), 0, stream), "prefetching memory")
 
     def discard(self, address: int, size: int, stream: int) -> None:
         if stream == _LEGACY_STREAM or not self._has_cuda_13():  # The driver has no way to do these.
@@ -161,14 +174,14 @@ class GpuMemory:
     def _has_cuda_13(self) -> bool:
         return hasattr(driver, "cuMemGetMemPool") and hasattr(self._library, "cuMemGetMemPool")
 
-    def _adopt(self, kind: MemoryKind, handle: int, is_owned: bool) -> GpuPool:
+    def adopt(self, kind: MemoryKind, handle: int, is_owned: bool) -> GpuPool:
         pool = GpuPool(self._context, kind, handle, is_owned)
         if kind == "pinned" and not pool.is_open_to(self._ordinal):
             pool.open_to(self._ordinal, True)
         return pool
 
     def _read_location(self, type_attribute: int, address: int, size: int) -> Location | None:
-        kind = _LOCATION_KINDS[self._read_range(type_attribute, address, size)[0]]
+        kind = LOCATION_KINDS[self._read_range(type_attribute, address, size)[0]]
         if kind in (None, "host"):
             return Location(kind) if kind else None
         return Location(kind, self._read_range(type_attribute + 1, address, size)[0])
@@ -189,6 +202,14 @@ def _destroy_pool(context: _native.Context, native: _native.Pool, pool: Any, is_
         driver.cuMemPoolDestroy(pool)  # The driver waits for the pool's memory to be freed.
 
 
+def pool_properties(location: Location | None, max_size: int) -> Any:
+    properties = driver.CUmemPoolProps()
+    properties.allocType = PINNED
+    properties.maxSize = max_size
+    set_location(properties.location, location)
+    return properties
+
+
 def _pool_attribute(name: str) -> Any:
     return getattr(driver.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name.upper()}")
 
@@ -198,12 +219,12 @@ def _located(name: str) -> Any:
     return getattr(driver, f"{name}_v2", None) or getattr(driver, name)
 
 
-def _set_location(target: Any, location: Location | None) -> None:
-    target.type = driver.CUmemLocationType(_LOCATION_KINDS.index(location and location.kind))
+def set_location(target: Any, location: Location | None) -> None:
+    target.type = driver.CUmemLocationType(LOCATION_KINDS.index(location and location.kind))
     target.id = location.id if location else 0
 
 
-def _driver_location(location: Location | None) -> Any:
+def driver_location(location: Location | None) -> Any:
     made = driver.CUmemLocation()
-    _set_location(made, location)
+    set_location(made, location)
     return made

@@ -6,9 +6,9 @@ import threading
 from contextlib import suppress
 from importlib import import_module
 
-from cuore.backends.status import raise_status
-from cuore.errors import CUDARuntimeError, DriverError, NoCudaDeviceError
+from cuore.errors import CUDARuntimeError
 from cuore.loader import LOADER
+from cuore.status import Status, raise_status
 
 _OLDEST_DRIVER = 12040  # The first that tells a kernel's parameter sizes.
 _QUICK_FAILURE_SECONDS = 0.005
@@ -43,10 +43,8 @@ def start_driver() -> ctypes.CDLL:
     """Initialise the driver. NoCudaDeviceError means that there is no GPU; any other, that it is unusable."""
     library = LOADER.driver
     if library is None:
-        raise NoCudaDeviceError(
-            "no NVIDIA driver is installed; install one, or set CUORE_BACKEND=cpu to run on the CPU",
-            code=100,
-            name="CUDA_ERROR_NO_DEVICE",
+        raise Status.NO_DEVICE.error(
+            "no NVIDIA driver is installed; install one, or set CUORE_BACKEND=cpu to run on the CPU"
         )
     if code := _initialize(library):
         raise_status(code, "starting the NVIDIA driver", recovery="start a new process")
@@ -55,12 +53,10 @@ def start_driver() -> ctypes.CDLL:
 
     have, need = driver_version(), max(_OLDEST_DRIVER, int(bindings_version.split(".")[0]) * 1000)
     if have < need:
-        alternative = ", or pip install 'cuore[cu12]'" if have >= _OLDEST_DRIVER else ""
-        raise DriverError(
+        alternative = ", or run `pip install '.[cu12]'` in cuore's clone" if have >= _OLDEST_DRIVER else ""
+        raise Status.INSUFFICIENT_DRIVER.error(
             f"the NVIDIA driver supports CUDA {dotted(have)}, and {dotted(need)} is needed; "
-            f"update the driver{alternative}",
-            code=35,
-            name="CUDA_ERROR_INSUFFICIENT_DRIVER",
+            f"update the driver{alternative}"
         )
     return library
 

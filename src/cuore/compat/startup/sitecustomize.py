@@ -16,6 +16,10 @@ def _start() -> None:
             raise
     else:
         install()
+        if os.environ.get("CUORE_CHECK_LOG"):  # Arrays may be made before the checker starts.
+            from cuore.tools.unwritten import watch
+
+            watch()
 
     hidden = PathFinder.find_spec("sitecustomize")
     if hidden and hidden.loader:

@@ -1,7 +1,4 @@
 #pragma once
-#include <cuda/std/cfloat>
-
-#ifndef FLT_MAX  // CUDA 12's libcu++ defines none of them.
 #define FLT_RADIX 2
 #define FLT_MANT_DIG 24
 #define FLT_DIG 6
@@ -25,4 +22,4 @@
 #define DBL_MAX 1.79769313486231570815e+308
 #define DBL_EPSILON 2.22044604925031308085e-16
 #define DBL_TRUE_MIN 4.94065645841246544177e-324
-#endif
+#define FLT_EVAL_METHOD 0

@@ -1,1 +1,1 @@
-"""The checked form of a kernel, which shows native/check/ its every access and synchronisation."""
+"""Compiles a kernel for the checker, so that native/check/ sees its every access and synchronisation."""

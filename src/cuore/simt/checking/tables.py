@@ -9,11 +9,18 @@ from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from cuore.ptx import ir
-from cuore.simt.abi import Space
-from cuore.simt.builder import Unit
+from cuore.simt.abi import Layout, Space
+from cuore.simt.ir.layout import PlacedVariable
+from cuore.simt.ir.memory_op import Order, Scope
+from cuore.simt.llvm.builder import Unit
 
-ORIGINS_OFFSET = 2048
+PROVENANCE_OFFSET = 2048
+UNDEFINED_OFFSET, DEFINED_OFFSET = 4032, 4064
+MOST_ELEMENTS = 8
 VARIABLE_TAG = 0x7FC5 << 48
+SITE = Layout(("i8", "event space size element_bytes order scope"), ("i16", "detail"), ("i32", "flags"))
+VARIABLE = Layout(("i32", "offset size"), ("i8", "space"))
+TABLES = Layout(("ptr", "sites variables waits notes"), ("i32", "site_count variable_count"))
 
 
 class Event(IntEnum):
@@ -25,33 +32,51 @@ class Event(IntEnum):
     WARP_SYNC = 5
     WAIT = 6
     CLUSTER_WAIT = 7
+    CLUSTER_ARRIVE = 8
+    PROXY_FENCE = 9
+    COMMIT = 10
+    AWAIT = 11
+    LOCK_TAKEN = 12
+    UNDEFINE = 13
+    SHUFFLED = 14
+    FLAW = 15
 
 
-class Order(IntEnum):
-    WEAK = 0
-    VOLATILE = 1
-    RELAXED = 2
-    ACQUIRE = 3
-    RELEASE = 4
-    ACQ_REL = 5
+class Queue(IntEnum):
+    NONE = 0
+    COPY = 1
+    BULK_LOAD = 2
+    BULK_STORE = 3
+    PRODUCT = 4
 
 
-class Scope(IntEnum):
-    BLOCK = 0
-    CLUSTER = 1
-    DEVICE = 2
+class Flaw(IntEnum):
+    BRANCH = 0
+    ADDRESS = 1
+    OPERAND = 2
+    DIVISION = 3
+    NOT_FINITE = 4
+    ACCUMULATOR = 5
 
 
 class Flag(IntFlag):
     NONE = 0
-    ORIGIN_VARIES = 1
+    PROVENANCE_VARIES = 1
     RETURNS = 2
     OVERWRITES = 4
     ALIGNED = 8
     SCALAR = 16
     IN_PLACE = 32
     OWN_LOAD = 64
-    READS_SLACK = 128
+    TRACKED = 1 << 7
+    SPECULATIVE = 1 << 8
+    REPEATED = 1 << 9
+    POLLS = 1 << 10
+    TAKES_LOCK = 1 << 11
+    NON_COHERENT = 1 << 12
+    MBARRIER = 1 << 13
+    COMPUTED = 1 << 14
+    MAY_PAD = 1 << 15
 
 
 class Site(NamedTuple):
@@ -61,23 +86,14 @@ class Site(NamedTuple):
     element_bytes: int = 1
     order: Order = Order.WEAK
     scope: Scope = Scope.DEVICE
-    flags: Flag = Flag.NONE
-    computed: int = 0
-
-
-class Variable(NamedTuple):
-    """A local one's `offset` is 0, since its place is known only when running."""
-
-    name: str
-    space: str
-    offset: int
-    size: int
+    detail: int = 0
+    flags: int = Flag.NONE
 
 
 class Tables:
     """Instructions that are alike and come from one line of source share a site."""
 
-    def __init__(self, kernel: str, variables: Sequence[Variable]) -> None:
+    def __init__(self, kernel: str, variables: Sequence[PlacedVariable]) -> None:
         self._kernel, self._variables = kernel, variables
         self._indices: dict[object, int] = {}
         self._sites: list[tuple[Site, ir.Instruction]] = []
@@ -99,22 +115,16 @@ class Tables:
             "sites": [_describe(site, instruction, files) for site, instruction in self._sites],
             "files": list(files),
         }
-        data = (
-            b"".join(bytes(site) for site, _ in self._sites),
-            b"".join(
-                struct.pack("<2IB3x", v.offset, v.size, Space[v.space.upper()]) for v in self._variables
-            ),
-            struct.pack(f"<{len(waits)}I", *waits),
-            json.dumps(notes, separators=(",", ":")).encode() + b"\0",
-        )
-        fields = (
-            *(f"ptr {unit.data(each)}" for each in data),
-            f"i32 {len(self._sites)}",
-            f"i32 {len(self._variables)}",
-        )
-        unit.definitions.append(
-            f"@checks = private constant {{ptr, ptr, ptr, ptr, i32, i32}} {{{', '.join(fields)}}}"
-        )
+        variables = (VARIABLE.pack(v.offset, v.size, Space[v.space.upper()]) for v in self._variables)
+        tables = {
+            "sites": unit.data(b"".join(SITE.pack(*site) for site, _ in self._sites)),
+            "variables": unit.data(b"".join(variables)),
+            "waits": unit.data(struct.pack(f"<{len(waits)}I", *waits)),
+            "notes": unit.data(json.dumps(notes, separators=(",", ":")).encode() + b"\0"),
+            "site_count": len(self._sites),
+            "variable_count": len(self._variables),
+        }
+        unit.definitions.append(f"@checks = private constant {TABLES.constant(tables)}")
         return "@checks"
 
 

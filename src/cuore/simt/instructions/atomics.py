@@ -7,11 +7,12 @@ from collections.abc import Callable
 from cuore.ptx import ir
 from cuore.simt import memory
 from cuore.simt.abi import Space
-from cuore.simt.builder import Value
-from cuore.simt.emit.lanewise import apply
-from cuore.simt.emit.warp import Warp
-from cuore.simt.instructions.memory import SCOPES, SHARED, elements
-from cuore.simt.table import Form, Trait, declare
+from cuore.simt.codegen.lanewise import apply
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.instructions.memory import SCOPES, SHARED
+from cuore.simt.ir.memory_op import count_of
+from cuore.simt.ir.table import Op, Trait, declare
+from cuore.simt.llvm.builder import Value
 
 OPERATIONS = "and|or|xor|exch|cas|add|inc|dec|min|max"
 _HALVES = "f16|bf16|f16x2|bf16x2"
@@ -47,7 +48,7 @@ def combiner(operation: str, ptx_type: str, space: Space) -> Callable[..., Value
 
 
 def _add_flushing(old: Value, operand: Value) -> Value:
-    """Lanes with one address add in a chain, which a branch around the flushing makes four times shorter."""
+    """Lanes with one address add in a dependent chain, so a branch keeps the flushing out of that."""
     total = old + operand
     tiny = [((value.as_integer() << 1) - 1).compare("ult", (1 << 24) - 1) for value in (old, operand, total)]
     arms = lambda: [apply("add.ftz.f32", old, operand)], lambda: [total]
@@ -63,17 +64,17 @@ def _native(operation: str, ptx_type: str) -> str | None:
 
 
 def _operands(instruction: ir.Instruction) -> str:
-    count = elements(instruction)
+    count = count_of(instruction.modifiers)
     results = f"T*{count}" if instruction.opcode == "atom" else ""
     return f"{results} = addr T*{2 if 'cas' in instruction.modifiers else count} b64?"
 
 
-def _atomic(warp: Warp, form: Form) -> None:
-    access, operation = memory.access_of(form), form.which(OPERATIONS)
-    operands = [warp.read(form, 1 + index) for index in range(2 if operation == "cas" else access.count)]
-    returns = any(isinstance(result, ir.Register) for result in form.results)
-    combine, native = combiner(operation, form.type, access.space), _native(operation, form.type)
-    warp.write_all(form, memory.update(warp, access, combine, operands, native=native, returns=returns))
+def _atomic(warp: Warp, op: Op) -> None:
+    access, operation = memory.access_of(op), op.which(OPERATIONS)
+    operands = [warp.read(op, 1 + index) for index in range(2 if operation == "cas" else access.count)]
+    returns = any(isinstance(result, ir.Register) for result in op.results)
+    combine, native = combiner(operation, op.type, access.space), _native(operation, op.type)
+    warp.write_all(op, memory.update(warp, access, combine, operands, native=native, returns=returns))
 
 
 for _opcode, _orders, _forms in (

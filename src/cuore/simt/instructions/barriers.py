@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from cuore.simt import abi
-from cuore.simt.builder import Cell, Value
-from cuore.simt.emit.warp import Warp
-from cuore.simt.graph import Writer
-from cuore.simt.spin_loops import ALLOWANCE
-from cuore.simt.table import Form, Trait, declare
+from cuore.simt.analysis.spin_loops import SPIN_BUDGET
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.cfg import Writer
+from cuore.simt.ir.table import Op, Trait, declare
+from cuore.simt.llvm.builder import Alloca, Value
 
 _MANUAL = "parallel-synchronization-and-communication-instructions-bar"
 _CLUSTER = "parallel-synchronization-and-communication-instructions-barrier-cluster"
@@ -26,50 +26,46 @@ _MISCELLANEOUS = "miscellaneous-instructions-{}"
     manual=_MANUAL,
     traits=Trait.BLOCKS,
 )
-def _barrier(warp: Warp, form: Form) -> None:
-    machine, reduces = warp.machine, "red" in form
-    counted = len(form.sources) - reduces == 2
-    name = warp.read_first(form, 0) & abi.NAMED_BARRIERS - 1
-    machine.set_strand(id=name, count=warp.read_first(form, 1) if counted else 0)
+def _barrier(warp: Warp, op: Op) -> None:
+    executor, reduces = warp.executor, "red" in op
+    counted = len(op.sources) - reduces == 2
+    name = warp.read_first(op, 0) & abi.NAMED_BARRIERS - 1
+    executor.set_strand(id=name, count=warp.read_first(op, 1) if counted else 0)
     if reduces:
-        machine.set_strand(votes=warp.read(form, len(form.sources) - 1).bitcast("i32") & warp.mask)
-    plain = len(form.sources) == 1 and warp.shape(form, 0).constant == 0
-    wait = abi.Wait.BARRIER_ARRIVE if "arrive" in form else abi.Wait.BARRIER
-    warp.flow.suspend(wait, form.instruction, plain_barrier=plain)
+        executor.set_strand(votes=warp.read(op, len(op.sources) - 1).bitcast("i32") & warp.mask)
+    plain = len(op.sources) == 1 and warp.shape(op, 0).constant == 0
+    wait = abi.Wait.BARRIER_ARRIVE if "arrive" in op else abi.Wait.BARRIER
+    warp.flow.suspend(wait, op.instruction, plain_barrier=plain)
     if reduces:
-        votes = machine.strand("votes")
-        everyone = votes.compare("eq", machine.strand("count"))
-        warp.write(
-            form, 0, votes if "popc" in form else everyone if "and" in form else votes.compare("ne", 0)
-        )
+        votes = executor.strand("votes")
+        everyone = votes.compare("eq", executor.strand("count"))
+        warp.write(op, 0, votes if "popc" in op else everyone if "and" in op else votes.compare("ne", 0))
 
 
 @declare("barrier", "cluster arrive [release|relaxed] [aligned]", "=", manual=_CLUSTER, traits=Trait.BLOCKS)
 @declare("barrier", "cluster wait [acquire] [aligned]", "=", manual=_CLUSTER, traits=Trait.BLOCKS)
-def _cluster_barrier(warp: Warp, form: Form) -> None:
-    warp.flow.suspend(
-        abi.Wait.CLUSTER_ARRIVE if "arrive" in form else abi.Wait.CLUSTER_WAIT, form.instruction
-    )
+def _cluster_barrier(warp: Warp, op: Op) -> None:
+    warp.flow.suspend(abi.Wait.CLUSTER_ARRIVE if "arrive" in op else abi.Wait.CLUSTER_WAIT, op.instruction)
 
 
 @declare("cuore_yield", "", "= u32", manual="", traits=Trait.YIELDS)
-def _yield(warp: Warp, form: Form) -> None:
-    """One turn of a spin loop, at the cost given."""
-    with warp.builder.when(_is_spent(warp.turns_left, warp.read(form, 0, 0)), likely=False):
-        warp.flow.suspend(abi.Wait.POLL, form.instruction)
-        warp.turns_left.set(ALLOWANCE)
+def _yield(warp: Warp, op: Op) -> None:
+    """One iteration of a spin loop, at the cost given."""
+    with warp.builder.when(_is_spent(warp.iterations_left, warp.read(op, 0, 0)), likely=False):
+        warp.flow.suspend(abi.Wait.POLL, op.instruction)
+        warp.iterations_left.set(SPIN_BUDGET)
 
 
-@declare("cuore_pause", "", "= u32", manual="", traits=Trait.PAUSES)
-def _pause(warp: Warp, form: Form) -> None:
-    """One turn of a grid-stride loop, at the cost given."""
-    with warp.builder.when(_is_spent(warp.stint_left, warp.read(form, 0, 0))):
-        warp.flow.suspend(abi.Wait.PAUSE, form.instruction)
+@declare("cuore_slice", "", "= u32", manual="", traits=Trait.TIME_SLICED)
+def _end_time_slice(warp: Warp, op: Op) -> None:
+    """One iteration of a grid-stride loop, at the cost given."""
+    with warp.builder.when(_is_spent(warp.slice_left, warp.read(op, 0, 0))):
+        warp.flow.suspend(abi.Wait.YIELD, op.instruction)
 
 
-def _is_spent(allowance: Cell, cost: Value) -> Value:
-    left = allowance.get() - cost
-    allowance.set(left)
+def _is_spent(budget: Alloca, cost: Value) -> Value:
+    left = budget.get() - cost
+    budget.set(left)
     return left.compare("sle", 0)
 
 
@@ -81,8 +77,8 @@ def _is_spent(allowance: Cell, cost: Value) -> Value:
     traits=Trait.WAITS,
     differs="It takes no time, which the manual allows.",
 )
-def _sleep(_warp: Warp, _form: Form) -> None:
-    """Its loop yields instead."""
+def _sleep(_warp: Warp, _op: Op) -> None:
+    """A loop that sleeps is a spin loop, and yields at its latch."""
 
 
 @declare("pmevent", "[mask]", "= u32", manual=_MISCELLANEOUS, traits=Trait.MACRO)
@@ -94,5 +90,5 @@ def _sleep(_warp: Warp, _form: Form) -> None:
     manual="parallel-synchronization-and-communication-instructions-{}",
     traits=Trait.MACRO,
 )
-def _nothing(_writer: Writer, _form: Form) -> None:
+def _nothing(_writer: Writer, _op: Op) -> None:
     """The CPU device has no event counters or register file, and a grid starts when the last has ended."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cuore.ptx import ir
 from cuore.simt import abi
-from cuore.simt.builder import WARP, Value
-from cuore.simt.emit.warp import Warp
-from cuore.simt.table import Form, Trait, declare
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.table import Op, Trait, declare
+from cuore.simt.llvm.builder import WARP, Value
 
 _MANUAL = "parallel-synchronization-and-communication-instructions-{}-sync"
 _SHUFFLE = "data-movement-and-conversion-instructions-shfl-sync"
@@ -23,34 +23,34 @@ class Meeting(NamedTuple):
     lanes: Value
 
 
-def meet(warp: Warp, form: Form, values: Sequence[Value] = ()) -> Meeting:
+def meet(warp: Warp, op: Op, values: Sequence[Value] = ()) -> Meeting:
     """Waits for the lanes that the last source names, and gives vectors of `i32` with theirs filled in."""
-    flow, last = warp.flow, len(form.sources) - 1
+    flow, last = warp.flow, len(op.sources) - 1
 
     def wait() -> list[Value]:
-        warp.machine.frame.offset(abi.STRAND_MEMBERS).store(members.splat(), align=64)
-        exchanged = flow.suspend(abi.Wait.COLLECTIVE, form.instruction, exchanged=values)
-        return [warp.machine.strand("partners"), *exchanged]
+        warp.executor.frame.offset(abi.STRAND_MEMBERS).store(members.splat(), align=64)
+        exchanged = flow.suspend(abi.Wait.COLLECTIVE, op.instruction, exchanged=values)
+        return [warp.executor.strand("partners"), *exchanged]
 
-    if not form.has(Trait.COLLECTIVE):
+    if not op.has(Trait.COLLECTIVE):
         return Meeting(values, warp.mask)
     present = warp.mask
     if flow.may_part:
-        members = warp.read_narrowly(form, last)
+        members = warp.read_narrowly(op, last)
         missing = (members & flow.absent_lanes().splat(members.lanes)).compare("ne", 0)
         if members.lanes > 1:
             missing = (missing.bitcast("i32") & present).compare("ne", 0)
             if warp.analysis.masks_may_clash(flow.block):
                 missing |= _disagree(members & present.splat(), present)
         present, *values = warp.builder.choose(missing, wait, lambda: [warp.mask, *values], likely=False)
-    members = warp.read_narrowly(form, last)
-    if warp.checker:
-        warp.checker.meet(form, members)
+    members = warp.read_narrowly(op, last)
+    if warp.tool:
+        warp.tool.synchronize_lanes(op, members)
     return Meeting(values, members & present.splat(members.lanes))
 
 
 def _disagree(masks: Value, running: Value) -> Value:
-    """Whether a lane names one with another mask, which is then here for an earlier meeting than its own."""
+    """Whether a lane names one with a different mask. That one is then at an earlier execution of this op."""
 
     def sharers(lane: Value) -> tuple[Value, Value]:
         equal = _equal_to([masks], lane)
@@ -62,7 +62,7 @@ def _disagree(masks: Value, running: Value) -> Value:
 def permute(vector: Value, indices: Value) -> Value:
     """Lane `l` of the result is lane `indices[l]`, which is below 32, of a vector of `i32`."""
     builder, halves = vector.builder, (range(16), range(16, WARP))
-    if "avx512f" in builder.unit.features:
+    if builder.target.avx512_intrinsics:
         low, high = map(vector.shuffle, halves)
         name = "llvm.x86.avx512.vpermi2var.d.512"
         return builder.concatenate(
@@ -97,20 +97,20 @@ def _shuffle_source(mode: str, lane: int, distance: int, control: int) -> int | 
     traits=Trait.COLLECTIVE,
 )
 @declare("shfl", "up|down|bfly|idx b32", "b32 pred? = b32 b32 b32", manual=_SHUFFLE)
-def _shuffle(warp: Warp, form: Form) -> None:
-    builder, mode = warp.builder, form.which("up|down|bfly|idx")
-    (value,) = meet(warp, form, [warp.read(form, 0)]).values
-    distances, controls = warp.shape(form, 1), warp.shape(form, 2)
+def _shuffle(warp: Warp, op: Op) -> None:
+    builder, mode = warp.builder, op.which("up|down|bfly|idx")
+    (value,) = meet(warp, op, [warp.read(op, 0)]).values
+    distances, controls = warp.shape(op, 1), warp.shape(op, 2)
     if distances.is_known and controls.is_known:
         pairs = zip(range(WARP), distances.known_lanes(), controls.known_lanes(), strict=True)
         sources = [_shuffle_source(mode, *pair) for pair in pairs]
         moved = value.shuffle([lane if source is None else source for lane, source in enumerate(sources)])
-        warp.write_all(form, [moved, builder.vector("i1", [source is not None for source in sources])])
+        warp.write_all(op, [moved, builder.vector("i1", [source is not None for source in sources])])
         return
     if mode == "idx" and distances.is_uniform and controls.constant == 31:
-        warp.write_all(form, [value.lane(warp.read(form, 1, 0) & 31), builder.constant("i1", 1)])
+        warp.write_all(op, [value.lane(warp.read(op, 1, 0) & 31), builder.constant("i1", 1)])
         return
-    lane, distance, control = builder.vector("i32", range(WARP)), warp.read(form, 1) & 31, warp.read(form, 2)
+    lane, distance, control = builder.vector("i32", range(WARP)), warp.read(op, 1) & 31, warp.read(op, 2)
     segment = control >> 8 & 31
     limit = lane & segment | control & 31 & ~segment
     if mode == "idx":
@@ -118,25 +118,25 @@ def _shuffle(warp: Warp, form: Form) -> None:
     else:
         source = lane.binary({"up": "sub", "down": "add", "bfly": "xor"}[mode], distance)
     valid = source.compare("sge" if mode == "up" else "sle", limit)
-    warp.write_all(form, [permute(value, valid.select(source, lane)), valid])
+    warp.write_all(op, [permute(value, valid.select(source, lane)), valid])
 
 
 @declare("vote", "sync all|any|uni pred", "pred = pred b32", manual=_MANUAL, traits=_SAME_FOR_ALL)
 @declare("vote", "sync ballot b32", "b32 = pred b32", manual=_MANUAL, traits=_SAME_FOR_ALL)
 @declare("vote", "all|any|uni pred", "pred = pred", manual=_MANUAL)
 @declare("vote", "ballot b32", "b32 = pred", manual=_MANUAL)
-def _vote(warp: Warp, form: Form) -> None:
-    (votes,), lanes = meet(warp, form, [warp.read(form, 0).resize(32)])
+def _vote(warp: Warp, op: Op) -> None:
+    (votes,), lanes = meet(warp, op, [warp.read(op, 0).resize(32)])
     ballot = votes.compare("ne", 0).bitcast("i32").splat(lanes.lanes) & lanes
     everyone, anyone = ballot.compare("eq", lanes), ballot.compare("ne", 0)
     outcomes = {"ballot": ballot, "all": everyone, "any": anyone, "uni": everyone | ~anyone}
-    warp.write(form, 0, outcomes[form.which("ballot|all|any|uni")])
+    warp.write(op, 0, outcomes[op.which("ballot|all|any|uni")])
 
 
 def _by_group(mask: Value, result: Callable[[Value], tuple[Value, Value]]) -> Value:
     """Builds a vector a group of lanes at a time. `result(lane)` gives that lane's group and their value."""
     builder = mask.builder
-    left, results = builder.cell("i32"), builder.cell("i32", WARP)
+    left, results = builder.alloca("i32"), builder.alloca("i32", WARP)
     head, done = builder.label(), builder.label()
     left.set(mask)
     results.set(0)
@@ -157,27 +157,27 @@ def _equal_to(vectors: Sequence[Value], lane: Value) -> Value:
 
 @declare("match", "any sync b32|b64", "b32 = T b32", manual=_MANUAL, traits=Trait.COLLECTIVE)
 @declare("match", "all sync b32|b64", "b32 pred? = T b32", manual=_MANUAL, traits=Trait.COLLECTIVE)
-def _match(warp: Warp, form: Form) -> None:
-    value = warp.read(form, 0)
-    words, lanes = meet(warp, form, [(value >> shift).resize(32) for shift in range(0, value.bits, 32)])
+def _match(warp: Warp, op: Op) -> None:
+    value = warp.read(op, 0)
+    words, lanes = meet(warp, op, [(value >> shift).resize(32) for shift in range(0, value.bits, 32)])
 
     def peers_of(lane: Value) -> tuple[Value, Value]:
         equal = _equal_to(words, lane)
         return equal, equal
 
     peers = _by_group(warp.mask, peers_of) & lanes.splat()
-    if "any" in form:
-        warp.write(form, 0, peers)
+    if "any" in op:
+        warp.write(op, 0, peers)
     else:
         agree = peers.compare("eq", lanes.splat())
-        warp.write_all(form, [agree.select(peers, 0), agree])
+        warp.write_all(op, [agree.select(peers, 0), agree])
 
 
 @declare("redux", "sync add|min|max u32|s32", "T = T b32", manual=_MANUAL, traits=_SAME_FOR_ALL)
 @declare("redux", "sync and|or|xor b32", "T = T b32", manual=_MANUAL, traits=_SAME_FOR_ALL)
-def _reduce(warp: Warp, form: Form) -> None:
-    (value,), lanes = meet(warp, form, [warp.read(form, 0)])
-    name = form.which("add|and|or|xor") or form.type[0] + form.which("min|max")
+def _reduce(warp: Warp, op: Op) -> None:
+    (value,), lanes = meet(warp, op, [warp.read(op, 0)])
+    name = op.which("add|and|or|xor") or op.type[0] + op.which("min|max")
     neutral = {"and": -1, "umin": -1, "smin": (1 << 31) - 1, "smax": 1 << 31}.get(name, 0)
 
     def total(group: Value) -> Value:
@@ -186,22 +186,22 @@ def _reduce(warp: Warp, form: Form) -> None:
         )
 
     if lanes.lanes == 1:
-        warp.write(form, 0, total(lanes))
+        warp.write(op, 0, total(lanes))
     else:
         warp.write(
-            form, 0, _by_group(warp.mask, lambda lane: (_equal_to([lanes], lane), total(lanes.lane(lane))))
+            op, 0, _by_group(warp.mask, lambda lane: (_equal_to([lanes], lane), total(lanes.lane(lane))))
         )
 
 
 @declare("elect", "sync", "b32 pred = b32", manual=_MANUAL, traits=Trait.COLLECTIVE)
-def _elect(warp: Warp, form: Form) -> None:
-    leader = meet(warp, form).lanes.intrinsic("cttz", flags="i1 false")
-    warp.write_all(form, [leader, leader.splat().compare("eq", warp.builder.vector("i32", range(WARP)))])
+def _elect(warp: Warp, op: Op) -> None:
+    leader = meet(warp, op).lanes.intrinsic("cttz", flags="i1 false")
+    warp.write_all(op, [leader, leader.splat().compare("eq", warp.builder.vector("i32", range(WARP)))])
 
 
 @declare("bar", "warp sync", "= b32", manual=_MANUAL.format("bar-warp"), traits=Trait.COLLECTIVE)
-def _synchronize(warp: Warp, form: Form) -> None:
-    meet(warp, form)
+def _synchronize(warp: Warp, op: Op) -> None:
+    meet(warp, op)
 
 
 @declare(
@@ -212,14 +212,14 @@ def _synchronize(warp: Warp, form: Form) -> None:
     traits=Trait.UNIFORM | Trait.REMOVABLE,
     differs="Which lanes run together is up to the scheduler, here as on a GPU.",
 )
-def _active_mask(warp: Warp, form: Form) -> None:
-    warp.write(form, 0, warp.mask)
+def _active_mask(warp: Warp, op: Op) -> None:
+    warp.write(op, 0, warp.mask)
 
 
 @declare("cuore_first", "b16|b32|b64", "T = T", manual="", traits=Trait.REMOVABLE)
-def _first(warp: Warp, form: Form) -> None:
+def _first(warp: Warp, op: Op) -> None:
     """The value in the first running lane."""
-    warp.write(form, 0, warp.read_first(form, 0))
+    warp.write(op, 0, warp.read_first(op, 0))
 
 
 def converge(warp: Warp, instruction: ir.Instruction) -> None:

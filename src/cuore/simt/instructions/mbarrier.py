@@ -11,11 +11,12 @@ from typing import NamedTuple
 from cuore.ptx import ir
 from cuore.simt import memory
 from cuore.simt.abi import AccessKind
-from cuore.simt.builder import Value
-from cuore.simt.emit.warp import Warp
-from cuore.simt.graph import Writer
+from cuore.simt.codegen.warp import Warp
 from cuore.simt.instructions.memory import SHARED, order
-from cuore.simt.table import Form, Trait, declare, lanewise
+from cuore.simt.ir.cfg import Writer
+from cuore.simt.ir.memory_op import Order, scope_of, space_of
+from cuore.simt.ir.table import Op, Trait, declare, lanewise
+from cuore.simt.llvm.builder import Value
 
 _MANUAL = "parallel-synchronization-and-communication-instructions-"
 OWN_SHARED = "shared|shared::cta"
@@ -39,32 +40,34 @@ class _Field(NamedTuple):
 _EXPECTED, _BYTES, _PENDING, _PHASE = _Field(0, 20), _Field(20, 21), _Field(41, 20), _Field(63, 1)
 
 
-def _access(form: Form, kind: AccessKind) -> memory.Access:
-    address = form.sources[0]
+def _access(op: Op, kind: AccessKind) -> memory.Access:
+    address = op.sources[0]
     assert isinstance(address, ir.Address)
-    return memory.Access(form.instruction, address, memory.space_of(form), kind, "i64")
+    order = {AccessKind.LOAD: Order.ACQUIRE, AccessKind.ATOMIC: Order.RELEASE}.get(kind, Order.WEAK)
+    space, scope = space_of(op.modifiers), scope_of(op.modifiers)
+    return memory.Access(op.instruction, address, space, kind, "i64", order=order, scope=scope)
 
 
 @declare("mbarrier", f"init [{OWN_SHARED}] b64", "= addr u32", manual=f"{_MANUAL}mbarrier-init")
-def _initialize(warp: Warp, form: Form) -> None:
-    count = warp.read_narrowly(form, 1).resize(64)
-    memory.store(warp, _access(form, AccessKind.STORE), [_EXPECTED.holding(count) | _PENDING.holding(count)])
+def _initialize(warp: Warp, op: Op) -> None:
+    count = warp.read_narrowly(op, 1).resize(64)
+    memory.store(warp, _access(op, AccessKind.STORE), [_EXPECTED.holding(count) | _PENDING.holding(count)])
 
 
 @declare("mbarrier", f"inval [{OWN_SHARED}] b64", "= addr", manual=f"{_MANUAL}mbarrier-inval")
-def _invalidate(warp: Warp, form: Form) -> None:
-    memory.store(warp, _access(form, AccessKind.STORE), [warp.builder.constant("i64", 0)])
+def _invalidate(warp: Warp, op: Op) -> None:
+    memory.store(warp, _access(op, AccessKind.STORE), [warp.builder.constant("i64", 0)])
 
 
-def _changed(form: Form, word: Value, amount: Value) -> Value:
+def _changed(op: Op, word: Value, amount: Value) -> Value:
     amount = amount.resize(64)
     expected, pending, in_flight = _EXPECTED.of(word), _PENDING.of(word), _BYTES.of(word)
-    if form.which("expect_tx|complete_tx"):
-        in_flight = in_flight + amount if "expect_tx" in form else in_flight - amount
+    if op.which("expect_tx|complete_tx"):
+        in_flight = in_flight + amount if "expect_tx" in op else in_flight - amount
         amount = amount.like(1)
-    if form.which(_ARRIVES):
+    if op.which(_ARRIVES):
         pending -= amount
-    if "arrive_drop" in form:
+    if "arrive_drop" in op:
         expected -= amount
     left = _PENDING.holding(pending) | _BYTES.holding(in_flight)
     this_phase = _PHASE.holding(_PHASE.of(word)) | left
@@ -91,18 +94,18 @@ def _changed(form: Form, word: Value, amount: Value) -> Value:
     "= addr u32",
     manual=f"{_MANUAL}mbarrier-expect-tx",
 )
-def _change(warp: Warp, form: Form) -> None:
-    amounts = warp.read(form, 1) if form.sources[1:] else warp.builder.constant("i32", 1).splat()
-    returns = any(isinstance(result, ir.Register) for result in form.results)
+def _change(warp: Warp, op: Op) -> None:
+    amounts = warp.read(op, 1) if op.sources[1:] else warp.builder.constant("i32", 1).splat()
+    returns = any(isinstance(result, ir.Register) for result in op.results)
     order(warp)
     states = memory.update(
         warp,
-        _access(form, AccessKind.ATOMIC),
-        lambda word, amount: _changed(form, word, amount),
+        _access(op, AccessKind.ATOMIC),
+        lambda word, amount: _changed(op, word, amount),
         [amounts],
         returns=returns,
     )
-    warp.write_all(form, states)
+    warp.write_all(op, states)
 
 
 def _test_operands(instruction: ir.Instruction) -> str:
@@ -117,19 +120,19 @@ def _test_operands(instruction: ir.Instruction) -> str:
     manual=f"{_MANUAL}mbarrier-test-wait-try-wait",
     traits=Trait.POLLS | Trait.WAITS,
 )
-def _test(warp: Warp, form: Form) -> None:
+def _test(warp: Warp, op: Op) -> None:
     """`try_wait` gives up at once, which the manual allows. Its loop lets others run."""
-    awaited = warp.read_narrowly(form, 1)
-    parity = awaited.resize(64) & 1 if "parity" in form else _PHASE.of(awaited)
+    awaited = warp.read_narrowly(op, 1)
+    parity = awaited.resize(64) & 1 if "parity" in op else _PHASE.of(awaited)
     order(warp)
-    (word,) = memory.load(warp, _access(form, AccessKind.LOAD))
+    (word,) = memory.load(warp, _access(op, AccessKind.LOAD))
     order(warp)
     lanes = max(word.lanes, parity.lanes)
-    warp.write(form, 0, _PHASE.of(word).splat(lanes).compare("ne", parity.splat(lanes)))
+    warp.write(op, 0, _PHASE.of(word).splat(lanes).compare("ne", parity.splat(lanes)))
 
 
 @lanewise("mbarrier", "pending_count b64", "u32 = b64", manual=f"{_MANUAL}mbarrier-pending-count")
-def _pending_count(_form: Form, state: Value) -> Value:
+def _pending_count(_op: Op, state: Value) -> Value:
     return _PENDING.of(state).resize(32)
 
 
@@ -140,7 +143,7 @@ def _pending_count(_form: Form, state: Value) -> Value:
     manual=f"{_MANUAL}cp-async-mbarrier-arrive",
     traits=Trait.MACRO,
 )
-def _arrive_after_copies(writer: Writer, form: Form) -> None:
+def _arrive_after_copies(writer: Writer, op: Op) -> None:
     """Its copies are done already. Without `noinc` the arrival has no net effect on the count."""
-    space = ".shared" * bool(form.which(OWN_SHARED))
-    writer.emit(f"mbarrier.arrive{space}.b64", ir.Sink(), form.sources[0], int("noinc" in form))
+    space = ".shared" * bool(op.which(OWN_SHARED))
+    writer.emit(f"mbarrier.arrive{space}.b64", ir.Sink(), op.sources[0], int("noinc" in op))

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from cuore.ptx import ir
 from cuore.simt import memory
-from cuore.simt.builder import Value
-from cuore.simt.emit.warp import Warp
-from cuore.simt.graph import Writer
-from cuore.simt.table import Form, Trait, declare
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.cfg import Writer
+from cuore.simt.ir.memory_op import Order, Scope, count_of, scope_of
+from cuore.simt.ir.table import Op, Trait, declare
+from cuore.simt.llvm.builder import Value
 
 _MOVEMENT = "data-movement-and-conversion-instructions-{}"
 _SYNCHRONIZATION = "parallel-synchronization-and-communication-instructions-{}"
@@ -24,16 +25,12 @@ _LOAD_SPACES = f"[global|local|const|param|param::entry|{SHARED}]"
 _STORE_SPACES = f"[global|local|{SHARED}]"
 
 
-def elements(instruction: ir.Instruction) -> int:
-    return next((int(modifier[1]) for modifier in instruction.modifiers if modifier in ("v2", "v4", "v8")), 1)
-
-
 def _loads(instruction: ir.Instruction) -> str:
-    return f"T*{elements(instruction)} = addr b64?"
+    return f"T*{count_of(instruction.modifiers)} = addr b64?"
 
 
 def _stores(instruction: ir.Instruction) -> str:
-    return f"= addr T*{elements(instruction)} b64?"
+    return f"= addr T*{count_of(instruction.modifiers)} b64?"
 
 
 def order(warp: Warp, ordering: str = "seq_cst", *, between_threads: bool = False) -> None:
@@ -58,18 +55,18 @@ def order(warp: Warp, ordering: str = "seq_cst", *, between_threads: bool = Fals
     "ld", f"[mmio] relaxed|acquire {SCOPES} {_STORE_SPACES} {_LOAD_HINTS} {_TYPES}", _loads, manual=_MOVEMENT
 )
 @declare("ldu", f"[global] {_TYPES}", _loads, manual=_MOVEMENT, traits=Trait.REMOVABLE)
-def _load(warp: Warp, form: Form) -> None:
-    if form.which("volatile|relaxed|acquire|cv|cg"):
+def _load(warp: Warp, op: Op) -> None:
+    access = memory.access_of(op)
+    if access.order is not Order.WEAK:
         order(warp)
-    access = memory.access_of(form)
-    if form.type == "b128":
+    if op.type == "b128":
         low, high = (half.resize(128) for half in memory.load(warp, replace(access, element="i64", count=2)))
         values: list[Value] = [low | high << 64]
     else:
         values = list(memory.load(warp, access))
-    if "acquire" in form:
+    if access.order is Order.ACQUIRE:
         order(warp, "acquire", between_threads=True)
-    warp.write_all(form, values)
+    warp.write_all(op, values)
 
 
 @declare("st", f"[weak] {_STORE_SPACES} [wb|cg|cs|wt] {_EVICTION} {_TYPES}", _stores, manual=_MOVEMENT)
@@ -77,24 +74,24 @@ def _load(warp: Warp, form: Form) -> None:
 @declare(
     "st", f"[mmio] relaxed|release {SCOPES} {_STORE_SPACES} {_EVICTION} {_TYPES}", _stores, manual=_MOVEMENT
 )
-def _store(warp: Warp, form: Form) -> None:
-    access = memory.access_of(form)
-    values = [warp.read_narrowly(form, 1 + index) for index in range(access.count)]
-    if form.type == "b128":
+def _store(warp: Warp, op: Op) -> None:
+    access = memory.access_of(op)
+    values = [warp.read_narrowly(op, 1 + index) for index in range(access.count)]
+    if op.type == "b128":
         access, values = (
             replace(access, element="i64", count=2),
             [values[0].resize(64), (values[0] >> 64).resize(64)],
         )
-    if form.which("volatile|relaxed|release"):
-        order(warp, "release", between_threads="release" in form)
+    if access.order is not Order.WEAK:
+        order(warp, "release", between_threads=access.order is Order.RELEASE)
     memory.store(warp, access, values)
 
 
 @declare("membar", "cta|gl|sys", "=", manual=_SYNCHRONIZATION)
 @declare("fence", f"[sc|acq_rel|acquire|release] {SCOPES}", "=", manual=_SYNCHRONIZATION.format("membar"))
-def _fence(warp: Warp, form: Form) -> None:
-    total = form.opcode == "membar" or "sc" in form
-    order(warp, "seq_cst" if total else "acq_rel", between_threads=not form.which("cta|cluster"))
+def _fence(warp: Warp, op: Op) -> None:
+    total = op.opcode == "membar" or "sc" in op
+    order(warp, "seq_cst" if total else "acq_rel", between_threads=scope_of(op.modifiers) is Scope.DEVICE)
 
 
 @declare("membar|fence", "proxy alias", "=", manual=_SYNCHRONIZATION.format("membar"))
@@ -107,7 +104,7 @@ def _fence(warp: Warp, form: Form) -> None:
     "=",
     manual=_SYNCHRONIZATION.format("membar"),
 )
-def _proxy_fence(warp: Warp, _form: Form) -> None:
+def _proxy_fence(warp: Warp, _op: Op) -> None:
     order(warp)
 
 
@@ -121,7 +118,7 @@ def _proxy_fence(warp: Warp, _form: Form) -> None:
 @declare("prefetchu", "L1", "= addr", manual=_MOVEMENT.format("prefetch-prefetchu"), traits=Trait.MACRO)
 @declare("applypriority", "[global] L2::evict_normal", "= addr u32", manual=_MOVEMENT, traits=Trait.MACRO)
 @declare("discard", "[global] L2", "= addr u32", manual=_MOVEMENT, traits=Trait.MACRO)
-def _hint(_writer: Writer, _form: Form) -> None:
+def _hint(_writer: Writer, _op: Op) -> None:
     """Cache hints change no result."""
 
 
@@ -143,6 +140,6 @@ _PRIORITIES = "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchang
     traits=Trait.MACRO,
 )
 @declare("createpolicy", "cvt L2 b64", "b64 = b64", manual=_MOVEMENT, traits=Trait.MACRO)
-def _create_policy(writer: Writer, form: Form) -> None:
+def _create_policy(writer: Writer, op: Op) -> None:
     """A policy is opaque, and only cache hints read it."""
-    writer.emit("mov.b64", form.results[0], 0)
+    writer.emit("mov.b64", op.results[0], 0)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cuore.ptx.ir import TYPE_BITS, Group, Instruction
-from cuore.simt.builder import Value
-from cuore.simt.table import Form, lanewise
+from cuore.simt.ir.table import Op, lanewise
+from cuore.simt.llvm.builder import Value
 
 _MANUAL = "data-movement-and-conversion-instructions-mov"
 _NUMBERS = "u16|u32|u64|s16|s32|s64|f32|f64"
@@ -22,15 +22,15 @@ def _parts(instruction: Instruction) -> str:
 @lanewise("mov", f"pred|{_NUMBERS}", "T = T", manual=_MANUAL)
 @lanewise("mov", f"v2 b16|b32|b64|{_NUMBERS}", "T*2 = T*2", manual=_MANUAL)
 @lanewise("mov", "v4 b16|b32|u16|u32|s16|s32|f32", "T*4 = T*4", manual=_MANUAL)
-def _copy(form: Form, *sources: Value) -> Value | tuple[Value, ...]:
+def _copy(op: Op, *sources: Value) -> Value | tuple[Value, ...]:
     return sources[0] if len(sources) == 1 else sources
 
 
 @lanewise("mov", "b16|b32|b64|b128", _parts, manual=_MANUAL)
-def _repack(form: Form, *sources: Value) -> Value | list[Value]:
+def _repack(op: Op, *sources: Value) -> Value | list[Value]:
     if len(sources) > 1:
         return _pack(*sources)
-    return sources[0] if len(form.results) == 1 else _unpack(sources[0], len(form.results))
+    return sources[0] if len(op.results) == 1 else _unpack(sources[0], len(op.results))
 
 
 def _pack(*parts: Value) -> Value:

@@ -2,21 +2,9 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Callable
 
-from cuore.simt.builder import Value
-
-_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
-
-
-def has(value: Value, feature: str) -> bool:
-    return feature in value.builder.unit.features
-
-
-def lacks(value: Value, feature: str) -> bool:
-    """Whether this is an x86 without a feature whose job other processors always do."""
-    return _IS_X86 and not has(value, feature)
+from cuore.simt.llvm.builder import Value
 
 
 def limits(bits: int, signed: bool) -> tuple[int, int]:
@@ -62,16 +50,9 @@ def lane_by_lane(key: object, scalar: Callable[..., Value], *operands: Value) ->
         arrays = [builder.buffer(value.lanes * value.bits // 8) for value in inputs]
         for array, value in zip(arrays, inputs, strict=True):
             array.store(value)
-        index, body, after = builder.cell("i64"), builder.label(), builder.label()
-        index.set(0)
-        builder.jump(body)
-        builder.place(body)
-        lane = index.get()
-        places = [array.offset(lane * (value.bits // 8)) for array, value in zip(arrays, inputs, strict=True)]
-        places[0].store(scalar(*(place.load(v.element) for place, v in zip(places, inputs, strict=True))))
-        index.set(lane + 1)
-        builder.branch(lane.compare("ult", first.lanes - 1), body, after)
-        builder.place(after)
+        with builder.repeat(first.lanes) as lane:
+            places = [array.offset(lane * (v.bits // 8)) for array, v in zip(arrays, inputs, strict=True)]
+            places[0].store(scalar(*(at.load(v.element) for at, v in zip(places, inputs, strict=True))))
         return arrays[0].load(first.element, first.lanes)
 
     return operands[0].builder.outline(key, loop, *operands)

@@ -1,6 +1,7 @@
-"""The memory seam: every load, store and atomic of generated code is checked and made here."""
+"""Memory lowering: every load, store and atomic of generated code is checked and made here."""
 
-from cuore.simt.memory.access import Access, access_of, space_of
-from cuore.simt.memory.seam import load, store, update
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.memory.access import access_of
+from cuore.simt.memory.lowering import load, store, update
 
-__all__ = ["Access", "access_of", "load", "space_of", "store", "update"]
+__all__ = ["Access", "access_of", "load", "store", "update"]

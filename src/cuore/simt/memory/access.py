@@ -7,21 +7,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cuore.ptx import ir
-from cuore.simt.abi import RANK_SHIFT, AccessKind, Space
-from cuore.simt.builder import WARP, Value, bits_of
-from cuore.simt.emit.registers import Indexed, expand, wraps_within
-from cuore.simt.emit.warp import Warp, fit
-from cuore.simt.shapes import algebra
-from cuore.simt.shapes.facts import Facts
-from cuore.simt.shapes.shape import ZEROS, Shape, Wrap, constant, lane_facts
-from cuore.simt.table import Form, element_of
+from cuore.simt.abi import RANK_SHIFT, Space
+from cuore.simt.analysis.shapes import algebra
+from cuore.simt.analysis.shapes.interval import Interval
+from cuore.simt.analysis.shapes.shape import ZEROS, Shape, Wrap, constant, lane_interval
+from cuore.simt.codegen.registers import Indexed, expand, wraps_within
+from cuore.simt.codegen.warp import Warp, fit
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.ir.table import Op, element_of
+from cuore.simt.llvm.builder import WARP, Value
 
-_SPACES = {
-    "global": Space.GLOBAL, "local": Space.LOCAL, "const": Space.CONST,
-    "shared": Space.SHARED, "shared::cta": Space.SHARED, "shared::cluster": Space.SHARED_CLUSTER,
-    "param": Space.PARAM, "param::entry": Space.PARAM,
-}  # fmt: skip
-_KINDS = {"ld": AccessKind.LOAD, "ldu": AccessKind.LOAD, "st": AccessKind.STORE}
 _WINDOW_STARTS = {
     Space.SHARED: "shared",
     Space.SHARED_CLUSTER: "shared",
@@ -30,60 +25,14 @@ _WINDOW_STARTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
-    """Each lane moves `count` consecutive `element`s; if `indivisible`, no other thread sees half of that.
-
-    One with `members` stands for those accesses, which lie end to end.
-    """
-
-    instruction: ir.Instruction
-    address: ir.Address
-    space: Space
-    kind: AccessKind
-    element: str
-    count: int = 1
-    indivisible: bool = False
-    members: tuple[Access, ...] = ()
-
-    @property
-    def element_bytes(self) -> int:
-        return bits_of(self.element) // 8
-
-    @property
-    def size(self) -> int:
-        return self.element_bytes * self.count
-
-    @property
-    def alignment(self) -> int:
-        return self.members[0].size if self.members else self.size
-
-    @property
-    def register(self) -> str | None:
-        return self.address.base.name if isinstance(self.address.base, ir.Register) else None
-
-    @property
-    def is_windowed(self) -> bool:
-        """Whether its addresses are 32-bit offsets into one stretch of memory, rather than the host's own."""
-        return self.space not in (Space.GLOBAL, Space.GENERIC)
-
-
-def space_of(form: Form) -> Space:
-    return next(
-        (_SPACES[modifier] for modifier in form.instruction.modifiers if modifier in _SPACES), Space.GENERIC
-    )
-
-
-def access_of(form: Form) -> Access:
-    """For `ld`, `ldu`, `st`, `atom` and `red`."""
-    address, count = form.sources[0], int(form.which("v2|v4|v8", "v1")[1])
+def access_of(op: Op) -> Access:
+    """For an instruction that has a `memory` operation."""
+    address, memory = op.sources[0], op.memory
     assert isinstance(address, ir.Address)
-    kind, ordered = (
-        _KINDS.get(form.opcode, AccessKind.ATOMIC),
-        form.which("volatile|relaxed|acquire|release|cg|cv"),
-    )
-    indivisible = (bool(ordered) and count > 1) or form.type == "b128"
-    return Access(form.instruction, address, space_of(form), kind, element_of(form.type), count, indivisible)
+    assert memory
+    indivisible = (memory.is_ordered and memory.count > 1) or memory.element_bytes == 16
+    moved = element_of(op.type), memory.count, indivisible
+    return Access(op.instruction, address, memory.space, memory.kind, *moved, memory.order, memory.scope)
 
 
 class Pattern(NamedTuple):
@@ -131,6 +80,9 @@ class Addresses:
     def is_uniform(self) -> bool:
         return self.pattern == Pattern(ZEROS)
 
+    def pointers(self) -> Value:
+        return self.pattern.pointers(self.operands)
+
     def wraps(self) -> list[Value]:
         """For each group, whether a widened index wrapped around between its lanes, if it can."""
         wrap, origins = self.pattern.wrap, self.operands[len(self.base) :]
@@ -151,9 +103,9 @@ def locate(warp: Warp, access: Access) -> Addresses:
     builder, name = warp.builder, access.register
     shape = warp.analysis.shapes[name] if name else constant(64, 0)
     parts = warp.registers.parts(name) if name else [builder.constant("i64", 0)]
-    if name and shape.facts.bits < (32 if access.is_windowed else 64):
+    if name and shape.interval.bits < (32 if access.is_windowed else 64):
         parts = [fit(warp.registers.vector(name), "i64")]
-        shape = Shape(lane_facts(shape).resized(64, signed=False))
+        shape = Shape(lane_interval(shape).resized(64, signed=False))
     if access.is_windowed:
         addresses = in_window(warp, access.space, shape, parts)
     elif shape.is_varying:
@@ -168,18 +120,20 @@ def locate(warp: Warp, access: Access) -> Addresses:
 def in_window(warp: Warp, space: Space, shape: Shape, parts: Sequence[Value]) -> Addresses:
     spacing = warp.space_bytes[space] if space is Space.LOCAL else 0
     start = (
-        warp.machine.local_memory(spacing)
+        warp.executor.local_memory(spacing)
         if space is Space.LOCAL
-        else warp.machine.context(_WINDOW_STARTS[space])
+        else warp.executor.context(_WINDOW_STARTS[space])
     )
     narrow = algebra.resize(shape, 32)
     base = tuple(fit(part, "i32") for part in parts[: len(narrow.groups) or 1])
     offsets = tuple(offset + lane * spacing for lane, offset in enumerate(narrow.offsets))
     within = base
     if warp.analysis.graph.cluster_addresses and space in (Space.SHARED, Space.SHARED_CLUSTER):
-        start = warp.machine.context("cluster_shared")
-        within = within_blocks(warp.machine.context, space, base)
-        narrow = replace(narrow, facts=Facts.anything(32, min(narrow.facts.known, 10), narrow.facts.residue))
+        start = warp.executor.context("cluster_shared")
+        within = within_blocks(warp.executor.context, space, base)
+        narrow = replace(
+            narrow, interval=Interval.anything(32, min(narrow.interval.known, 10), narrow.interval.residue)
+        )
     if narrow.is_varying:
         return Addresses(Pattern(offsets=offsets, scale=1), (start, base[0]), narrow, within)
     return Addresses(Pattern(narrow.leaders, offsets), tuple(map(start.offset, base)), narrow, within)

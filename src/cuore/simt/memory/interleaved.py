@@ -11,12 +11,13 @@ from dataclasses import replace
 from functools import reduce
 
 from cuore.simt.abi import Space
-from cuore.simt.builder import WARP, Value
-from cuore.simt.emit.registers import expand
-from cuore.simt.emit.warp import Warp
+from cuore.simt.analysis.shapes.shape import ZEROS
+from cuore.simt.codegen.registers import expand
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.llvm.builder import WARP, Value
 from cuore.simt.memory import transfer
-from cuore.simt.memory.access import Access, Addresses, Pattern
-from cuore.simt.shapes.shape import ZEROS
+from cuore.simt.memory.access import Addresses, Pattern
 
 _WORD = 4
 _LANES = tuple(range(0, _WORD * WARP, _WORD))
@@ -38,7 +39,7 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
 
 
 def _words(warp: Warp, access: Access, addresses: Addresses) -> Iterator[tuple[Access, Addresses]]:
-    shape, start = addresses.shape, warp.machine.local_memory(warp.space_bytes[Space.LOCAL])
+    shape, start = addresses.shape, warp.executor.local_memory(warp.space_bytes[Space.LOCAL])
     in_vector = shape.is_varying or shape.is_uniform
     base = addresses.base[0] if in_vector else expand(shape.leaders, shape.offsets, None, addresses.base)
     offset = base + access.address.offset

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from cuore.simt.builder import WARP, Value, bits_of
+from cuore.simt.llvm.builder import WARP, Value, bits_of
 from cuore.simt.memory.access import Pattern
 
 _UNROLLED = 8
@@ -35,9 +35,9 @@ def map_lanes(
             buffer.offset(lane * (result.bits // 8)).store(result)
 
     def all_lanes() -> Sequence[Value]:
-        with builder.repeat(WARP // _UNROLLED) as turn:
+        with builder.repeat(WARP // _UNROLLED) as iteration:
             for lane in range(_UNROLLED):
-                take(turn.resize(64) * _UNROLLED + lane)
+                take(iteration.resize(64) * _UNROLLED + lane)
         return ()
 
     def some_lanes() -> Sequence[Value]:

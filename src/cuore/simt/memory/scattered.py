@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cuore.simt.builder import WARP, Value
-from cuore.simt.memory.access import Access, Addresses, Pattern
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.memory.access import Addresses, Pattern
 from cuore.simt.memory.lane_loops import at_each_address
 
 _WORD = 4
@@ -13,8 +14,8 @@ _FEWEST_WORTH_FILLING = 6
 
 
 def _is_inline(access: Access, addresses: Addresses) -> bool:
-    """Without AVX-512, LLVM would expand each masked gather into 32 branches. A wraparound is rare."""
-    has_gathers = "avx512f" in addresses.operands[0].builder.unit.features and access.element_bytes in (4, 8)
+    """Without gather instructions, LLVM would expand each into 32 branches. A wraparound is rare."""
+    has_gathers = addresses.operands[0].target.gathers and access.element_bytes in (4, 8)
     return has_gathers and not access.indivisible and not addresses.pattern.wrap
 
 
@@ -37,7 +38,7 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         inner = lanes.builder
         if access.indivisible:
             return inner.concatenate(lane_by_lane(lanes, *operands))
-        if not pattern.leaders and "avx512f" not in inner.unit.features:
+        if not pattern.leaders and not inner.target.gathers:
             is_sparse = lanes.intrinsic("ctpop").compare("ult", _FEWEST_WORTH_FILLING)
             arms = lambda: lane_by_lane(lanes, *operands), lambda: _fill(access, pattern, lanes, operands)
             return inner.concatenate(inner.choose(is_sparse, *arms))
@@ -49,10 +50,10 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
     is_fixed = bool(pattern.leaders) and not pattern.wrap and not access.indivisible
-    # Loads from constant offsets beat a gather instruction, on Intel's processors and on AMD's.
-    if is_fixed and mask.known and access.count == 1 and "avx512f" in builder.unit.features:
+    # Loads from constant offsets need no vector of addresses.
+    if is_fixed and mask.known and access.count == 1 and builder.target.gathers:
         return _pick(access, pattern, addresses.operands)
-    if access.size < _WORD and access.count == 1 and "avx512f" in builder.unit.features and not pattern.wrap:
+    if access.size < _WORD and access.count == 1 and builder.target.gathers and not pattern.wrap:
         return [_gather_from_words(access, addresses, mask)]
     if _is_inline(access, addresses):
         return gathered(addresses.operands, mask.bitcast("i1"))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cuore.simt.builder import Value
-from cuore.simt.emit.warp import Warp
-from cuore.simt.memory.access import Access, Addresses
+from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.llvm.builder import Value
+from cuore.simt.memory.access import Addresses
 from cuore.simt.memory.checks import is_proved_in_bounds
 from cuore.simt.memory.scattered import gather, scatter
-from cuore.simt.memory.spans import Span, find_spans, load_spans, store_spans
+from cuore.simt.memory.segments import Segment, find_segments, load_segments, store_segments
 
 _CACHE_LINE, _PREFETCH_DISTANCE = 64, 256
 _Arm = Callable[[], Sequence[Value]]
@@ -30,20 +31,20 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
     def gathered() -> Sequence[Value]:
         return gather(access, addresses, mask)
 
-    def spanned(lanes: Value | None) -> Sequence[Value]:
-        return load_spans(access, spans, addresses.operands, lanes, warp.machine.context_pointer)
+    def contiguous(lanes: Value | None) -> Sequence[Value]:
+        return load_segments(access, segments, addresses.operands, lanes, warp.executor.context_pointer)
 
     def in_pattern() -> Sequence[Value]:
         if mask.known is not None or is_proved_in_bounds(warp, access, addresses):
-            return spanned(None)
-        if all(span.is_broadcast for span in spans):
-            return spanned(mask)
-        maskable = all(span.is_broadcast or span.owners(access.count) for span in spans)
-        return _under_mask(warp, access, spanned, gathered, maskable=maskable)
+            return contiguous(None)
+        if all(segment.is_broadcast for segment in segments):
+            return contiguous(mask)
+        maskable = all(segment.is_broadcast or segment.owners(access.count) for segment in segments)
+        return _under_mask(warp, access, contiguous, gathered, maskable=maskable)
 
-    spans = _spans(access, addresses)
-    _prefetch(warp, access, addresses, spans)
-    return in_pattern() if spans else gathered()
+    segments = _segments(access, addresses)
+    _prefetch(warp, access, addresses, segments)
+    return in_pattern() if segments else gathered()
 
 
 def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Value]) -> None:
@@ -60,62 +61,63 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         scatter(access, addresses, vectors, mask)
         return ()
 
-    def spanned(lanes: Value | None) -> Sequence[Value]:
-        store_spans(access, spans, addresses.operands, vectors, lanes, rewrites=rewrites)
+    def contiguous(lanes: Value | None) -> Sequence[Value]:
+        store_segments(access, segments, addresses.operands, vectors, lanes, rewrites=rewrites)
         return ()
 
     def in_pattern() -> Sequence[Value]:
         if mask.known or rewrites:
-            return spanned(None if mask.known else mask)
-        return _under_mask(warp, access, spanned, scattered, maskable=True)
+            return contiguous(None if mask.known else mask)
+        return _under_mask(warp, access, contiguous, scattered, maskable=True)
 
-    spans = _spans(access, addresses)
-    _prefetch(warp, access, addresses, spans)
-    owners = [span.owners(access.count) for span in spans]
-    has_masks = "avx512bw" in builder.unit.features
-    # Masked stores are slow or missing without AVX-512, but only this thread touches the block's own memory.
+    segments = _segments(access, addresses)
+    _prefetch(warp, access, addresses, segments)
+    owners = [segment.owners(access.count) for segment in segments]
+    has_masks = builder.target.mask_registers
+    # Without mask registers, masked stores are slow or missing. Only this thread touches the block's
+    # own memory, so there a store may read and write back what it should leave.
     rewrites = not has_masks and access.is_windowed and is_proved_in_bounds(warp, access, addresses)
-    if not spans or any(each is None or (None in each and not (has_masks or rewrites)) for each in owners):
+    if not segments or any(each is None or (None in each and not (has_masks or rewrites)) for each in owners):
         scattered()
     else:
         in_pattern()
 
 
-def _prefetch(warp: Warp, access: Access, addresses: Addresses, spans: Sequence[Span]) -> None:
+def _prefetch(warp: Warp, access: Access, addresses: Addresses, segments: Sequence[Segment]) -> None:
     """Fetches what the next warps or the next block will most likely want: the memory just beyond.
 
-    A tile's rows and a strided loop's turns are too many streams for the hardware's own prefetcher.
+    A tile's rows and a strided loop's iterations are too many streams for the hardware's own prefetcher.
     """
     if access.is_windowed or not access.register:
         return
     done = warp.registers.notes[access.register].checked
-    for span in spans:
-        for at in range(span.start, span.start + span.length * access.element_bytes, _CACHE_LINE):
-            line = "prefetch", span.group, round((at + access.address.offset) / _CACHE_LINE)
+    for segment in segments:
+        for at in range(segment.start, segment.start + segment.length * access.element_bytes, _CACHE_LINE):
+            line = "prefetch", segment.group, round((at + access.address.offset) / _CACHE_LINE)
             if line not in done:
                 done.add(line)
-                ahead = addresses.operands[span.group].offset(at + _PREFETCH_DISTANCE)
+                ahead = addresses.operands[segment.group].offset(at + _PREFETCH_DISTANCE)
                 warp.builder.call("llvm.prefetch", "void", 1, ahead, "i32 0", "i32 3", "i32 1")
 
 
-def _spans(access: Access, addresses: Addresses) -> Sequence[Span]:
+def _segments(access: Access, addresses: Addresses) -> Sequence[Segment]:
     if access.indivisible or addresses.pattern.wrap:
         return ()
-    return find_spans(addresses.pattern, access.element_bytes, access.count)
+    return find_segments(addresses.pattern, access.element_bytes, access.count)
 
 
 def _under_mask(
     warp: Warp,
     access: Access,
-    spanned: Callable[[Value | None], Sequence[Value]],
+    contiguous: Callable[[Value | None], Sequence[Value]],
     scattered: _Arm,
     *,
     maskable: bool,
 ) -> Sequence[Value]:
-    """Masks are free with AVX-512. Without it they are slow or missing, so a full warp goes round them."""
-    features, mask = warp.builder.unit.features, warp.mask
-    if maskable and "avx512bw" in features:
-        return spanned(mask)
-    maskable = maskable and "avx2" in features and access.element_bytes >= 4
-    partial: _Arm = (lambda: spanned(mask)) if maskable else scattered
-    return warp.builder.choose(mask.compare("eq", -1), lambda: spanned(None), partial, likely=True)
+    """Without mask registers, masked moves are slow or missing, so a full warp branches around them."""
+    target, mask = warp.builder.target, warp.mask
+    if maskable and target.mask_registers:
+        return contiguous(mask)
+    maskable = maskable and target.masked_moves and access.element_bytes >= 4
+    partial: _Arm = (lambda: contiguous(mask)) if maskable else scattered
+    return warp.builder.choose(mask.compare("eq", -1), lambda: contiguous(None), partial, likely=True)

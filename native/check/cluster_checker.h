@@ -1,0 +1,158 @@
+// The checker, as the executor sees it: one object for a launch, and one for each resident block or cluster.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "check/bounds.h"
+#include "check/reporting/findings.h"
+#include "check/happens_before/in_flight.h"
+#include "check/happens_before/locks.h"
+#include "check/values.h"
+#include "cpu/executor/launch_observer.h"
+
+namespace cuore::check {
+
+using cpu::execution::WaitingLanes;
+
+class LaunchChecker final : public cpu::execution::LaunchObserver {
+ public:
+  LaunchChecker(const cpu::execution::Grid& grid, const Options& options);
+  ~LaunchChecker() override;
+  std::unique_ptr<cpu::execution::ClusterObserver> observe(std::span<cpu::execution::Block> blocks) override;
+  // Clusters that spin wait for no more company than a GPU could hold.
+  bool has_room() override;
+
+  const Activity activity;
+  const Options options;
+  const bool uses_flags;  // the kernel has a fence or a release
+  LockedAccesses locked_accesses;
+  std::atomic<std::uint64_t> resident_clusters = 0;
+  std::atomic<bool> was_full = false;
+
+  // Who waits where, in each cluster that has been stuck for a while.
+  std::mutex mutex;
+  std::map<std::uint32_t, std::vector<Party>> stuck;
+  bool has_reported_livelock = false;
+
+ private:
+  const cpu::execution::Grid& grid_;
+};
+
+class ClusterChecker final : public cpu::execution::ClusterObserver {
+ public:
+  using Block = cpu::execution::Block;
+
+  ClusterChecker(LaunchChecker& launch, std::span<Block> blocks);
+  ~ClusterChecker() override { set_working(false); }
+
+  void begin(std::uint64_t cluster) override;
+  void end() override;
+  // tables.h has the contract.
+  Lanes event(Block& block, std::uint32_t site, unsigned warp_in_block, Lanes lanes) override;
+
+  void barrier_reached(WaitingLanes who, std::uint32_t id, std::uint32_t expected) override;
+  void barrier_left(unsigned warp, Lanes lanes, std::uint32_t id) override;
+  void barrier_completed(unsigned rank, std::uint32_t id, std::uint32_t expected) override;
+  void cluster_barrier_completed() override;
+  void threads_exited() override { has_progressed_ = true; }
+
+  std::shared_ptr<const void> child_launched(Block& block, unsigned warp_in_block, unsigned lane) override;
+  void heap_allocated(Range memory) override { note_allocation(memory); }
+  void heap_freed(std::uintptr_t address) override { note_kernel_free(address); }
+
+  // A livelock is reported once no cluster of any launch has changed memory for `patience_seconds`.
+  void resumed() override { set_working(true); }
+  bool suspended() override;
+  bool stalled(std::span<const WaitingLanes> waits, bool is_deadlock) override;
+
+ private:
+  friend class Access;
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct Barrier {
+    VectorClock gathered;
+    Pending pending;
+    std::optional<Epoch> first_arrival;
+  };
+  // A warp's latest access to another block's shared memory. `phase` counts the cluster barriers before it.
+  struct Visit {
+    Epoch epoch;
+    std::uint32_t phase;
+    Location location;
+  };
+
+  const Operation& operation() const { return launch_.activity.operation(); }
+  Epoch epoch_at(unsigned warp, Lanes lanes, std::uint32_t site) const {
+    return in_lane(ordering_.epoch(warp, site), first_lane(lanes));
+  }
+  Barrier& barrier(unsigned warp, std::uint32_t id) {
+    return barriers_[warp / operation().block_warps * cpu::execution::kBarriers + id];
+  }
+  std::size_t shared_page_index(std::uintptr_t address) const {
+    const std::size_t index = address / kPageBytes - first_shared_page_,
+                      stride = blocks_[0].shared_stride / kPageBytes;
+    return blocks_.size() == 1 ? index : index / stride * block_pages_ + index % stride;
+  }
+  Page& shared_page(std::uintptr_t address) { return shared_pages_[shared_page_index(address)]; }
+  std::size_t shared_word(std::uintptr_t address) const {
+    return (shared_page_index(address) * kPageBytes + address % kPageBytes) / 4;
+  }
+  void arrive_in_cluster(unsigned warp, Lanes lanes, const Site& site);
+  void note_shared_access(std::uintptr_t address, Epoch epoch, const std::function<Location()>& locate);
+  void lane_event(const Block& block, const Site& site, Epoch epoch, unsigned thread);
+  void restart_clocks();
+  std::uint32_t& defined_variables() {
+    return *reinterpret_cast<std::uint32_t*>(blocks_[0].data + kDefinedOffset);
+  }
+  void synchronize_lanes(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  Lanes dispatch(Block& block, std::uint32_t site, unsigned warp, unsigned warp_in_block, Lanes lanes);
+  void set_working(bool working);
+
+  // Reads of shared memory that have not been entered in its shadow. Most never are: only a write before the
+  // next block barrier can race with them.
+  struct DeferredRead {
+    std::array<std::uint32_t, cpu::kWarpSize> offsets;
+    Epoch epoch;
+    Lanes lanes;
+  };
+  bool try_to_defer(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool is_all_written(std::size_t variable, Range range);
+  void enter_deferred_reads();
+
+  LaunchChecker& launch_;
+  const Tables& tables_;
+  const std::span<Block> blocks_;
+  Ordering ordering_;
+  Bounds bounds_;
+
+  const std::uintptr_t first_shared_page_;
+  const std::size_t block_pages_;
+  std::vector<Page> shared_pages_;
+  std::vector<std::uint32_t> written_prefix_;  // of each shared variable, in bytes
+  std::vector<DeferredRead> deferred_;
+  std::size_t deferred_count_ = 0;
+  std::vector<std::uint8_t>
+      is_worth_deferring_;  // by site: until one of its reads had to be entered after all
+  bool may_defer_ = false;  // nothing has written shared memory since the last block barrier
+
+  std::vector<Barrier> barriers_;
+  VectorClock cluster_gathered_, cluster_completed_;
+  std::uint32_t cluster_phase_ = 0;
+  std::vector<std::uint32_t> arrivals_, waits_;  // at cluster barriers: of each warp, and of each block
+  std::map<std::pair<std::size_t, unsigned>, Visit> visits_;  // by the rank visited, and the warp
+
+  InFlight in_flight_;
+  VectorClock proxy_fenced_;  // all that some proxy fence has followed
+  Locks locks_;
+  Values values_;
+  bool has_sent_ = false, has_undefined_shared_ = false;
+
+  alignas(64) std::byte before_atomic_[cpu::kWarpSize * 32];
+  bool is_working_ = false, has_progressed_ = false;
+  Time last_progress_{};
+};
+
+}  // namespace cuore::check

@@ -1,0 +1,112 @@
+// What an access can get wrong besides its bounds and the accesses in its shadow cells.
+#include "check/access.h"
+
+namespace cuore::check {
+
+void Access::validate_asynchrony(Lanes lanes) const {
+  InFlight& in_flight = cluster_.in_flight_;
+  const Queue queue = site_.queue();
+  if (site_.flags & Site::kMbarrier)
+    for (Lanes left = lanes; left != 0;) {
+      const std::uintptr_t address = addresses_[first_lane(left)];
+      const Lanes same = left & lanes_like(addresses_, address, 0);
+      in_flight.touch_barrier(address, epoch_, site_.event == Event::Load ? same : 0);
+      if (queue != Queue::None)
+        for_each_lane(same,
+                      [&](unsigned lane) { in_flight.complete_on(queue, in_lane(epoch_, lane), address); });
+      left &= ~same;
+    }
+  const bool starts = queue != Queue::None && !(site_.flags & Site::kMbarrier);
+  if ((in_flight.is_empty() && !starts) || site_.flags & Site::kSpeculative) return;
+  cluster_.defined_variables() = 0;
+  // Threads may copy the same bytes to one place, and the shadow tells whether their values differ.
+  const bool meets_writes = !(queue == Queue::Copy && site_.writes());
+  const std::size_t count = (site_.size + 3u) / 4;
+  for_each_lane(lanes, [&](unsigned lane) {
+    const Epoch own = in_lane(epoch_, lane);
+    const std::size_t first = cluster_.shared_word(addresses_[lane]);
+    Epoch other = 0;
+    for (std::size_t word = first; word < first + count && other == 0; ++word) {
+      if (meets_writes) other = in_flight.unfinished(word, false, own);
+      if (site_.writes() && other == 0) other = in_flight.unfinished(word, true, own);
+    }
+    if (other != 0) blame("race", "in-flight", lane, {&operation_, other});
+    if (starts) in_flight.start(queue, own, first, count, site_.writes());
+  });
+}
+
+// Bulk copies and wgmma read through the async proxy, which sees ordinary writes only after a proxy fence.
+void Access::validate_proxy(const Group& group) const {
+  const Page& page = group.page;
+  for_each_lane(group.lanes, [&](unsigned lane) {
+    Epoch previous = 0;
+    for (std::size_t offset = 0; offset < site_.size; offset += std::size_t{1} << page.shift()) {
+      const Epoch writer = page.plane(Page::kWriter)[page.cell(addresses_[lane] + offset)];
+      if (writer < group.frontier.floor || std::exchange(previous, writer) == writer) continue;
+      const Site& theirs = operation_.site(writer);
+      if (theirs.writes() && theirs.queue() == Queue::None &&
+          clock_of(writer) >= cluster_.proxy_fenced_.of(warp_of(writer), lane_of(writer)))
+        return blame("race", "proxy", lane, {&operation_, writer});
+    }
+  });
+}
+
+// The read-only cache is not kept up to date within a launch, whatever orders the write and the read.
+void Access::validate_read_only_path(const Group& group) const {
+  const Page& page = group.page;
+  const auto look_in = [&](Page::Plane plane) {
+    if (!page.has(plane)) return;
+    for_each_lane(group.lanes, [&](unsigned lane) {
+      const Epoch other = page.plane(plane)[page.cell(addresses_[lane])];
+      if (!operation_.owns(other)) return;
+      const Site& theirs = operation_.site(other);
+      if ((site_.writes() ? (theirs.flags & Site::kNonCoherent) != 0 : theirs.writes()) &&
+          follows(group, other, lane))
+        blame("race", "read-only-path", lane, {&operation_, other});
+    });
+  };
+  look_in(site_.writes() ? Page::kReader : Page::kWriter);
+}
+
+void Access::log_reads(const Group& group) const {
+  const auto log = [&](Lanes lanes, bool is_row) {
+    const auto offset = static_cast<std::uint16_t>(addresses_[first_lane(lanes)] % kPageBytes);
+    group.page.log_read({epoch_, lanes, offset, site_.size, is_row}, group.frontier.floor);
+  };
+  for (Lanes left = group.lanes; left != 0;) {
+    const unsigned first = first_lane(left), count = row_length(left);
+    const Lanes lanes = count > 1 ? ~Lanes{0} >> (cpu::kWarpSize - count) << first
+                                  : left & lanes_like(addresses_, addresses_[first], 0);
+    log(lanes, count > 1);
+    left &= ~lanes;
+  }
+}
+
+void Access::validate_logged_reads(const Group& group) const {
+  std::size_t lowest = kPageBytes, highest = 0;
+  for_each_lane(group.lanes, [&](unsigned lane) {
+    lowest = std::min(lowest, addresses_[lane] % kPageBytes);
+    highest = std::max(highest, addresses_[lane] % kPageBytes + site_.size);
+  });
+  group.page.revise_reads([&](Page::LoggedRead& read) {
+    const std::size_t stride = read.is_row ? read.size : 0;
+    if (read.offset >= highest || read.offset + stride * (cpu::kWarpSize - 1) + read.size <= lowest) return;
+    const unsigned first = first_lane(read.lanes);
+    for_each_lane(read.lanes, [&](unsigned reader) {
+      const std::size_t begin = read.offset + stride * (reader - first);
+      if (begin >= highest || begin + read.size <= lowest) return;
+      for_each_lane(group.lanes, [&](unsigned lane) {
+        const std::size_t own = addresses_[lane] % kPageBytes;
+        if (own >= begin + read.size || own + site_.size <= begin) return;
+        const Epoch other = in_lane(read.epoch, reader);
+        if (!follows(group, other, lane)) validate_pair(group, other, lane, false);
+        read.lanes &=
+            ~(1u << reader);  // A later write must follow this one, and so needs no look at the read.
+      });
+    });
+    if (read.lanes != 0)
+      read.offset = static_cast<std::uint16_t>(read.offset + stride * (first_lane(read.lanes) - first));
+  });
+}
+
+}  // namespace cuore::check

@@ -1,0 +1,45 @@
+#include "cpu/device/isolation.h"
+
+#include <sys/mman.h>
+
+#include <atomic>
+
+namespace cuore::cpu {
+namespace {
+
+// Below where Linux puts executables and mappings, and above AddressSanitizer's shadow memory.
+constexpr Address kFirst = Address{0x20} << 40, kSpan = Address{0x10} << 40;
+// A GPU maps memory in large pages, so a load a little outside an allocation does not fault there. This is
+// also a multiple of every page size.
+constexpr std::size_t kMargin = 64 << 10;
+
+std::atomic<bool> is_on = false;
+std::atomic<Address> taken = 0;
+
+constexpr std::size_t round_up(std::size_t size, std::size_t step) { return (size + step - 1) / step * step; }
+constexpr std::size_t mapped_size(std::size_t size) { return round_up(size, kMargin) + 2 * kMargin; }
+
+}  // namespace
+
+void isolate_allocations() { is_on = true; }
+
+void* map_isolated(std::size_t size, std::size_t alignment) {
+  if (!is_on) return nullptr;
+  const std::size_t length = mapped_size(size), slack = alignment > kMargin ? alignment : 0;
+  const Address offset = taken.fetch_add(length + slack) % kSpan;
+  if (offset + length + slack > kSpan) return nullptr;
+  const Address address = round_up(kFirst + offset + kMargin, alignment);
+  void* const wanted = reinterpret_cast<void*>(address - kMargin);
+  void* const given = mmap(wanted, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (given == wanted) return reinterpret_cast<void*>(address);
+  if (given != MAP_FAILED) munmap(given, length);
+  return nullptr;
+}
+
+void unmap_isolated(Range memory) {
+  munmap(reinterpret_cast<void*>(memory.begin - kMargin), mapped_size(memory.end - memory.begin));
+}
+
+bool is_isolated_address(Address address) { return is_on && address - kFirst < kSpan; }
+
+}  // namespace cuore::cpu

@@ -1,0 +1,22 @@
+#include <cstdlib>
+#include <string_view>
+
+#include "cpu/sampling/sampler.h"
+
+namespace cuore::sampling {
+
+void sample_portably(const Descriptor* texture, Fetch* fetch) { sample(*texture, *fetch); }
+
+Sample* find_sampler() {
+#if defined(__x86_64__)
+  const char* const setting = std::getenv("CUORE_CPU_ISA");
+  const std::string_view limit = setting ? setting : "";
+  const bool has_avx2 = __builtin_cpu_supports("avx2");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+  if (has_avx512 && limit != "avx2" && limit != "baseline") return sample_with_avx512;
+  if (has_avx2 && limit != "baseline") return sample_with_avx2;
+#endif
+  return sample_portably;
+}
+
+}  // namespace cuore::sampling

@@ -1,0 +1,15 @@
+// What DLPack does not say of PyTorch's tensors, or do for them.
+#pragma once
+
+#include "python/support/dlpack.h"
+
+namespace cuore::torch {
+
+// Whether the memory in `exported` is the tensor's value. It is not if the tensor is lazily negated, or if
+// its storage was freed.
+bool is_plain(PyObject* tensor, const DLTensor& exported);
+
+// Raises their version counters, by which autograd notices that a tensor that it saved has changed.
+void mark_written(std::span<const Ref> tensors);
+
+}  // namespace cuore::torch

@@ -1,0 +1,44 @@
+"""PyCUDA, through the stand-in driver. Its compiler is made to keep the PTX."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from cuore.adapters.patches import Patches, require_version
+from cuore.capi import install
+
+
+def prepare(patches: Patches) -> None:
+    install()
+
+
+def adapt(library: ModuleType, patches: Patches) -> None:
+    require_version("PyCUDA", library.VERSION_TEXT, "2025.1", "2026.1")
+    from pycuda import compiler
+
+    patches.wrap(compiler, "compile_plain", _compile)
+
+
+def _compile(
+    original: Callable[..., bytes],
+    source: str,
+    options: list[str],
+    keep: bool,
+    nvcc: str,
+    cache_dir: str | None,
+    target: str = "cubin",
+) -> bytes:
+    """A fatbin takes the place of a cubin. It has lines for reports to quote, and a cache of its own."""
+    if "-code" in options:  # It would leave the PTX out.
+        at = options.index("-code")
+        options = options[:at] + options[at + 2 :]
+    if cache_dir:
+        folder = Path(cache_dir, "cuore-cpu").absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        kept = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.cu"
+        kept.write_text(source)
+        quoted = str(kept).replace("\\", "\\\\").replace('"', '\\"')
+        source, cache_dir = f'#line 1 "{quoted}"\n{source}', str(folder)
+    options = options if "-G" in options else [*options, "-lineinfo"]
+    return original(source, options, keep, nvcc, cache_dir, "fatbin" if target == "cubin" else target)

@@ -1,1 +1,0 @@
-"""The checker's Python side: turning it on, giving kernels line information, and wording what it finds."""

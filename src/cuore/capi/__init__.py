@@ -1,0 +1,48 @@
+"""Stand-ins for `libcudart` and `libcuda`, through which compiled programs use the CPU device.
+
+The libraries only forward. `generator/` makes them from NVIDIA's headers, and each call ends in a handler in
+`calls/`. A C program starts Python at its first call; in a Python process they use the one that is there.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+__all__ = ["environment", "folder", "install"]
+
+
+def folder() -> Path:
+    """Where the libraries are, with `libcudart.so` and `libcuda.so` to link against. Built on first use."""
+    from cuore.capi.generator import libraries
+
+    return libraries.folder()
+
+
+def environment(base: Mapping[str, str]) -> dict[str, str]:
+    """`base`, changed so that a program and its children find the stand-ins before NVIDIA's libraries."""
+    found = folder()
+    preloaded = found / "libcuore-preload.so"  # In LD_PRELOAD a space would end its path.
+
+    def first(name: str, value: object) -> dict[str, str]:
+        return {name: os.pathsep.join(filter(None, [str(value), base.get(name)]))}
+
+    return {
+        **base,
+        **first("LD_LIBRARY_PATH", found),
+        **first("LD_PRELOAD", preloaded.name if " " in str(found) else preloaded),
+        # AddressSanitizer refuses to start behind a preloaded library, though this one does it no harm.
+        **first("ASAN_OPTIONS", "verify_asan_link_order=0"),
+    }
+
+
+def install() -> Path:
+    """Load the stand-ins here, so that whatever asks for either library by name gets them. Returns libcuda's.
+
+    Call it before anything has loaded NVIDIA's own.
+    """
+    import ctypes
+
+    found = folder()
+    for name in ("libcudart.so", "libcuda.so.1"):
+        ctypes.CDLL(str(found / name))
+    return found / "libcuda.so.1"

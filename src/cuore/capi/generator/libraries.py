@@ -1,0 +1,169 @@
+"""Building the stand-ins with the host's C compiler, once for each Python and set of headers."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from cuore import cache
+from cuore.errors import UnsupportedError
+
+_SOURCES = Path(__file__).parent
+CORE, TYPES = "libcuore-capi.so", "types.marshal"
+
+
+@functools.cache
+def include_folders() -> tuple[Path, ...]:
+    """The headers that the stand-ins follow: those that cuore compiles kernels with."""
+    from importlib.metadata import version
+
+    from cuore.compiler.headers import find_installations, select_include_paths
+
+    major, minor = map(int, version("cuda-bindings").split(".")[:2])
+    found = select_include_paths((major, minor), find_installations(None))
+    if not any((each / "cuda_runtime_api.h").exists() for each in found):
+        raise UnsupportedError("CUDA's headers were not found; run `pip install nvidia-cuda-runtime`")
+    return tuple(found)
+
+
+@functools.cache
+def folder() -> Path:
+    # Installing a package changes its folder's time, which is far quicker to read than its version.
+    roots = [Path(entry, name) for entry in sys.path if entry for name in ("nvidia", "cuda")]
+    stamps = [(str(each), each.stat().st_mtime_ns) for root in roots for each in root.glob("*/include")]
+    key = cache.make_key(sys.executable, sys.version, stamps, packages=("capi/generator",))
+    built = _private_home() / key.hex()[:24]
+    if not (built / TYPES).exists():
+        _build(built)
+    return built
+
+
+def _private_home() -> Path:
+    store = cache.Store(cache.folder() / "stand-ins", 0)
+    try:
+        store.create()
+        if os.access(store.path, os.W_OK):
+            return store.path
+    except OSError:
+        pass
+    import tempfile
+
+    store = cache.Store(Path(tempfile.gettempdir(), f"cuore-stand-ins-{os.geteuid()}"), 0)
+    store.create()
+    if store.path.is_symlink():  # Anyone may have made it, and could point it elsewhere once it is checked.
+        raise PermissionError(f"{store.path} is a link; remove it, or set CUORE_CACHE_DIR")
+    return store.path
+
+
+def _build(destination: Path) -> None:
+    import fcntl
+    import shutil
+    import tempfile
+
+    with (destination.parent / "lock").open("w") as lock:  # `make -j` starts many of us at once.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (destination / TYPES).exists():
+            return
+        with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+            (built := Path(scratch, "built")).mkdir()
+            _compile_all(Path(scratch), built)
+            shutil.rmtree(destination, ignore_errors=True)
+            built.rename(destination)
+
+
+def _compile_all(scratch: Path, built: Path) -> None:
+    import marshal
+
+    from cuore.capi.generator import declarations, entry_points
+
+    includes = [f"-I{each}" for each in (_SOURCES, scratch, *include_folders())]
+    runtime = declarations.parse(_preprocess(scratch, includes, declarations.RUNTIME_HEADERS))
+    driver = declarations.parse(_preprocess(scratch, includes, declarations.DRIVER_HEADERS))
+    major = runtime.constants["cuoreVersion"] // 1000
+    soname = f"libcudart.so.{major}"
+    texts = _status_texts(soname, runtime.enums["cudaError"].values())
+    macros = {"PYTHON_PROGRAM": sys.executable, "PYTHON_LIBRARY": _python_library(), "CUDA_MAJOR": str(major)}
+    files = {
+        "python_paths.h": "".join(f"#define {name} {entry_points.quote(v)}\n" for name, v in macros.items()),
+        "cudart.c": entry_points.runtime_source((_SOURCES / "runtime.c").read_text(), runtime, texts),
+        "cuda.c": entry_points.driver_source((_SOURCES / "driver.c").read_text(), driver, texts),
+        "cudart.map": f"{soname} {{ global: *; }};\n",  # Programs ask for symbols of this version.
+    }
+    for name, text in files.items():
+        (scratch / name).write_text(text)
+
+    def link(name: str, source: Path, *flags: str) -> None:
+        options = ["-std=gnu11", "-w", "-shared", "-fPIC", "-s", f"-Wl,-soname,{name},-z,nodelete,-Bsymbolic"]
+        _run_compiler([*options, *includes, str(source), "-o", str(built / name), *flags])
+
+    forwarding = (f"-L{built}", f"-l:{CORE}", "-Wl,-rpath,$ORIGIN")
+    link(CORE, _SOURCES / "core.c", "-O2", "-pthread", "-ldl")
+    link("libcuore-preload.so", _SOURCES / "compilers.c", str(_SOURCES / "exit_order.c"), "-pthread", "-ldl")
+    link(soname, scratch / "cudart.c", *forwarding, "-Xlinker", f"--version-script={scratch}/cudart.map")
+    link("libcuda.so.1", scratch / "cuda.c", *forwarding)
+    (built / "libcudart.so").symlink_to(soname)
+    (built / "libcuda.so").symlink_to("libcuda.so.1")
+    for name in ("libnvrtc.so", "libnvJitLink.so", "libcurand.so"):  # Their wheels have no name to link with.
+        if library := nvidia_library(f"{name}.*"):
+            (built / name).symlink_to(library)
+    (built / "libcudart_static.a").write_text("INPUT(-lcudart)\n")  # A linker script: take the shared one.
+    tables = (
+        runtime.structs | driver.structs,
+        runtime.enums | driver.enums,
+        runtime.constants["cuoreVersion"],
+    )
+    (built / TYPES).write_bytes(marshal.dumps(tables))
+
+
+def _preprocess(scratch: Path, includes: list[str], text: str) -> str:
+    """The system's headers are left out, as only standard C can be parsed."""
+    for name in ("stdlib.h", "stdint.h", "stddef.h", "limits.h", "stdbool.h", "GL/gl.h"):
+        (scratch / "empty" / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / "empty" / name).touch()
+    return _run_compiler(["-E", "-P", "-nostdinc", f"-I{scratch / 'empty'}", *includes, "-xc", "-"], text)
+
+
+def _run_compiler(arguments: list[str], text: str = "") -> str:
+    import shutil
+    import subprocess
+
+    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
+    if not compiler:
+        raise UnsupportedError("standing in for CUDA's libraries needs a C compiler; install gcc and g++")
+    done = subprocess.run([compiler, *arguments], input=text, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise UnsupportedError(f"the stand-ins for CUDA's libraries did not build:\n{done.stderr[:4000]}")
+    return done.stdout
+
+
+def _python_library() -> str:
+    import sysconfig
+
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    folders = (sysconfig.get_config_var("LIBDIR") or "", f"{sys.base_prefix}/lib")
+    return next((f"{each}/{name}" for each in folders if Path(each, name).exists()), name)
+
+
+def nvidia_library(name: str) -> Path | None:
+    """The library that was installed with the headers. `name` may be a pattern."""
+    folders = (each.parent / lib for each in include_folders() for lib in ("lib", "lib64"))
+    return next((found for each in folders for found in sorted(each.glob(name))), None)
+
+
+def _status_texts(soname: str, codes: Iterable[int]) -> dict[int, str]:
+    """NVIDIA's own wording, which programs print. Another process loads the library that has it."""
+    import json
+    import subprocess
+
+    if not (library := nvidia_library(soname)):
+        return {}
+    script = (
+        "import ctypes, json, sys; text = ctypes.CDLL(sys.argv[1]).cudaGetErrorString\n"
+        "text.restype = ctypes.c_char_p; print(json.dumps([text(int(c)).decode() for c in sys.argv[2:]]))"
+    )
+    listed = list(codes)
+    command = [sys.executable, "-ISc", script, str(library), *map(str, listed)]
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    done = subprocess.run(command, capture_output=True, check=False, timeout=60, env=environment)
+    return dict(zip(listed, json.loads(done.stdout), strict=True)) if done.returncode == 0 else {}

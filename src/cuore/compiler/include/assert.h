@@ -1,1 +1,0 @@
-// NVRTC defines assert by itself.

@@ -1,1 +1,0 @@
-// bool is a keyword in C++.

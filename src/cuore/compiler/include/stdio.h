@@ -1,1 +1,0 @@
-// NVRTC declares printf by itself.

@@ -1,5 +1,0 @@
-// NVRTC declares malloc, free and abs by itself.
-#pragma once
-#define EXIT_SUCCESS 0
-#define EXIT_FAILURE 1
-#define RAND_MAX 2147483647

@@ -1,1 +1,0 @@
-// NVRTC declares memcpy and memset by itself.

@@ -1,1 +1,0 @@
-// NVRTC declares clock by itself.

@@ -1,0 +1,1 @@
+"""Learning about compiled code: its names, its types and their layouts, and the indices that it reads."""

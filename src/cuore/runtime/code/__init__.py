@@ -1,0 +1,1 @@
+"""Programs, object code and kernels, and the geometry of their launches."""

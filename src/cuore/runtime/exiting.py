@@ -1,0 +1,68 @@
+"""The end of the process: pending work is awaited, and a failure that nobody collected fails the program."""
+
+import sys
+from collections.abc import Sequence
+
+from cuore import _native
+from cuore.backends import tool
+from cuore.errors import CUDAError
+from cuore.runtime.context import Context
+
+_SECONDS_AFTER_CTRL_C = 1.0  # Work that ends this soon is not cancelled.
+_SECONDS_TO_EXIT = 5.0
+
+
+def finish_work(contexts: Sequence[Context]) -> bool:
+    """Wait for the devices, and print what there is no longer a caller to raise to. False if any failed."""
+    last_error = getattr(sys, "last_value", None)
+    is_interrupted, has_failed = _native.was_interrupted() or isinstance(last_error, KeyboardInterrupt), False
+    for context in contexts:
+        context._native.abandon_captures()
+        try:
+            is_endless = is_interrupted and not context._native.ends_within(_SECONDS_AFTER_CTRL_C)
+            if not is_endless or _cancel(context):
+                has_failed |= _report_failures(context)
+        except KeyboardInterrupt:  # The program ended well, but its status must not say that its work did.
+            is_interrupted = has_failed = True
+            _cancel(context)
+    if has_failed:
+        _native.fail_at_exit()
+    return not has_failed
+
+
+def finish_with_child_process(context: Context) -> None:
+    """Do the same for `context` in a process of `multiprocessing`, which may end without exit handlers."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, lambda: finish_work([context]) or sys.exit(1), exitpriority=-sys.maxsize)
+
+
+def _cancel(context: Context) -> bool:
+    """False for a GPU, whose work stops only with the process. Python's clean-up may be waiting for it."""
+    print("cuore: at exit, Ctrl-C cancelled work that had not ended", file=sys.stderr)
+    context._native.cancel()
+    if context._native.ends_within(0):
+        return True
+    if sys.stdout and not sys.stdout.closed:
+        sys.stdout.flush()
+    _native.end_process_after(_SECONDS_TO_EXIT)
+    return False
+
+
+def _report_failures(context: Context) -> bool:
+    """Whether there were any."""
+    known, found = set(context._state.backend.raised_statuses), False
+    while context._native.is_open:
+        try:
+            context._native.collect()
+            break
+        except CUDAError as error:
+            if error.code not in known and not tool.report_at_exit(error):
+                import traceback
+
+                found = True
+                print("cuore: at exit, work that nothing had waited for failed", file=sys.stderr)
+                traceback.print_exception(error.with_traceback(None))
+    return found

@@ -1,0 +1,1 @@
+"""Graphs, and the host functions that they and streams can call."""

@@ -1,0 +1,1 @@
+"""Other libraries' arrays: reading them as arguments and views, and exporting ours."""

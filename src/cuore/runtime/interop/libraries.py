@@ -1,0 +1,92 @@
+"""Arrays whose memory is not their value, or is not to be written, though their protocols do not say so.
+
+A BufferError from here has a text that completes "got ...".
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+_IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
+
+
+def is_of(kind: type, module: str, name: str) -> bool:
+    """Whether `kind` derives from a library's class. It cannot unless that library is loaded."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def is_immutable(kind: type) -> bool:
+    """Whether its library shares memory between arrays, on the promise that none changes."""
+    return any(base.__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES for base in kind.__mro__)
+
+
+def require_plain_memory(value: Any) -> None:
+    """Raise unless the memory that `value` exports holds its elements."""
+    if is_of(type(value), "numpy.ma", "MaskedArray"):
+        if any(sys.modules["numpy.ma"].getmask(value).tobytes()):  # A mask may have fields, and so no any().
+            raise BufferError("a masked array; pass its .filled(value), or its .data to ignore the mask")
+    elif is_of(type(value), "torch", "Tensor") and value.layout == sys.modules["torch"].strided:
+        if value.is_conj():
+            raise BufferError("a lazily conjugated tensor; pass its .resolve_conj()")
+        if value.is_neg():
+            raise BufferError("a lazily negated tensor; pass its .resolve_neg()")
+        if not _has_storage(value):
+            raise BufferError(
+                f"a {type(value).__name__} with no storage for its elements, as a freed, fake or wrapper "
+                "tensor is; pass one that holds its data"
+            )
+
+
+def resolved(values: Any) -> Any:
+    """`values`, or an equal array whose memory is its value, for a caller that only reads it."""
+    if is_of(type(values), "torch", "Tensor") and (values.is_conj() or values.is_neg()):
+        values = values.resolve_conj().resolve_neg()
+    require_plain_memory(values)
+    _require_unmasked_items(values)
+    return values
+
+
+def _require_unmasked_items(values: object) -> None:
+    """NumPy would drop the masks of the arrays in a list, and take a masked element for NaN."""
+    if not isinstance(values, list | tuple) or "numpy.ma" not in sys.modules:
+        return
+    nested = (list, tuple, sys.modules["numpy.ma"].MaskedArray)
+    if any(issubclass(kind, nested) for kind in set(map(type, values))):
+        for item in values:
+            if is_of(type(item), "numpy.ma", "MaskedArray"):
+                require_plain_memory(item)
+            _require_unmasked_items(item)
+
+
+def _has_storage(tensor: Any) -> bool:
+    try:
+        if not tensor.numel():
+            return True
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        if storage.device.type == "meta":
+            return False
+        reach = sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True))
+        return bool(storage.data_ptr()) and storage.nbytes() >= (tensor.storage_offset() + reach + 1) * size
+    except RuntimeError:
+        return False
+
+
+class TorchFunctions(NamedTuple):
+    """What native/python/arrays/torch.cpp calls on each launch."""
+
+    is_neg: Callable[[Any], bool]
+    storage_offset: Callable[[Any], int]
+    increment_versions: Callable[[Sequence[Any]], None]
+
+
+def torch_functions() -> TorchFunctions:
+    torch = sys.modules["torch"]
+
+    def one_by_one(tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():  # Those have no counter.
+                torch.autograd.graph.increment_version(tensor)
+
+    # The function behind the public one takes half its time and, from PyTorch 2.5, many tensors.
+    increment = torch._C._increment_version if torch.__version__ >= "2.5" else one_by_one
+    return TorchFunctions(torch.Tensor.is_neg, torch.Tensor.storage_offset, increment)

@@ -1,0 +1,1 @@
+"""Buffers, and the resources and pools that they come from."""

@@ -1,0 +1,1 @@
+"""Opaque arrays, and the texture and surface objects through which kernels reach them."""

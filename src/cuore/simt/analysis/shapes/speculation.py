@@ -1,0 +1,62 @@
+"""The shapes that varying registers have most of the time. Nothing may rely on them without a test.
+
+An index that is clamped to an array's edge, or split into a row and a column, is varying. Yet it keeps its
+pattern in all but the few warps at an edge, as does one whose lanes could leave a loop apart but rarely do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
+from cuore.simt.analysis.shapes.interval import Interval
+from cuore.simt.analysis.shapes.shape import ZEROS, Shape, lane_interval
+from cuore.simt.ir.cfg import Block
+from cuore.simt.ir.table import Op, Trait
+
+_SHORTEST_ROW = 32
+
+
+def speculate_shapes(analysis: ShapeAnalysis) -> Mapping[str, Shape]:
+    return _Speculation(analysis.graph, analysis.specials, partial_warps=False).shapes
+
+
+class _Speculation(ShapeAnalysis):
+    def diverges(self, block: Block) -> bool:
+        return False
+
+    def result_shapes(self, op: Op) -> Sequence[Shape]:
+        shapes = super().result_shapes(op)
+        if len(shapes) != 1 or not op.has(Trait.LANEWISE):
+            return shapes
+        likely = _usual(op, self.source_shapes(op)) if shapes[0].is_varying else shapes[0]
+        if likely is None:
+            return shapes
+        if shapes[0].is_varying:
+            likely = replace(likely, interval=Interval.anything(shapes[0].interval.bits))
+        return [replace(likely, wrap=None)]
+
+
+def _usual(op: Op, sources: Sequence[Shape]) -> Shape | None:
+    """The pattern of a result, away from edges. Its interval does not count."""
+    if op.type[0] not in "sub" or op.type == "bf16" or any(s.is_varying for s in sources[:2]):
+        return None
+    match op.opcode, sources:
+        case "min" | "max" | "selp", (a, b, *_):
+            return b if a.is_uniform else a
+        case "abs", (a,):
+            return a
+        case "rem", (a, b) if b.is_uniform and _is_long(b):
+            return a
+        case "div", (a, b) if b.is_uniform and _is_long(b):
+            return replace(a, offsets=ZEROS)
+        case "and", (a, b) if b.is_uniform and _is_long(b) and (b.constant is None or b.constant & 31 == 31):
+            return a
+        case "shr", (a, b) if b.constant is not None and max(map(abs, a.offsets)) >> b.constant == 0:
+            return replace(a, offsets=ZEROS)
+    return None
+
+
+def _is_long(extent: Shape) -> bool:
+    return lane_interval(extent).bounds(signed=False)[1] >= _SHORTEST_ROW - 1

@@ -1,0 +1,247 @@
+"""The checker's pass, which writes beside each access what static analysis knows of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cuore.ptx import ir
+from cuore.simt.abi import AccessKind, Space
+from cuore.simt.analysis.def_use import find_def_use
+from cuore.simt.checking.arithmetic import Divisions, NonFiniteValues
+from cuore.simt.checking.asynchrony import Accumulators, Synchronizations
+from cuore.simt.checking.provenance import LocalArray, Provenance, address_bases
+from cuore.simt.checking.rewrite import Follower, follow, standing_for
+from cuore.simt.checking.tables import Flag
+from cuore.simt.checking.undefined import UndefinedValues, is_tracked
+from cuore.simt.ir.cfg import SUSPENDS, Block, Graph, Writer
+from cuore.simt.ir.memory_op import Order
+from cuore.simt.ir.table import Op, Trait
+
+SEEDS_ATOMIC, IS_QUIET = 1 << 30, 1 << 29  # hints beside those of `Flag`
+# A speculative load is this near to the selection that may discard it: in registers, and in ops.
+_LONGEST_CHAIN, _FURTHEST_SELECTION = 12, 256
+
+
+def annotate_accesses(graph: Graph, *, finds_nans: bool) -> tuple[int, Sequence[LocalArray]]:
+    """Returns how many of the inliner's variables are in use, and the local arrays numbered after them."""
+    quiet = _find_quiet_loads(graph)
+    flow, speculation = _Dataflow(graph), _Speculation(graph, quiet)
+    hints = {
+        op: flow.hints(op) | Flag.SPECULATIVE * (op in speculation) | IS_QUIET * (op in quiet)
+        for op in graph.ops()
+        if op.memory
+    }
+    followers = [speculation, Synchronizations(), Accumulators(graph), Divisions()]
+    followers += [NonFiniteValues(graph)] if finds_nans else []
+    follow(graph, [*followers, UndefinedValues(graph)])
+    provenances = Provenance(graph)
+    for block in graph.blocks:
+        ops, block.ops, writer = block.ops, [], Writer(graph, block)
+        for op in ops:
+            writer.origin = op.instruction
+            bases = address_bases(op)
+            if bases and not op.has(SUSPENDS):
+                writer.emit("cuore_provenance", hints.get(op, 0), *map(provenances.of, bases[:2]))
+            provenances.follow(writer, _kept(op) if bases else op)
+    return provenances.variable_count, provenances.local_arrays
+
+
+def _kept(op: Op) -> Op:
+    """A load is checked even if nothing uses it."""
+    traits = op.declaration.traits & ~Trait.REMOVABLE
+    return op if "param" in op else replace(op, declaration=replace(op.declaration, traits=traits))
+
+
+def _find_quiet_loads(graph: Graph) -> set[Op]:
+    """The loads of shared memory between two barriers that have no write to it, which cannot race.
+
+    That takes all threads to be at one barrier, as they must be at `__syncthreads()`.
+    """
+    barriers = [op for op in graph.ops() if op.opcode in ("bar", "barrier") and "warp" not in op]
+    if graph.cluster_addresses or not all(op.opcode == "bar" and len(op.sources) == 1 for op in barriers):
+        return set()
+    starts = {block for block in graph.blocks if block.ops and block.ops[0] in barriers}
+    disturbed: set[Block] = set()
+    for start in {graph.blocks[0], *starts}:
+        phase, work = {start}, [start]
+        while work:
+            added = set(work.pop().successors) - starts - phase
+            phase |= added
+            work += added
+        if any(_may_write_shared(op) for block in phase for op in block.ops):
+            disturbed |= phase
+    loads = (op for block in graph.blocks if block not in disturbed for op in block.ops)
+    return {op for op in loads if (load := op.accesses(AccessKind.LOAD)) and load.space is Space.SHARED}
+
+
+def _may_write_shared(op: Op) -> bool:
+    if not op.memory:
+        return bool(address_bases(op)) and op.opcode != "ldmatrix"
+    return op.memory.kind is not AccessKind.LOAD and op.memory.space not in (Space.GLOBAL, Space.LOCAL)
+
+
+class _Speculation(Follower):
+    """The compiler turns `c ? tile[i] : 0` into a load by all threads, and a selection.
+
+    Such a load can race only in the threads that keep its value, so it is checked again where they are known.
+    A predicate for each selection says whether the thread has made the load since it last synchronised.
+    """
+
+    def __init__(self, graph: Graph, quiet: set[Op]) -> None:
+        self._graph, self._chains = graph, find_def_use(graph)
+        self._addresses: dict[Op, ir.Address] = {}
+        self._raised: defaultdict[Op, list[ir.Register]] = defaultdict(list)
+        self._lowered: defaultdict[Op, list[ir.Register]] = defaultdict(list)
+        self._loads: defaultdict[Op, list[tuple[Op, bool, ir.Register]]] = defaultdict(list)
+        for op in graph.ops():
+            load = None if op in quiet else op.accesses(AccessKind.LOAD)
+            if not load or load.is_ordered or load.space not in (Space.SHARED, Space.GLOBAL, Space.GENERIC):
+                continue
+            selections, users = self._selections(op)
+            if selections and isinstance(address := op.sources[0], ir.Address):
+                reached, stops = self._reach(op)
+                if users <= reached:
+                    self._add(op, address, selections, stops)
+
+    def __contains__(self, op: Op) -> bool:
+        return op in self._addresses
+
+    def before(self, writer: Writer, op: Op) -> None:
+        if op in self:
+            (base,), kept = address_bases(op), self._addresses[op].base
+            if base and isinstance(kept, ir.Register):
+                writer.emit(f"mov.b{ir.TYPE_BITS[self._graph.registers[kept.name]]}", kept, base)
+        for load, is_first, is_made in self._loads.get(op, ()):
+            keeps = writer.compute("pred", "mov.pred" if is_first else "not.pred", op.sources[2])
+            lanes = writer.compute("pred", "and.pred", keeps, is_made)
+            writer.block.ops.append(
+                standing_for(writer.op("cuore_repeat", self._addresses[load], lanes), load)
+            )
+        for value, predicates in enumerate((self._lowered, self._raised)):
+            for predicate in predicates.get(op, ()):
+                writer.emit("mov.pred", predicate, value)
+
+    def _add(self, load: Op, address: ir.Address, selections: list[tuple[Op, bool]], stops: list[Op]) -> None:
+        if isinstance(address.base, ir.Register):
+            address = replace(address, base=self._graph.temporary(self._graph.registers[address.base.name]))
+        self._addresses[load] = address
+        for selection, is_first in selections:
+            is_made = self._graph.temporary("pred")
+            self._loads[selection].append((load, is_first, is_made))
+            self._raised[load].append(is_made)
+            for op in (selection, *stops):
+                self._lowered[op].append(is_made)
+
+    def _selections(self, load: Op) -> tuple[list[tuple[Op, bool]], set[Op]]:
+        """The `selp`s through which alone its results are used, if that is so, and the ops on the way."""
+        found, users, names = [], set[Op](), list(load.writes)
+        for name in names:
+            if name in self._chains.conditions or len(names) > _LONGEST_CHAIN:
+                return [], users
+            for user in self._chains.users[name]:
+                if isinstance(user, Op) and self._reads_other_value(user, name, {load, *users}):
+                    continue
+                if not isinstance(user, Op) or not user.has(Trait.LANEWISE):
+                    return [], users
+                users.add(user)
+                if user.opcode == "selp" and user.sources[2] != ir.Register(name):
+                    found.append((user, user.sources[0] == ir.Register(name)))
+                else:
+                    names += [each for each in user.writes if each not in names]
+        return list(dict.fromkeys(found)), users
+
+    def _reads_other_value(self, user: Op, name: str, makers: set[Op]) -> bool:
+        """Whether the register has been set by something else, earlier in the user's own block."""
+        if len(self._chains.definitions[name]) == 1:
+            return False
+        ops = self._chains.block_of[user].ops
+        latest = next((op for op in reversed(ops[: ops.index(user)]) if name in op.writes), None)
+        return latest is not None and latest not in makers
+
+    def _reach(self, load: Op) -> tuple[set[Op], list[Op]]:
+        """The ops that can follow it soon with no synchronisation, and those that synchronise."""
+        home = self._chains.block_of[load]
+        reached, stops, seen, work = set[Op](), [], {home}, [(home, home.ops.index(load))]
+        while work and len(reached) < _FURTHEST_SELECTION:
+            block, start = work.pop(0)
+            for op in block.ops[start:]:
+                if (
+                    op.has(SUSPENDS | Trait.POLLS)
+                    or op.opcode in ("fence", "membar")
+                    or (op.memory and op.memory.is_ordered)
+                ):
+                    stops.append(op)
+                    break
+                reached.add(op)
+            else:
+                work += [(each, 0) for each in block.successors if each not in seen]
+                seen.update(block.successors)
+        return reached, stops
+
+
+class _Dataflow:
+    def __init__(self, graph: Graph) -> None:
+        self._definitions: defaultdict[str, list[Op]] = defaultdict(list)
+        self._numbers: dict[object, int] = {}
+        self._values: dict[str, int] = {}
+        for op in graph.ops():
+            for name in op.writes:
+                self._definitions[name].append(op)
+        stores = [(op, store.space) for op in graph.ops() if (store := op.accesses(AccessKind.STORE))]
+        self._stored = self._sources([op for op, space in stores if space is not Space.LOCAL], [])
+        # What goes into local memory may come out again to be tested.
+        conditions = [block.condition for block in graph.blocks if block.condition]
+        self._tested = self._sources([op for op, space in stores if space is Space.LOCAL], conditions)
+        self._last_atomic = {
+            self._place(op): op.instruction.line
+            for op in sorted(graph.ops(), key=lambda op: op.instruction.line)
+            if op.opcode in ("atom", "red") and op.which("cas|min|max")
+        }
+
+    def hints(self, op: Op) -> int:
+        """Some of a load's `Flag`s, and `SEEDS_ATOMIC`.
+
+        A plain load may fetch the first guess of a compare-and-swap loop, or spare an atomic minimum or
+        maximum that would change nothing. NVIDIA's own examples do so, and a stale value does no harm unless
+        it is stored.
+        """
+        if not (load := op.accesses(AccessKind.LOAD)):
+            return 0
+        is_stored, is_tested = (not each.isdisjoint(op.writes) for each in (self._stored, self._tested))
+        is_followed = (
+            bool(self._last_atomic) and self._last_atomic.get(self._place(op), 0) > op.instruction.line
+        )
+        polls = load.order is Order.VOLATILE and is_tested and not (is_stored and load.space is Space.SHARED)
+        flags = Flag.TRACKED * is_tracked(op) | Flag.POLLS * polls | Flag.NON_COHERENT * ("nc" in op)
+        return flags | SEEDS_ATOMIC * (is_followed and not is_stored)
+
+    def _sources(self, stores: Sequence[Op], names: Sequence[str]) -> set[str]:
+        """The registers from which these, and the values of the stores, are computed."""
+        values = (each.name for op in stores for each in op.sources[1:] if isinstance(each, ir.Register))
+        reached, work = set[str](), [*names, *values]
+        while work:
+            if (name := work.pop()) not in reached:
+                reached.add(name)
+                work += (each for op in self._definitions[name] if not op.memory for each in op.reads)
+        return reached
+
+    def _place(self, op: Op) -> object:
+        address = op.sources[0]
+        assert isinstance(address, ir.Address)
+        return self._value(address.base, 0), address.offset
+
+    def _value(self, operand: ir.Operand | None, depth: int) -> object:
+        """Equal for operands that are worked out in the same way."""
+        if not isinstance(operand, ir.Register):
+            return operand
+        if operand.name not in self._values:
+            ops, key = self._definitions[operand.name], tuple[object, ...]([operand.name])
+            if len(ops) == 1 and len(ops[0].results) == 1 and ops[0].has(Trait.LANEWISE) and depth < 32:
+                sources = [self._value(source, depth + 1) for source in ops[0].sources]
+                if ops[0].opcode in ("mov", "cvt") and len(sources) == 1:
+                    return sources[0]
+                key = ops[0].instruction.mnemonic, *sources
+            self._values[operand.name] = self._numbers.setdefault(key, len(self._numbers))
+        return self._values[operand.name]

@@ -1,0 +1,181 @@
+"""Follows undefined values through registers, so that they are reported where they are used.
+
+A register that may hold one gets a companion predicate. They come from unwritten memory, from registers that
+nothing has set, and from shuffles of absent lanes. As in Valgrind's Memcheck, to copy one or to compute with
+it is no fault; to branch on it, or to use it as an address or a result, is. native/check/values.h follows
+them through memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cuore.ptx import ir
+from cuore.simt.abi import AccessKind, Space
+from cuore.simt.analysis.def_use import find_def_use
+from cuore.simt.analysis.liveness import find_liveness
+from cuore.simt.checking.provenance import address_bases, closure
+from cuore.simt.checking.rewrite import FALSE, TRUE, Follower, any_of, append, report_if
+from cuore.simt.checking.tables import Flag, Flaw
+from cuore.simt.ir.cfg import Graph, Writer
+from cuore.simt.ir.table import Op, lanewise
+from cuore.simt.llvm.builder import Value
+
+OWN_VOTE = "cuore"  # the modifier of a vote that is the checker's, and synchronises nothing
+_LARGEST_ALIGNMENT = 16
+
+
+def is_tracked(op: Op) -> bool:
+    """Whether it is a load that may give undefined values."""
+    load = op.accesses(AccessKind.LOAD)
+    return load is not None and load.space not in (Space.PARAM, Space.CONST) and op.type != "b128"
+
+
+class UndefinedValues(Follower):
+    def __init__(self, graph: Graph) -> None:
+        chains = find_def_use(graph)
+        self._definitions = {
+            name: [op for op in nodes if isinstance(op, Op)] for name, nodes in chains.definitions.items()
+        }
+        self._unset = sorted(
+            name for name in find_liveness(graph)[graph.blocks[0]] if not name.startswith("%cuore.")
+        )
+        later: defaultdict[str, list[str]] = defaultdict(list)
+        copies: defaultdict[str, list[str]] = defaultdict(list)
+        for op in filter(_passes_on, graph.ops()):
+            for name in op.reads:
+                later[name] += op.writes
+                copies[name] += op.writes if _copies(op) else ()
+        roots = (name for op in graph.ops() if is_tracked(op) or op.opcode == "shfl" for name in op.writes)
+        names = closure([*roots, *self._unset], later)
+        self._companions = {name: graph.temporary("pred") for name in sorted(names)}
+        computing = (op for op in graph.ops() if _passes_on(op) and not _copies(op))
+        self._computed = closure((n for op in computing for n in op.writes if n in names), copies)
+        self._padded = {op for block in graph.blocks for op in _stores_of_mixed_structs(block.ops)}
+
+    def start(self, writer: Writer) -> None:
+        for name in self._unset:
+            writer.emit("mov.pred", self._companions[name], TRUE)
+
+    def branch(self, writer: Writer, condition: str) -> None:
+        if condition in self._companions:
+            writer.origin = next(
+                (op.instruction for op in self._definitions.get(condition, ())), writer.origin
+            )
+            report_if(writer, self._companions[condition], Flaw.BRANCH)
+
+    def before(self, writer: Writer, op: Op) -> None:
+        report_if(writer, any_of(writer, [self._of(base) for base in address_bases(op)]), Flaw.ADDRESS)
+        if op.accesses(AccessKind.STORE):
+            self._store(writer, op)
+        elif op.accesses(AccessKind.ATOMIC):
+            report_if(writer, any_of(writer, [self._of(each) for each in op.sources[1:]]), Flaw.OPERAND)
+        followed = [self._companions[name] for name in op.writes if name in self._companions]
+        if not followed or is_tracked(op):
+            return
+        if op.opcode == "shfl" and "sync" in op:
+            undefined = self._shuffle(writer, op)
+            for index, result in enumerate(op.results):
+                if isinstance(result, ir.Register):
+                    writer.emit("mov.pred", self._of(result), FALSE if index else undefined)
+            return
+        undefined = self._derive(writer, op) if _passes_on(op) else FALSE
+        for companion in followed:
+            writer.emit("mov.pred", companion, undefined)
+
+    def after(self, writer: Writer, op: Op) -> None:
+        for index, result in enumerate(op.results if is_tracked(op) else ()):
+            writer.emit(
+                "cuore_loaded", self._of(result) if isinstance(result, ir.Register) else result, index
+            )
+
+    def _of(self, operand: ir.Operand | None) -> ir.Operand:
+        return self._companions.get(operand.name, FALSE) if isinstance(operand, ir.Register) else FALSE
+
+    def _store(self, writer: Writer, op: Op) -> None:
+        assert op.memory
+        for index, value in enumerate(op.sources[1 : 1 + op.memory.count]):
+            if isinstance(value, ir.Register) and value.name in self._companions and op.type != "b128":
+                flags = Flag.COMPUTED * (value.name in self._computed) | Flag.MAY_PAD * (op in self._padded)
+                writer.emit("cuore_undefine", self._of(value), index, flags)
+
+    def _derive(self, writer: Writer, op: Op) -> ir.Operand:
+        undefined = [self._of(source) for source in op.sources]
+        if op.opcode == "selp":
+            return writer.compute("pred", "cuore_chosen", *undefined, op.sources[2])
+        if op.opcode in ("and", "or") and op.type == "pred":
+            return writer.compute("pred", f"cuore_undecided.{op.opcode}", *undefined, *op.sources)
+        if self._joins_fields(op):  # As in memory, a value is undefined only if all its bytes are.
+            first, second, *_ = (self._of(each) for each in op.sources if isinstance(each, ir.Register))
+            return writer.compute("pred", "and.pred", first, second)
+        return any_of(writer, undefined)
+
+    def _joins_fields(self, op: Op) -> bool:
+        if sum(isinstance(each, ir.Register) for each in op.sources[:2]) < 2:
+            return False
+        if op.opcode == "or":
+            return any(each.opcode == "and" for name in op.reads for each in self._definitions.get(name, ()))
+        return op.opcode in ("prmt", "bfi", "mov")
+
+    def _shuffle(self, writer: Writer, op: Op) -> ir.Operand:
+        """A lane that is absent, or outside the mask, gives an undefined value."""
+        value, distance, control, members = op.sources
+        defined = writer.compute("pred", "not.pred", self._of(value))
+        ballot = writer.graph.temporary("b32")
+        vote = writer.op("vote.sync.ballot.b32", ballot, defined, members)
+        marked = replace(vote.instruction, modifiers=(*vote.modifiers, OWN_VOTE))
+        append(writer, replace(vote, instruction=marked))
+        mode, lane = op.which("up|down|bfly|idx"), ir.Special("%laneid")
+        source = writer.compute("b32", f"cuore_source_lane.{mode}", lane, distance, control)
+        missing = writer.compute(
+            "pred", "setp.eq.u32", writer.compute("b32", "bfe.u32", ballot, source, 1), 0
+        )
+        writer.emit("cuore_shuffled", missing, source)
+        return any_of(writer, [missing, self._of(distance)])
+
+
+def _passes_on(op: Op) -> bool:
+    """Whether its results are made of its sources. `wgmma` may be told to ignore its accumulators."""
+    return bool(op.writes) and not address_bases(op) and op.opcode not in ("wgmma", "cuore_builtin")
+
+
+def _copies(op: Op) -> bool:
+    is_resize = op.opcode == "cvt" and all(each[0] in "bsu" for each in op.types)
+    return op.opcode in ("mov", "selp", "shfl", "prmt") or is_resize
+
+
+def _stores_of_mixed_structs(ops: list[Op]) -> Iterator[Op]:
+    """Stores that lie beside one of another width. Only such a struct has padding between its members."""
+    widths: defaultdict[object, set[int]] = defaultdict(set)
+    stores = []
+    for op in ops:
+        if (store := op.accesses(AccessKind.STORE)) and isinstance(address := op.sources[0], ir.Address):
+            stores.append((op, address.base, address.offset // _LARGEST_ALIGNMENT))
+            widths[stores[-1][1:]].add(store.element_bytes)
+    return (op for op, base, row in stores if len(widths[base, row]) > 1)
+
+
+@lanewise("cuore_chosen", "", "pred = pred pred pred pred", manual="")
+def _chosen(_op: Op, first: Value, second: Value, condition: Value, takes_first: Value) -> Value:
+    return condition | first & takes_first | second & ~takes_first
+
+
+@lanewise("cuore_undecided", "and|or", "pred = pred pred pred pred", manual="")
+def _undecided(op: Op, first: Value, second: Value, first_value: Value, second_value: Value) -> Value:
+    """A defined operand can decide the result alone, as `i < n` does in `i < n && tile[i] > 0`."""
+    if "or" in op:
+        first_value, second_value = ~first_value, ~second_value
+    return first & (second | second_value) | second & first_value
+
+
+@lanewise("cuore_source_lane", "up|down|bfly|idx", "b32 = b32 b32 b32", manual="")
+def _source_lane(op: Op, lane: Value, distance: Value, control: Value) -> Value:
+    mode, segment, distance = op.modifiers[0], control >> 8 & 31, distance & 31
+    if mode == "idx":
+        source = lane & segment | distance & ~segment
+    else:
+        source = lane.binary({"up": "sub", "down": "add", "bfly": "xor"}[mode], distance)
+    limit = lane & segment | control & 31 & ~segment
+    return source.compare("sge" if mode == "up" else "sle", limit).select(source, lane)

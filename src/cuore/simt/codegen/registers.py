@@ -1,0 +1,198 @@
+"""The values of PTX registers in generated code, each kept as its shape says."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
+from cuore.simt.analysis.shapes.shape import Shape, Wrap
+from cuore.simt.codegen.frame import Frame, Slot
+from cuore.simt.ir.cfg import Block
+from cuore.simt.ir.table import element_of
+from cuore.simt.llvm.builder import WARP, Alloca, Builder, Value
+
+
+class Indexed(NamedTuple):
+    """A varying 64-bit value that is `base + scale * indices`, for a vector of signed 32-bit indices."""
+
+    base: Value
+    indices: Value
+    scale: int
+
+
+@dataclass(slots=True)
+class Notes:
+    """What has been worked out, in the present block, about the value that a register has now."""
+
+    parts: list[Value] = field(default_factory=list)
+    vector: Value | None = None
+    indexed: Indexed | None = None
+    bits: Value | None = None  # of a predicate, in the running lanes
+    checked: set[object] = field(default_factory=set)
+
+
+def spread(leaders: Sequence[int], scalars: Sequence[Value]) -> Value:
+    """A vector in which each lane has the scalar of its group."""
+    builder, groups = scalars[0].builder, sorted(set(leaders))
+    size = WARP // len(groups)
+    if list(leaders) == [lane - lane % size for lane in range(WARP)]:
+        return builder.concatenate([scalar.splat(size) for scalar in scalars])
+    vector = scalars[0].splat()
+    for group, scalar in zip(groups[1:], scalars[1:], strict=True):
+        vector = builder.vector("i1", [leader == group for leader in leaders]).select(scalar.splat(), vector)
+    return vector
+
+
+def expand(
+    leaders: Sequence[int], offsets: Sequence[int], wrap: Wrap | None, parts: Sequence[Value]
+) -> Value:
+    """All the lanes of a structured value. `parts` are the leaders' values, and then their origins."""
+    builder, count = parts[0].builder, len(set(leaders))
+    vector = spread(leaders, parts[:count])
+    if any(offsets):
+        integers = vector.as_integer()
+        vector = (integers + builder.vector(integers.element, offsets)).bitcast(vector.element)
+    if wrap:
+        wrapped = builder.vector("i32", wrap.distances).compare(
+            "ugt", spread(leaders, parts[count:]) ^ wrap.edge
+        )
+        vector = wrapped.select(vector.as_integer() + wrap.error, vector.as_integer()).bitcast(vector.element)
+    return vector
+
+
+def wraps_within(wrap: Wrap, origin: Value, distance: int) -> Value:
+    """Whether a lane that far from its leader has wrapped around. It is one comparison with a constant."""
+    sign = "u" if wrap.edge in (0, 0xFFFFFFFF) else "s"
+    if wrap.edge & 1:
+        return origin.compare(f"{sign}gt", wrap.edge - distance)
+    return origin.compare(f"{sign}lt", wrap.edge + distance)
+
+
+class Registers:
+    """A register's *parts* are one vector, or a scalar for each group and then, if it wraps, each origin.
+
+    A register that crosses blocks has a home for each part; the others are plain SSA values. What is read
+    is remembered until the block ends, so read before entering conditional code, never inside it.
+    """
+
+    def __init__(self, builder: Builder, analysis: ShapeAnalysis, frame: Frame) -> None:
+        self._builder, self._analysis, self._frame = builder, analysis, frame
+        self._has_masks = builder.target.mask_registers
+        self._allocas: dict[str, list[Alloca]] = {}
+        self._slots: dict[str, list[Slot]] = {}
+        self.notes: defaultdict[str, Notes] = defaultdict(Notes)
+
+    def element(self, name: str) -> str:
+        return element_of(self._analysis.graph.registers[name])
+
+    def parts(self, name: str) -> list[Value]:
+        notes, shape = self.notes[name], self._analysis.shapes[name]
+        if not notes.parts and shape.is_known:
+            value = self._builder.constant(f"i{shape.interval.bits}", shape.interval.residue)
+            notes.parts = [value.bitcast(self.element(name))] * len(shape.groups)
+        elif not notes.parts:
+            notes.parts = [home.get() for home in self._homes(name)]
+        return notes.parts
+
+    def lane(self, name: str, lane: int) -> Value:
+        return lane_of(self._analysis.shapes[name], self.parts(name), lane)
+
+    def origin(self, name: str, lane: int) -> Value:
+        shape = self._analysis.shapes[name]
+        return self.parts(name)[len(shape.groups) + shape.groups.index(shape.leaders[lane])]
+
+    def vector(self, name: str) -> Value:
+        notes, shape = self.notes[name], self._analysis.shapes[name]
+        if notes.vector is None:
+            parts = self.parts(name)
+            notes.vector = (
+                parts[0] if shape.is_varying else expand(shape.leaders, shape.offsets, shape.wrap, parts)
+            )
+        return notes.vector
+
+    def has_bits(self, name: str) -> bool:
+        """Whether `bits` can do without a predicate's vector."""
+        if self._has_masks:
+            return False
+        shape = self._analysis.shapes[name]
+        return self.notes[name].bits is not None or not (shape.is_varying or any(shape.offsets))
+
+    def bits(self, name: str) -> Value:
+        """A predicate as an `i32`, which holds for the running lanes."""
+        if not self.has_bits(name):
+            return self.vector(name).bitcast("i32")
+        if known := self.notes[name].bits:
+            return known
+        shape, bits = self._analysis.shapes[name], self._builder.constant("i32", 0)
+        for group in shape.groups:
+            lanes = sum(1 << lane for lane, leader in enumerate(shape.leaders) if leader == group)
+            bits |= self.lane(name, group).select(bits.like(lanes), 0)
+        return bits
+
+    def write(self, name: str, parts: list[Value], block: Block) -> None:
+        self.notes[name] = Notes(parts)
+        if self._analysis.crosses_blocks(name):
+            for home, part in zip(self._homes(name), parts, strict=False):
+                # LLVM would make a masked store of a blend, and those are slow without mask registers.
+                if (
+                    isinstance(home, Slot)
+                    and self._analysis.crosses_divergence(name, block)
+                    and not self._has_masks
+                ):
+                    home.set(part, volatile=True)
+                else:
+                    home.set(part)
+            if self._frame.writes_through(name, block):
+                self.save(name)
+
+    def slots(self, name: str) -> list[Slot]:
+        if name not in self._slots:
+            self._slots[name] = [self._frame.slot(*kind) for kind in self._kinds(name)]
+        return self._slots[name]
+
+    def save(self, name: str) -> None:
+        for alloca, slot in self._away_from_frame(name):
+            slot.set(alloca.get())
+
+    def restore(self, name: str) -> None:
+        for alloca, slot in self._away_from_frame(name):
+            alloca.set(slot.get())
+
+    def _away_from_frame(self, name: str) -> list[tuple[Alloca | Slot, Slot]]:
+        return (
+            []
+            if name in self._frame.residents
+            else list(zip(self._homes(name), self.slots(name), strict=True))
+        )
+
+    def _homes(self, name: str) -> Sequence[Alloca | Slot]:
+        if name in self._frame.residents:
+            return self.slots(name)
+        if name not in self._allocas:
+            self._allocas[name] = [self._builder.alloca(*kind) for kind in self._kinds(name)]
+        return self._allocas[name]
+
+    def _kinds(self, name: str) -> list[tuple[str, int]]:
+        shape, element = self._analysis.shapes[name], self.element(name)
+        if shape.is_varying:
+            return [(element, WARP)]
+        groups = 0 if shape.is_known else len(shape.groups)
+        return [(element, 1)] * groups + [("i32", 1)] * (groups if shape.wrap else 0)
+
+
+def lane_of(shape: Shape, parts: Sequence[Value], lane: int) -> Value:
+    if shape.is_varying:
+        return parts[0].lane(lane)
+    group = shape.groups.index(shape.leaders[lane])
+    value = parts[group]
+    if shape.offsets[lane]:
+        value = (value.as_integer() + shape.offsets[lane]).bitcast(value.element)
+    if shape.wrap and shape.wrap.distances[lane]:
+        wrapped = wraps_within(shape.wrap, parts[len(shape.groups) + group], shape.wrap.distances[lane])
+        value = wrapped.select(value.as_integer() + shape.wrap.error, value.as_integer()).bitcast(
+            value.element
+        )
+    return value

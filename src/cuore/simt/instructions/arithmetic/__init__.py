@@ -1,0 +1,1 @@
+"""Instructions that each lane computes on its own."""

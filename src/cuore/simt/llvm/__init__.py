@@ -1,0 +1,1 @@
+"""Writing LLVM IR, compiling it and loading the result."""

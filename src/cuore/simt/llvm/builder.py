@@ -1,0 +1,469 @@
+"""Writes LLVM IR as text, which spares the cost of building `llvmlite.ir` objects."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+from cuore.simt.target import Target
+
+WARP = 32
+FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+# A cold function saves the scalar registers itself, which spares its callers' hot paths.
+_COLD_CONVENTION = "preserve_mostcc "
+_LIKELY, _UNLIKELY = ", !prof !0", ", !prof !1"
+
+
+def spell(element: str, lanes: int) -> str:
+    """The LLVM type of `lanes` elements; one lane is a scalar."""
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def bits_of(element: str) -> int:
+    return FLOAT_BITS.get(element) or (64 if element == "ptr" else int(element[1:]))
+
+
+def _literal(element: str, number: float) -> str:
+    if element in FLOAT_BITS:
+        code = {"half": "e", "float": "f", "double": "d"}[element]
+        rounded = struct.unpack(code, struct.pack(code, number))[0]
+        return f"0x{struct.unpack('Q', struct.pack('d', rounded))[0]:016X}"
+    width = bits_of(element)
+    wrapped = int(number) & ((1 << width) - 1)
+    return str(wrapped - (wrapped >> (width - 1) << width) if width > 1 else wrapped)
+
+
+def _vector_literal(element: str, numbers: tuple[float, ...]) -> str:
+    return "<" + ", ".join(f"{element} {_literal(element, number)}" for number in numbers) + ">"
+
+
+_remembered_vector_literal = lru_cache(maxsize=4096)(_vector_literal)
+
+
+class Value:
+    """An SSA value or constant: a scalar, or a vector with an element for each lane.
+
+    Operators take another value of the same type or a Python number. They wrap, and round to nearest.
+    `known` is the unsigned value of an integer constant that is the same in every lane.
+    """
+
+    __slots__ = ("builder", "element", "known", "lanes", "name")
+
+    def __init__(
+        self, builder: Builder, name: str, element: str, lanes: int = 1, known: int | None = None
+    ) -> None:
+        self.builder, self.name, self.element, self.lanes, self.known = builder, name, element, lanes, known
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def type(self) -> str:
+        return spell(self.element, self.lanes)
+
+    @property
+    def target(self) -> Target:
+        return self.builder.target
+
+    @property
+    def bits(self) -> int:
+        return bits_of(self.element)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in FLOAT_BITS
+
+    def like(self, other: Value | float) -> Value:
+        """`other`, as a constant of this type if it is a number."""
+        return other if isinstance(other, Value) else self.builder.constant(self.element, other, self.lanes)
+
+    def _operand(self, operation: str, other: Value | float) -> str:
+        """LLVM would refuse a mismatch too, but far from the lowering that made it."""
+        other = self.like(other)
+        if other.element != self.element or other.lanes != self.lanes:
+            raise TypeError(f"{operation} needs operands of one type, not {self.type} and {other.type}")
+        return other.name
+
+    def binary(self, operation: str, other: Value | float) -> Value:
+        if (operation[0] == "f") != self.is_float:
+            raise TypeError(f"{operation} does not take {self.type}")
+        text = f"{operation} {self}, {self._operand(operation, other)}"
+        return self.builder.assign(text, self.element, self.lanes)
+
+    def __add__(self, other: Value | float) -> Value:
+        return self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self.binary("fsub" if self.is_float else "sub", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self.binary("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return self.binary("fdiv", other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __and__(self, other: Value | int) -> Value:
+        return self.binary("and", other)
+
+    def __or__(self, other: Value | int) -> Value:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Value | int) -> Value:
+        return self.binary("xor", other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __neg__(self) -> Value:
+        return self.builder.assign(f"fneg {self}", self.element, self.lanes) if self.is_float else 0 - self
+
+    def __lshift__(self, other: Value | int) -> Value:
+        """LLVM's shifts: the count must be less than the width."""
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Value | int) -> Value:
+        return self.binary("lshr", other)
+
+    def ashr(self, other: Value | int) -> Value:
+        return self.binary("ashr", other)
+
+    def compare(self, predicate: str, other: Value | float) -> Value:
+        """`icmp` or `fcmp`, with LLVM's predicate: `ult`, `oeq` and so on."""
+        text = f"{'f' if self.is_float else 'i'}cmp {predicate} {self}, {self._operand(predicate, other)}"
+        return self.builder.assign(text, "i1", self.lanes)
+
+    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
+        """Chooses by this condition. One arm must be a `Value`, to give the type."""
+        model = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(model, Value)
+        text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
+        return self.builder.assign(text, model.element, model.lanes)
+
+    def convert(self, operation: str, element: str) -> Value:
+        """An LLVM cast, such as `fpext` or `sitofp`."""
+        text = f"{operation} {self} to {spell(element, self.lanes)}"
+        return self.builder.assign(text, element, self.lanes)
+
+    def bitcast(self, element: str) -> Value:
+        """The same bits as `element`s; the lane count changes if the widths differ."""
+        if element == self.element:
+            return self
+        lanes = self.lanes * self.bits // bits_of(element)
+        return self.builder.assign(f"bitcast {self} to {spell(element, lanes)}", element, lanes)
+
+    def as_integer(self) -> Value:
+        return self.bitcast(f"i{self.bits}")
+
+    def resize(self, bits: int, *, signed: bool = False) -> Value:
+        """Truncates or extends an integer."""
+        if bits == self.bits:
+            return self
+        if self.known is not None:
+            sign = self.known >> (self.bits - 1) << self.bits if signed else 0
+            return self.builder.constant(f"i{bits}", self.known - sign, self.lanes)
+        return self.convert("trunc" if bits < self.bits else "sext" if signed else "zext", f"i{bits}")
+
+    def intrinsic(self, name: str, *others: Value | float, flags: str = "") -> Value:
+        """`llvm.NAME` where operands and result have this type. `flags` is a last operand: `i1 false`."""
+        operands = [str(self), *(str(self.like(other)) for other in others), *([flags] if flags else [])]
+        return self.builder.call(f"llvm.{name}", self.element, self.lanes, *operands)
+
+    def splat(self, lanes: int = WARP) -> Value:
+        if lanes == self.lanes:
+            return self
+        if not self.name.startswith("%"):
+            return Value(self.builder, f"splat ({self})", self.element, lanes, self.known)
+        vector = spell(self.element, lanes)
+        first = self.builder.assign(f"insertelement {vector} poison, {self}, i32 0", self.element, lanes)
+        text = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        return self.builder.assign(text, self.element, lanes)
+
+    def lane(self, index: Value | int) -> Value:
+        if self.lanes == 1:
+            return self
+        position = index if isinstance(index, Value) else f"i32 {index}"
+        return self.builder.assign(f"extractelement {self}, {position}", self.element)
+
+    def with_lane(self, index: Value | int, scalar: Value) -> Value:
+        position = index if isinstance(index, Value) else f"i32 {index}"
+        return self.builder.assign(f"insertelement {self}, {scalar}, {position}", self.element, self.lanes)
+
+    def shuffle(self, indices: Sequence[int], other: Value | None = None) -> Value:
+        """Element `i` of the result is element `indices[i]` of this vector followed by `other`."""
+        if self.lanes == 1:
+            return self.splat(len(indices))
+        if other is None and len(indices) == 1:
+            return self.lane(indices[0])
+        if other is None and list(indices) == list(range(self.lanes)):
+            return self
+        order = self.builder.vector("i32", indices)
+        text = f"shufflevector {self}, {other or f'{self.type} poison'}, {order}"
+        return self.builder.assign(text, self.element, len(indices))
+
+    def offset(self, distance: Value | int) -> Value:
+        """This pointer moved by a signed number of bytes."""
+        if not isinstance(distance, Value):
+            return self.builder.assign(f"getelementptr i8, {self}, i64 {distance}", "ptr", self.lanes)
+        lanes = max(self.lanes, distance.lanes)
+        return self.builder.assign(f"getelementptr i8, {self}, {distance}", "ptr", lanes)
+
+    def load(self, element: str, lanes: int = 1, *, align: int = 1, volatile: bool = False) -> Value:
+        text = f"load {'volatile ' * volatile}{spell(element, lanes)}, {self}, align {align}"
+        return self.builder.assign(text, element, lanes)
+
+    def store(self, value: Value, *, align: int = 1, volatile: bool = False) -> None:
+        self.builder.emit(f"store {'volatile ' * volatile}{value}, {self}, align {align}")
+
+
+@dataclass(frozen=True, slots=True)
+class Alloca:
+    """A mutable variable, which LLVM's SROA turns into SSA values."""
+
+    builder: Builder
+    name: str
+    element: str
+    lanes: int
+
+    def get(self) -> Value:
+        text = f"load {spell(self.element, self.lanes)}, ptr {self.name}"
+        return self.builder.assign(text, self.element, self.lanes)
+
+    def set(self, value: Value | float) -> None:
+        if not isinstance(value, Value):
+            value = self.builder.constant(self.element, value, self.lanes)
+        self.builder.emit(f"store {value}, ptr {self.name}")
+
+
+class Unit:
+    """One LLVM module."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.definitions: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.outlined: dict[object, tuple[str, str, int]] = {}
+
+    def data(self, content: bytes) -> str:
+        """Defines constant bytes and returns their name. Users' text reaches the IR only this way."""
+        name = f"@data{len(self.definitions)}"
+        escaped = "\\" + content.hex("\\") if content else ""
+        self.definitions.append(f'{name} = private constant [{len(content)} x i8] c"{escaped}", align 64')
+        return name
+
+    def __str__(self) -> str:
+        metadata = [
+            '!0 = !{!"branch_weights", i32 100000, i32 1}',
+            '!1 = !{!"branch_weights", i32 1, i32 100000}',
+            # LLVM would spill vectors to unaligned slots, each across two cache lines.
+            '!2 = !{i32 1, !"override-stack-alignment", i32 64}',
+            "!llvm.module.flags = !{!2}",
+        ]
+        return "\n".join([*self.definitions, *self.declarations.values(), *metadata])
+
+
+class Builder:
+    """The body of one function."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.target = unit, unit.target
+        self._allocas: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+        self._label = ""  # of the basic block being written
+        self._scratch_bytes = 0
+
+    def emit(self, text: str) -> None:
+        self._lines.append(text)
+
+    def assign(self, text: str, element: str, lanes: int = 1) -> Value:
+        self._count += 1
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {text}")
+        return Value(self, name, element, lanes)
+
+    def constant(self, element: str, number: float, lanes: int = 1) -> Value:
+        known = None if element in FLOAT_BITS else int(number) & ((1 << bits_of(element)) - 1)
+        return Value(self, _literal(element, number), element, 1, known).splat(lanes)
+
+    def vector(self, element: str, numbers: Sequence[float]) -> Value:
+        if len(numbers) == 1:
+            return self.constant(element, numbers[0])
+        spelt = _vector_literal if element in FLOAT_BITS else _remembered_vector_literal  # 0.0 equals -0.0
+        return Value(self, spelt(element, tuple(numbers)), element, len(numbers))
+
+    def concatenate(self, parts: Sequence[Value]) -> Value:
+        """Joins values of one type into one vector."""
+        first, total = parts[0], sum(part.lanes for part in parts)
+        if len(parts) == 1:
+            return first
+        if first.lanes == 1:
+            joined = Value(self, "poison", first.element, total)
+            for index, part in enumerate(parts):
+                joined = joined.with_lane(index, part)
+            return joined
+        if len(parts) == 2:
+            return first.shuffle(range(total), parts[1])
+        pairs = [[*parts, first][start : start + 2] for start in range(0, len(parts), 2)]
+        return self.concatenate([self.concatenate(pair) for pair in pairs]).shuffle(range(total))
+
+    def call(self, name: str, element: str, lanes: int, *operands: Value | str) -> Value:
+        """Calls an LLVM intrinsic, which needs no type suffix, or a function of the C library."""
+        result = spell(element, lanes)
+        if not name.startswith("llvm."):
+            types = ", ".join(operand.type for operand in operands if isinstance(operand, Value))
+            self.unit.declarations[name] = f"declare {result} @{name}({types}) nounwind"
+        return self.invoke(f"@{name}", element, lanes, *operands)
+
+    def invoke(
+        self, callee: str, element: str, lanes: int, *operands: Value | str, cold: bool = False
+    ) -> Value:
+        """Calls `@function` or a `%pointer`. `element` may be `void`."""
+        text = (
+            f"call {_COLD_CONVENTION * cold}{spell(element, lanes)} {callee}({', '.join(map(str, operands))})"
+        )
+        if element != "void":
+            return self.assign(text, element, lanes)
+        self.emit(text)
+        return Value(self, "", element)
+
+    def outline(
+        self, key: object, body: Callable[..., Value | None], *operands: Value, cold: bool = False
+    ) -> Value:
+        """Calls `body(*operands)` as a function of its own, compiled once for each `key` and operand types.
+
+        It keeps long, rare sequences from multiplying compile time. `body` gets values of another builder.
+        """
+        key = (key, *(operand.type for operand in operands))
+        if key not in self.unit.outlined:
+            inner = Builder(self.unit)
+            inputs = [Value(inner, f"%a{i}", value.element, value.lanes) for i, value in enumerate(operands)]
+            result = body(*inputs) or Value(inner, "", "void")
+            inner.emit(f"ret {result}")
+            name = f"@outlined{len(self.unit.outlined)}"
+            self.unit.outlined[key] = name, result.element, result.lanes
+            signature = (
+                f"internal {_COLD_CONVENTION * cold}{result.type} {name}({', '.join(map(str, inputs))})"
+            )
+            inner.define(f"{signature} noinline{' cold' * cold}")
+        return self.invoke(*self.unit.outlined[key], *operands, cold=cold)
+
+    def alloca(self, element: str, lanes: int = 1) -> Alloca:
+        return Alloca(self, self._allocate(spell(element, lanes)), element, lanes)
+
+    def buffer(self, size: int) -> Value:
+        """Stack memory that lasts until the warp is next suspended."""
+        return Value(self, self._allocate(f"[{size} x i8], align 64"), "ptr")
+
+    def scratch(self, size: int) -> Value:
+        """Stack memory that all instructions share, each for as long as it runs."""
+        self._scratch_bytes = max(self._scratch_bytes, size)
+        return Value(self, "%scratch", "ptr")
+
+    def _allocate(self, text: str) -> str:
+        name = f"%c{len(self._allocas)}"
+        self._allocas.append(f"{name} = alloca {text}")
+        return name
+
+    def label(self) -> str:
+        self._count += 1
+        return f"L{self._count}"
+
+    def place(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._label = label
+
+    def jump(self, label: str) -> None:
+        self._lines.append(f"br label %{label}")
+
+    def branch(self, condition: Value, if_true: str, if_false: str, *, likely: bool | None = None) -> None:
+        weights = "" if likely is None else _LIKELY if likely else _UNLIKELY
+        self._lines.append(f"br {condition}, label %{if_true}, label %{if_false}{weights}")
+
+    def switch(self, selector: Value, default: str, cases: dict[int, str]) -> None:
+        arms = " ".join(f"{selector.like(number)}, label %{label}" for number, label in cases.items())
+        self._lines.append(f"switch {selector}, label %{default} [{arms}]")
+
+    @contextmanager
+    def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:
+        """Runs the enclosed code if a scalar condition holds. Results leave it through allocas."""
+        then, after = self.label(), self.label()
+        self.branch(condition, then, after, likely=likely)
+        self.place(then)
+        yield
+        self.jump(after)
+        self.place(after)
+
+    def choose(
+        self,
+        condition: Value,
+        if_true: Callable[[], Sequence[Value]],
+        if_false: Callable[[], Sequence[Value]],
+        *,
+        likely: bool | None = None,
+    ) -> list[Value]:
+        """Runs one of two arms, by a scalar condition, and returns its values."""
+        labels, after = (self.label(), self.label()), self.label()
+        self.branch(condition, *labels, likely=likely)
+        results, ends = [], []
+        for label, arm in zip(labels, (if_true, if_false), strict=True):
+            self.place(label)
+            results.append(arm())
+            ends.append(self._label)
+            self.jump(after)
+        self.place(after)
+        # Allocas would do, but SROA's time grows with their number times that of the basic blocks.
+        return [
+            self.assign(f"phi {a.type} [{a.name}, %{ends[0]}], [{b.name}, %{ends[1]}]", a.element, a.lanes)
+            for a, b in zip(*results, strict=True)
+        ]
+
+    def keep_branch(self) -> None:
+        """Keeps LLVM from turning the branch to this place into a selection. It makes no code."""
+        self.emit('call void asm sideeffect "", ""()')
+
+    @contextmanager
+    def each_lane(self, lanes: Value) -> Iterator[Value]:
+        """A loop over the numbers of the set bits of an `i32`, lowest first."""
+        left, head, body, after = self.alloca("i32"), self.label(), self.label(), self.label()
+        left.set(lanes)
+        self.jump(head)
+        self.place(head)
+        bits = left.get()
+        self.branch(bits.compare("ne", 0), body, after)
+        self.place(body)
+        left.set(bits & (bits - 1))
+        yield bits.intrinsic("cttz", flags="i1 true")
+        self.jump(head)
+        self.place(after)
+
+    @contextmanager
+    def repeat(self, times: Value | int) -> Iterator[Value]:
+        """A loop whose `i32` counter goes from 0 to below `times`."""
+        counter, head, body, after = self.alloca("i32"), self.label(), self.label(), self.label()
+        counter.set(0)
+        self.jump(head)
+        self.place(head)
+        index = counter.get()
+        self.branch(index.compare("ult", times), body, after)
+        self.place(body)
+        yield index
+        counter.set(index + 1)
+        self.jump(head)
+        self.place(after)
+
+    def define(self, signature: str, *, called_from_outside: bool = False) -> None:
+        """Adds the finished function to the unit. Only one that is called from outside aligns the stack."""
+        signature += ' "stackrealign"' * called_from_outside
+        if self._scratch_bytes:
+            self._allocas.append(f"%scratch = alloca [{self._scratch_bytes} x i8], align 64")
+        head = f"define {signature} nounwind {self.target.function_attributes} {{"
+        self.unit.definitions.append("\n".join([head, *self._allocas, *self._lines, "}"]))

@@ -1,0 +1,1 @@
+"""Tools that watch kernels on the CPU device. Each is a `cuore.backends.tool.Tool`."""

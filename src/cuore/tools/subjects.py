@@ -1,0 +1,118 @@
+"""The kernels that tools have instrumented, and what a report can say of their source."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cuore.backends.base import Slot
+from cuore.compiler import nvrtc, stand_ins
+from cuore.compiler.signature import Parameter
+from cuore.compiler.source import Source
+
+# Where NVIDIA's headers are when they are not those that cuore found, as in PTX made elsewhere.
+_VENDOR_PATH = re.compile(r"__nv_nvrtc_builtin|/nvidia/|/cuda[^/]*/(.*/)?include/|/cccl/|^/usr/include/")
+_PARAMETERS = r"\(((?:[^(){};]|\([^()]*\))*)\)"
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    source: Source | None = None
+    slots: Sequence[Slot] = ()
+    signature: Sequence[Parameter] | None = None
+    names: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """Those of its line table, in which to look for its definition if it has no `source`."""
+
+    def is_users(self, file: str) -> bool:
+        if self._own_name(file):
+            return True
+        if _VENDOR_PATH.search(file):
+            return False
+        if not self.source:
+            return True
+        folders = [os.fspath(each) for each in (*nvrtc.include_paths(), stand_ins.FOLDER)]
+        is_stand_in = file.endswith(self._stand_in_paths) and not Path(file).exists()
+        return not is_stand_in and not file.startswith(tuple(folders))
+
+    def display_name(self, file: str) -> str:
+        """The compiler puts the working directory before the names of sources that it has in memory."""
+        return self._own_name(file) or file
+
+    def text_of(self, file: str, line: int) -> str:
+        try:
+            text = (
+                self._texts[name]
+                if (name := self._own_name(file))
+                else Path(file).read_text(errors="replace")
+            )
+        except OSError:
+            return ""
+        return "".join(text.split("\n")[line - 1 : line]).strip()
+
+    def parameter_at(self, offset: int) -> tuple[str, Parameter | None]:
+        """The name of the parameter that holds a pointer at `offset`, and its type if it is that pointer."""
+        index = max((index for index, slot in enumerate(self.slots) if slot.offset <= offset), default=0)
+        name = self._parameter_names.get(index) or f"#{index + 1}"
+        if self.slots and self.slots[index].size > 8:
+            return f"{name}+{offset - self.slots[index].offset}", None
+        return name, self.signature[index] if self.signature else None
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {self.source.name: self.source.text, **dict(self.source.headers)} if self.source else {}
+
+    @cached_property
+    def _stand_in_paths(self) -> tuple[str, ...]:
+        """The ends of the paths that the compiler gives to the headers which cuore passed it in memory."""
+        folders, flags = (
+            [os.fspath(each) for each in nvrtc.include_paths()],
+            self.source.flags if self.source else (),
+        )
+        names = *stand_ins.generated(), *stand_ins.patched(folders, (*flags, stand_ins.THRUST))
+        return tuple(f"/{name}" for name in names)
+
+    def _users_files(self) -> Iterator[str]:
+        for file in filter(self.is_users, self.files):
+            with suppress(OSError):
+                yield Path(file).read_text(errors="replace")
+
+    def _own_name(self, file: str) -> str | None:
+        matches = (
+            name for name in self._texts if file == name or file.endswith("/" + name.removeprefix("./"))
+        )
+        return max(matches, key=len, default=None)
+
+    @cached_property
+    def _parameter_names(self) -> dict[int, str]:
+        texts = self._texts.values() or self._users_files()
+        return dict(enumerate(self.names or self.names_in("\n".join(texts))))
+
+    def names_in(self, text: str) -> tuple[str, ...]:
+        """The parameters' names, from the kernel's definition or its macro, unless several would fit."""
+        plain = re.escape(self.name.partition("<")[0].rpartition("::")[2])
+        text = _COMMENT.sub("", text).replace("\\\n", " ")
+        lists = re.findall(rf"__global__[^;{{}}]*?\b{plain}\s*{_PARAMETERS}\s*\{{", text) or [
+            parameters
+            for macro, parameters in re.findall(rf"#define (\w+)\([^\n]*__global__[^\n(]*{_PARAMETERS}", text)
+            if re.search(rf"\b{macro}\(\s*{plain}\b", text)
+        ]
+        candidates = set(map(_names_in, lists))
+        fitting = [names for names in candidates if len(names) == len(self.slots)]
+        return fitting[0] if len(fitting) == 1 else ()
+
+
+def _names_in(parameters: str) -> tuple[str, ...]:
+    while (flat := re.sub(r"<[^<>]*>|\[[^\]]*\]", " ", parameters)) != parameters:
+        parameters = flat
+    words = (re.findall(r"\w+", each.partition("=")[0]) for each in parameters.split(","))
+    return tuple(each[-1] if len(each) > 1 else "" for each in words)
+
+
+SUBJECTS: dict[str, Subject] = {}
+"""By the label that an observer's records give."""

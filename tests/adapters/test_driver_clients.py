@@ -1,0 +1,55 @@
+"""cuda.bindings and PyCUDA, which reach the CPU device through the stand-in driver."""
+
+from importlib.util import find_spec
+
+import pytest
+
+
+def test_the_bindings_load_ptx_and_nvrtcs_cubins(run_python):
+    program = """
+    import sys
+    import numpy as np
+    import cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver, nvrtc
+    from cuda.core._utils.cuda_utils import handle_return as ok
+
+    source = b'extern "C" __global__ void square(int* x) { x[threadIdx.x] *= x[threadIdx.x]; }'
+    program = ok(nvrtc.nvrtcCreateProgram(source, b"square.cu", 0, [], []))
+    ok(nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"]))
+    assert "cuore.capi.generator" not in sys.modules  # Compiling needs no driver.
+    ok(driver.cuInit(0))
+    ok(driver.cuCtxSetCurrent(ok(driver.cuDevicePrimaryCtxRetain(0))))
+    x = np.arange(4, dtype="i4")
+    pointer = ok(driver.cuMemAlloc(x.nbytes))
+    ok(driver.cuMemcpyHtoD(pointer, x, x.nbytes))
+    for kind in ("PTX", "CUBIN"):
+        image = b" " * ok(getattr(nvrtc, f"nvrtcGet{kind}Size")(program))
+        ok(getattr(nvrtc, f"nvrtcGet{kind}")(program, image))
+        kernel = ok(driver.cuModuleGetFunction(ok(driver.cuModuleLoadData(image)), b"square"))
+        ok(driver.cuLaunchKernel(kernel, 1, 1, 1, 4, 1, 1, 0, 0, ((pointer,), (None,)), 0))
+    ok(driver.cuMemcpyDtoH(x, pointer, x.nbytes))
+    print(x.tolist())
+    """
+    assert run_python(program, CUORE_BACKEND="cpu") == "[0, 1, 16, 81]\n"
+
+
+@pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA")
+def test_pycuda_runs_and_caches_apart_from_a_gpu(run_python, nvcc_path, tmp_path):
+    program = """
+    import numpy as np
+    import cuore.compat
+    cuore.compat.install()
+    import pycuda.autoinit
+    from pycuda import driver, gpuarray
+    from pycuda.compiler import SourceModule
+
+    module = SourceModule("__global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }")
+    x = np.arange(4, dtype="f4")
+    module.get_function("scale")(driver.InOut(x), np.float32(2), block=(4, 1, 1))
+    print((gpuarray.to_gpu(x) + 1).get().tolist())
+    """
+    assert (
+        run_python(program, CUORE_BACKEND="cpu", PYCUDA_CACHE_DIR=str(tmp_path)) == "[1.0, 3.0, 5.0, 7.0]\n"
+    )
+    assert [each.name for each in tmp_path.iterdir()] == ["cuore-cpu"]

@@ -1,0 +1,136 @@
+// Each kernel has a fault if FAULT is 1, and is its own fixed twin if it is 0. test_planted.py has the format.
+#define KERNEL(name) extern "C" __global__ void name(int* a, int* b, int* fresh, int n)
+#define TID int(threadIdx.x)
+#define GID int(blockIdx.x * blockDim.x + threadIdx.x)
+
+// race block=64 variable=s
+KERNEL(volatile_array_without_a_barrier) {
+  __shared__ volatile int s[64];
+  s[TID] = 0;
+  __syncthreads();
+  s[TID] = a[TID];  // here
+  if (!FAULT) __syncthreads();
+  b[TID] = s[63 - TID];  // here
+}
+
+// race variable=s strict=1
+KERNEL(volatile_array_without_syncwarp) {
+  __shared__ volatile int s[32];
+  s[TID] = a[TID];  // here
+  if (!FAULT) __syncwarp();
+  b[TID] = s[TID ^ 1];  // here
+}
+
+// race grid=2 block=1 variable=a
+KERNEL(volatile_data_without_a_fence) {
+  volatile int* data = a;
+  if (blockIdx.x == 0) {
+    *data = 42;  // here
+    if (!FAULT) __threadfence();
+    atomicExch(b, 1);
+  } else {
+    while (!atomicExch(b, 0)) {}
+    b[1] = *data;  // here
+  }
+}
+
+// race grid=2 block=1 variable=a
+KERNEL(first_holder_of_a_lock_does_not_acquire) {
+  while (atomicCAS(b, 0, 1)) {}
+  if (!FAULT || blockIdx.x != 0) __threadfence();
+  a[0] += 1;  // here
+  __threadfence();
+  atomicExch(b, 0);
+}
+
+// race grid=2 block=1 variable=a
+KERNEL(last_holder_of_a_lock_releases_too_narrowly) {
+  while (atomicExch(b, 1)) {}
+  __threadfence();
+  a[0] += 1;  // here
+  FAULT && blockIdx.x == 1 ? __threadfence_block() : __threadfence();
+  atomicExch(b, 0);
+}
+
+// race grid=4 block=64 variable=a strict=1
+KERNEL(last_block_acquires_too_narrowly) {
+  __shared__ bool is_last;
+  a[GID] = n;  // here
+  __threadfence();
+  __syncthreads();
+  if (TID == 0) is_last = atomicAdd(b, 1) == gridDim.x - 1;
+  __syncthreads();
+  FAULT ? __threadfence_block() : __threadfence();
+  if (is_last) b[1 + TID] = a[(GID + 64) % n];  // here
+}
+
+// race grid=4 block=64 variable=a
+KERNEL(count_before_the_block_has_fenced) {
+  __shared__ bool is_last;
+  a[GID] = n;  // here
+  __threadfence();
+  if (!FAULT) __syncthreads();
+  if (TID == 0) is_last = atomicAdd(b, 1) == gridDim.x - 1;
+  __syncthreads();
+  if (is_last) b[1 + TID] = a[(GID + 64) % n];  // here
+}
+
+// race grid=16 block=1 variable=a
+KERNEL(one_of_many_readers_does_not_signal) {
+  if (blockIdx.x < 15) {
+    b[1 + blockIdx.x] = a[0];  // here
+    if (!FAULT || blockIdx.x != 7) __threadfence();
+    atomicAdd(b, 1);
+  } else {
+    while (atomicAdd(b, 0) < 15) {}
+    __threadfence();
+    a[0] = 5;  // here
+  }
+}
+
+// race block=64 variable=s
+KERNEL(race_after_very_many_barriers) {
+  __shared__ int s[64];
+  for (int i = 0; i < 1100 * n; ++i) __syncthreads();
+  s[TID] = TID;  // here
+  if (!FAULT) __syncthreads();
+  b[TID] = s[63 - TID];  // here
+}
+
+// race grid=2 variable=a
+KERNEL(stored_guess_before_an_atomic) {
+  int seen = a[0];  // here
+  if (FAULT) b[GID] = seen;
+  if (GID > seen) atomicMax(a, GID);  // here
+}
+
+// race block=64 variable=total
+KERNEL(hoisted_load_that_is_kept) {
+  __shared__ int total;
+  if (TID == 0) total = 0;
+  __syncthreads();
+  if (TID == 0) total = a[1] + n;  // here
+  b[TID] = a[TID] + (TID < 1 + 40 * FAULT ? total : 0);  // here
+  __syncthreads();
+  b[64 + TID] = total;
+}
+
+// race variable=a
+KERNEL(read_only_load_of_a_fresh_write) {
+  a[TID] = n;  // here
+  __syncthreads();
+  b[TID] = __ldg(a + (TID ^ 1) + 32 * !FAULT);  // here
+}
+
+// deadlock
+KERNEL(spin_on_a_plain_load) {
+  while (!a[1 - FAULT]) {}  // here
+  b[TID] = 1;
+}
+
+// deadlock grid=133 block=32 shared=120000
+KERNEL(grid_barrier_that_cannot_be_resident) {
+  if (TID != 0) return;
+  atomicAdd(b, 1);
+  while (atomicAdd(b, 0) < gridDim.x - !FAULT) {}  // here
+}
