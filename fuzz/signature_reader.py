@@ -2,7 +2,8 @@
 
 from harness import fuzz
 
-from cuore.compiler import images, includes, signature, variables
+from cuore.compiler import images, signature, variables
+from cuore.compiler.cxx import includes
 from cuore.compiler.source import Source
 from cuore.compiler.text import decode
 

@@ -1,4 +1,4 @@
-from cuore.compiler.headers import find_installations, select_include_paths, wheel_for
+from cuore.compiler.cxx.headers import find_installations, select_include_paths, wheel_for
 from cuore.compiler.libraries import choose_wheel
 
 

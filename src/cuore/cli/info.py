@@ -17,7 +17,8 @@ from rich.text import Text
 from cuore import __version__, cache
 from cuore.backends.base import BackendName
 from cuore.cli.cache import describe
-from cuore.compiler import headers, libraries, nvcc, nvjitlink, nvrtc
+from cuore.compiler import libraries, nvcc, nvjitlink, nvrtc
+from cuore.compiler.cxx import headers
 from cuore.errors import CUDAError, CUDAWarning, NoCudaDeviceError
 from cuore.module import compile as compile_module
 from cuore.runtime import lifecycle

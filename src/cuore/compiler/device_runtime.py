@@ -2,7 +2,7 @@
 
 import re
 
-from cuore.compiler import includes
+from cuore.compiler.cxx import includes
 from cuore.compiler.source import Source
 from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.errors import NVRTCError

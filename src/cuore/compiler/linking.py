@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from cuore import cache
-from cuore.compiler import assembler, device_runtime, entries, fatbin, images, libraries, nvjitlink
+from cuore.compiler import device_runtime, entries, fatbin, images, libraries, nvjitlink
+from cuore.compiler.assembly import assembler
 from cuore.compiler.nvjitlink import Input
 from cuore.compiler.pipeline import compile_source, from_ptx
 from cuore.compiler.source import Compiled, Source, split_arch

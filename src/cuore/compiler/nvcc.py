@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cuore.compiler import diagnostics
-from cuore.compiler.includes import INCLUDE_PATH, PRE_INCLUDE, name_files, rename_includes
+from cuore.compiler.cxx import diagnostics
+from cuore.compiler.cxx.includes import INCLUDE_PATH, PRE_INCLUDE, name_files, rename_includes
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode

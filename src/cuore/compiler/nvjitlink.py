@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
-from cuore.compiler import device_runtime, hazards, libraries
+from cuore.compiler import device_runtime, libraries
+from cuore.compiler.assembly import hazards
 from cuore.compiler.images import for_assembler
 from cuore.compiler.reflection.demangle import demangle
 from cuore.errors import NVRTCError

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cuore.compiler import diagnostics, headers, libraries
+from cuore.compiler import libraries
+from cuore.compiler.cxx import diagnostics, headers
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode, tidy
 from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError

@@ -7,18 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from cuore import cache
-from cuore.compiler import (
-    assembler,
-    entries,
-    hazards,
-    headers,
-    images,
-    includes,
-    libraries,
-    nvcc,
-    nvjitlink,
-    nvvm,
-)
+from cuore.compiler import entries, images, libraries, nvcc, nvjitlink, nvvm
+from cuore.compiler.assembly import assembler, hazards
+from cuore.compiler.cxx import headers, includes
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.reflection.probe import Compilation, Runner, describe, describe_without_source
 from cuore.compiler.source import Compiled, Source, Target, split_arch
@@ -132,7 +123,8 @@ def _compile(source: Source, arch: str, target: Target) -> _Result:
 
 
 def _compile_cxx(source: Source, arch: str, target: Target) -> _Result:
-    from cuore.compiler import device_runtime, dialect
+    from cuore.compiler import device_runtime
+    from cuore.compiler.cxx import dialect
 
     flags = [flag for flag in source.flags if flag != _LTO]
     is_open = source.allows_host_code and not any(flag.startswith(_RELOCATABLE) for flag in flags)
@@ -161,7 +153,7 @@ def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target)
 
     PTX for a real architecture must fail here if it would on a GPU, so it is assembled if that can happen.
     """
-    from cuore.compiler import dialect
+    from cuore.compiler.cxx import dialect
 
     flags = dialect.first_flags(source, flags)
     stamps = dialect.stamp_headers(source, flags)

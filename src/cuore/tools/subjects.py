@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from cuore.backends.base import Slot
-from cuore.compiler import nvrtc, stand_ins
+from cuore.compiler import nvrtc
+from cuore.compiler.cxx import stand_ins
 from cuore.compiler.signature import Parameter
 from cuore.compiler.source import Source
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cuore
+from cuore.compiler.assembly.importing import import_symbols
 from cuore.compiler.images import for_assembler
-from cuore.compiler.importing import import_symbols
 
 SOURCE = """
 namespace blas { template <class T> __global__ void scale(T* x, T by) { x[threadIdx.x] *= by; } }

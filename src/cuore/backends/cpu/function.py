@@ -15,7 +15,7 @@ from cuore.status import Status
 if TYPE_CHECKING:
     from cuore.backends.cpu.code import CpuCode
     from cuore.backends.cpu.source_lines import SourceLines
-    from cuore.compiler.resources import Resources
+    from cuore.compiler.assembly.resources import Resources
     from cuore.compiler.source import Source
     from cuore.simt import KernelInfo
 
@@ -137,7 +137,7 @@ class CpuFunction:
 
     @cached_property
     def _resources(self) -> "Resources":
-        from cuore.compiler.resources import Resources, measure
+        from cuore.compiler.assembly.resources import Resources, measure
 
         return measure(self._code.ptx, self._name) or Resources(REGISTERS, self._local_bytes, 0)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cuore.capi import cdata, images, state
 from cuore.capi.code import Module, function_of, module_of
 from cuore.capi.handlers import api
-from cuore.compiler import assembler
+from cuore.compiler.assembly import assembler
 from cuore.compiler.images import is_ptx, list_entries
 from cuore.compiler.text import decode, encode
 from cuore.errors import CUDAError

@@ -18,7 +18,7 @@ def include_folders() -> tuple[Path, ...]:
     """The headers that the stand-ins follow: those that cuore compiles kernels with."""
     from importlib.metadata import version
 
-    from cuore.compiler.headers import find_installations, select_include_paths
+    from cuore.compiler.cxx.headers import find_installations, select_include_paths
 
     major, minor = map(int, version("cuda-bindings").split(".")[:2])
     found = select_include_paths((major, minor), find_installations(None))

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cuore import stored
 from cuore.backends.base import LoadedCode
-from cuore.compiler import assembler, device_runtime, hazards
+from cuore.compiler import device_runtime
+from cuore.compiler.assembly import assembler, hazards
+from cuore.compiler.assembly.importing import ADDRESS_SUFFIX, import_symbols
 from cuore.compiler.images import check_image, extract_ptx
-from cuore.compiler.importing import ADDRESS_SUFFIX, import_symbols
 from cuore.compiler.source import Compiled, Source, Target
 from cuore.errors import CUDAError, InvalidValueError, PTXError
 from cuore.runtime.code.variable_store import VariableStore

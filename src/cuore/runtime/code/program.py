@@ -6,7 +6,8 @@ from dataclasses import fields, replace
 from typing import Any, Protocol, SupportsIndex, cast
 
 from cuore import stored
-from cuore.compiler import includes, nvjitlink, nvrtc
+from cuore.compiler import nvjitlink, nvrtc
+from cuore.compiler.cxx import includes
 from cuore.compiler.pipeline import ProgramCache, compile_source
 from cuore.compiler.source import Language, Source, Target, split_arch
 from cuore.compiler.text import encode, tidy

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cuore import cache
-from cuore.compiler import includes, pipeline
+from cuore.compiler import pipeline
+from cuore.compiler.cxx import includes
 from cuore.errors import InvalidValueError
 from cuore.runtime.closing import Closeable
 from cuore.runtime.code.object_code import ObjectCode

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuore.adapters.cupy._absent import refuser
 from cuore.adapters.cupy.cuda.device import cpu
-from cuore.compiler.includes import INCLUDE_PATH, PRE_INCLUDE
+from cuore.compiler.cxx.includes import INCLUDE_PATH, PRE_INCLUDE
 from cuore.compiler.source import Source
 from cuore.compiler.text import tidy
 from cuore.errors import NVRTCError

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cuore import cache
-from cuore.compiler import assembler, libraries, nvjitlink
+from cuore.compiler import libraries, nvjitlink
+from cuore.compiler.assembly import assembler
 from cuore.compiler.text import encode
 
 _ENTRY = re.compile(r"^(?:\.visible |\.weak )?\.entry ([\w$]+)\([^;{]*\{.*?^\}$", re.MULTILINE | re.DOTALL)

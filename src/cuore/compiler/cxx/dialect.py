@@ -15,12 +15,13 @@ from functools import partial
 from glob import glob
 
 from cuore import cache
-from cuore.compiler import diagnostics, includes, nvcc, nvrtc, stand_ins
-from cuore.compiler.diagnostics import Diagnostic
-from cuore.compiler.includes import INCLUDE_PATH, PRE_INCLUDE
+from cuore.compiler import nvcc, nvrtc
+from cuore.compiler.cxx import diagnostics, includes, stand_ins
+from cuore.compiler.cxx.diagnostics import Diagnostic
+from cuore.compiler.cxx.includes import INCLUDE_PATH, PRE_INCLUDE
+from cuore.compiler.cxx.stand_ins import LONG_LONG_INT64
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.source import Source
-from cuore.compiler.stand_ins import LONG_LONG_INT64
 from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.errors import CUDAError
 
