@@ -1,14 +1,80 @@
-"""Fixtures that run a test on each backend present."""
+"""Fixtures that run a test on each backend present, and the choice of tests for a platform."""
 
 import functools
 import os
+import platform
+import re
 import subprocess
 import sys
 import textwrap
+import zlib
+from pathlib import Path
 
 import pytest
 
 import cuore
+
+PLATFORMS = {
+    "windows": sys.platform == "win32",
+    "aarch64": platform.machine() == "aarch64",
+    "qemu": os.environ.get("CUORE_TEST_EMULATOR") == "qemu",
+    "wine": os.environ.get("CUORE_TEST_EMULATOR") == "wine",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=Path, help="run only the tests that this file in ports/ lists")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", f"skip_on(*platforms, reason): skips on any of {', '.join(PLATFORMS)}")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for mark in item.iter_markers("skip_on"):
+            skip = pytest.mark.skip(reason=mark.kwargs["reason"])
+            if True in [PLATFORMS[name] for name in mark.args]:
+                item.add_marker(skip)
+    if sample := config.getoption("sample"):
+        chosen = sampled(read_sample(sample), [item.nodeid for item in items])
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in chosen])
+        items[:] = [item for item in items if item.nodeid in chosen]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing a file is slow under an emulator, so those that a sample does not mention are left unread."""
+    if (sample := config.getoption("sample")) and collection_path.match("test_*.py"):
+        name = collection_path.relative_to(config.rootpath).as_posix()
+        if not any(every and begins(name, start.partition("::")[0]) for start, every in read_sample(sample)):
+            return True
+    return None
+
+
+@functools.cache
+def read_sample(path):
+    """Each line is the start of some tests' ids, in which `*` stands for anything.
+
+    `START every 8` takes about one test in eight, and `START never` none. The last line to match decides.
+    """
+    lines = [line.partition("#")[0].strip() for line in path.read_text(encoding="utf-8").splitlines()]
+    rules = [re.fullmatch(r"(.+?)(?: +every (\d+)| +(never))?", line).groups() for line in lines if line]
+    return [(start, 0 if never else int(every or 1)) for start, every, never in rules]
+
+
+def begins(text, start):
+    return re.match(".*".join(map(re.escape, start.split("*"))), text)
+
+
+def sampled(rules, ids):
+    """A test is chosen by a hash of its id, so that adding one does not change the others."""
+    rates = {}
+    for start, every in rules:
+        matched = [each for each in ids if begins(each, start)]
+        if every and not matched:
+            raise pytest.UsageError(f"the sample lists {start}, which is no test")
+        rates |= dict.fromkeys(matched, every)
+    return {each for each, every in rates.items() if every and zlib.crc32(each.encode()) % every == 0}
 
 
 @functools.cache
