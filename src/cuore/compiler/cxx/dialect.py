@@ -33,6 +33,9 @@ _QUALIFY = f"{_OWN}qualify="  # Takes a line, a qualified name and a file.
 _DEFAULT_DEVICE = "--device-as-default-execution-space"
 _THRUST = (_DEFAULT_DEVICE, stand_ins.THRUST)
 _SEPARATE_LIMITS = "--define-macro=CUORE_SEPARATE_NUMERIC_LIMITS"
+# libcu++ unrolls its type lists with nested macros. At its default depth of 16, NVRTC's preprocessor spends
+# most of a second and 200 MB on them, whichever header is included. Longer lists are handled by recursion.
+_UNROLL_LIMIT = "_CCCL_META_UNROLL_LIMIT"
 
 # nvcc includes cuda_runtime.h in every file, which brings these names in.
 _IMPLIED_HEADERS = {
@@ -132,6 +135,8 @@ def first_flags(source: Source, flags: Sequence[str]) -> list[str]:
     # A program that NVRTC could compile without cuore keeps the int64_t that it would have there.
     if is_bundled or not (source.allows_host_code or includes.mentions(source, _INCLUDES_STDINT)):
         flags.append(LONG_LONG_INT64)
+    if not includes.mentions(source, re.compile(_UNROLL_LIMIT)):
+        flags.append(f"--define-macro={_UNROLL_LIMIT}=6")
     if includes.mentions(source, _THRUST_POLICY) and not _has_host_syntax(source):
         flags += [flag for flag in _THRUST if flag not in flags]
     return flags
