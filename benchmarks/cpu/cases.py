@@ -10,12 +10,13 @@ class Case(NamedTuple):
     """The last argument is the output, which holds ones before a run that is verified."""
 
     name: str
-    grid: tuple[int, int]
-    block: tuple[int, int]
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
     arguments: list
     is_right: Callable[[np.ndarray], bool]
     loop: str = ""  # the C function, where its name differs
     flops: int = 0
+    source: str = "kernels.cu"
 
 
 def aligned(values, dtype="f4"):
@@ -27,50 +28,50 @@ def aligned(values, dtype="f4"):
     return copy
 
 
-def _random(count, low=0.0, high=1.0):
+def uniform(count, low=0.0, high=1.0):
     return aligned(np.random.default_rng([count, int(100 * high)]).uniform(low, high, count))
 
 
-def _output(count, dtype="f4"):
+def output(count, dtype="f4"):
     return aligned(np.ones(count), dtype)
 
 
-def _near(expected, rtol=1e-5, atol=0.0):
+def near(expected, rtol=1e-5, atol=0.0):
     return lambda got: np.allclose(got, np.ravel(expected), rtol=rtol, atol=atol)
 
 
-def _blocks(count, block):
+def blocks_for(count, block):
     return -(-count // block)
 
 
 def saxpy(name="saxpy", blocks=None, n=1_000_003):
-    x = _random(n)
+    x = uniform(n)
     return Case(
-        name, (blocks or _blocks(n, 256), 1), (256, 1), [n, 2.5, x, _output(n)], _near(2.5 * x + 1), "saxpy"
+        name, (blocks or blocks_for(n, 256), 1), (256, 1), [n, 2.5, x, output(n)], near(2.5 * x + 1), "saxpy"
     )
 
 
 def stencil(n=1000):
-    grid, expected = _random(n * n).reshape(n, n), np.ones((n, n))
+    grid, expected = uniform(n * n).reshape(n, n), np.ones((n, n))
     expected[1:-1, 1:-1] = 0.2 * (
         grid[1:-1, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:] + grid[:-2, 1:-1] + grid[2:, 1:-1]
     )
     return Case(
-        "stencil", (_blocks(n, 16),) * 2, (16, 16), [n, n, grid.ravel(), _output(n * n)], _near(expected)
+        "stencil", (blocks_for(n, 16),) * 2, (16, 16), [n, n, grid.ravel(), output(n * n)], near(expected)
     )
 
 
 def sgemm(name, n, tile, block):
-    a, b = _random(n * n), _random(n * n, 0, 2)
+    a, b = uniform(n * n), uniform(n * n, 0, 2)
     expected = a.reshape(n, n).astype("f8") @ b.reshape(n, n)
-    arguments = [n, a, b, _output(n * n)]
-    return Case(name, (n // tile,) * 2, (block, block), arguments, _near(expected), "sgemm", 2 * n**3)
+    arguments = [n, a, b, output(n * n)]
+    return Case(name, (n // tile,) * 2, (block, block), arguments, near(expected), "sgemm", 2 * n**3)
 
 
 def reduce(n=1_000_003):
-    x = _random(n)
+    x = uniform(n)
     return Case(
-        "reduce", (_blocks(n, 256), 1), (256, 1), [n, x, _output(1)], _near(x.sum(dtype="f8") + 1, 1e-4)
+        "reduce", (blocks_for(n, 256), 1), (256, 1), [n, x, output(1)], near(x.sum(dtype="f8") + 1, 1e-4)
     )
 
 
@@ -87,17 +88,17 @@ def mandel(n=500, limit=256):
     def is_right(got):  # fused multiply-adds change the count at the set's edge
         return (got != counts.ravel()).mean() < 0.005
 
-    return Case("mandel", (_blocks(n, 16),) * 2, (16, 16), [n, n, limit, _output(n * n, "i4")], is_right)
+    return Case("mandel", (blocks_for(n, 16),) * 2, (16, 16), [n, n, limit, output(n * n, "i4")], is_right)
 
 
 def nbody(n=2001):
-    bodies = _random(4 * n)
+    bodies = uniform(4 * n)
     exact, expected = bodies.reshape(n, 4).astype("f8"), np.zeros((n, 4))
     for body, total in zip(exact, expected, strict=True):
         apart = exact[:, :3] - body[:3]
         total[:3] = exact[:, 3] * ((apart**2).sum(1) + 0.01) ** -1.5 @ apart
     return Case(
-        "nbody", (_blocks(n, 256), 1), (256, 1), [n, bodies, _output(4 * n)], _near(expected, 1e-4, 1e-2)
+        "nbody", (blocks_for(n, 256), 1), (256, 1), [n, bodies, output(4 * n)], near(expected, 1e-4, 1e-2)
     )
 
 
@@ -108,33 +109,31 @@ def black_scholes(n=1_000_003):
         tail = 0.39894228 * np.exp(-d * d / 2) * series
         return np.where(d > 0, 1 - tail, tail)
 
-    inputs = _random(n, 5, 30), _random(n, 1, 100), _random(n, 0.25, 10)
+    inputs = uniform(n, 5, 30), uniform(n, 1, 100), uniform(n, 0.25, 10)
     price, strike, years = (values.astype("f8") for values in inputs)
     spread = 0.3 * np.sqrt(years)
     d = (np.log(price / strike) + 0.065 * years) / spread
     expected = price * normal(d) - strike * np.exp(-0.02 * years) * normal(d - spread)
-    return Case("bs", (_blocks(n, 256), 1), (256, 1), [n, *inputs, _output(n)], _near(expected, 1e-5, 2e-5))
+    return Case("bs", (blocks_for(n, 256), 1), (256, 1), [n, *inputs, output(n)], near(expected, 1e-5, 2e-5))
 
 
 def transpose(n=992):
-    matrix = _random(n * n)
+    matrix = uniform(n * n)
     return Case(
-        "transpose", (n // 32,) * 2, (32, 8), [n, matrix, _output(n * n)], _near(matrix.reshape(n, n).T, 0)
+        "transpose", (n // 32,) * 2, (32, 8), [n, matrix, output(n * n)], near(matrix.reshape(n, n).T, 0)
     )
 
 
 def histogram(n=2_000_003):
-    data = aligned(_random(n, 0, 256), "u1")
-    return Case(
-        "histogram", (128, 1), (256, 1), [n, data, _output(256, "u4")], _near(np.bincount(data) + 1, 0)
-    )
+    data = aligned(uniform(n, 0, 256), "u1")
+    return Case("histogram", (128, 1), (256, 1), [n, data, output(256, "u4")], near(np.bincount(data) + 1, 0))
 
 
 def softmax(n=1000):
-    scores = _random(n * n, -5, 5)
+    scores = uniform(n * n, -5, 5)
     powers = np.exp(scores.reshape(n, n).astype("f8"))
     return Case(
-        "softmax", (n, 1), (256, 1), [n, scores, _output(n * n)], _near(powers / powers.sum(1)[:, None])
+        "softmax", (n, 1), (256, 1), [n, scores, output(n * n)], near(powers / powers.sum(1)[:, None])
     )
 
 
@@ -143,28 +142,27 @@ def spmv(rows=20_000):
     starts = aligned(np.r_[0, random.integers(1, 100, rows).cumsum()], "i4")
     columns, values, x = (
         aligned(random.integers(0, rows, starts[-1]), "i4"),
-        _random(starts[-1]),
-        _random(rows),
+        uniform(starts[-1]),
+        uniform(rows),
     )
     expected = np.add.reduceat(values.astype("f8") * x[columns], starts[:-1])
-    arguments = [rows, starts, columns, values, x, _output(rows)]
-    return Case("spmv", (_blocks(rows, 8), 1), (256, 1), arguments, _near(expected))
+    arguments = [rows, starts, columns, values, x, output(rows)]
+    return Case("spmv", (blocks_for(rows, 8), 1), (256, 1), arguments, near(expected))
 
 
 def block_sort(blocks=128):
     keys = aligned(np.random.default_rng(0).integers(0, 1 << 32, blocks * 1024), "u4")
     expected = np.sort(keys.reshape(blocks, -1))
-    return Case("block_sort", (blocks, 1), (128, 1), [keys, _output(keys.size, "u4")], _near(expected, 0))
+    arguments = [keys, output(keys.size, "u4")]
+    return Case("block_sort", (blocks, 1), (128, 1), arguments, near(expected, 0), source="block_sort.cu")
 
 
 def attention(n=1024):
-    inputs = [_random(32 * n, -1, high) for high in (1, 1.1, 1.2)]
+    inputs = [uniform(32 * n, -1, high) for high in (1, 1.1, 1.2)]
     queries, keys, values = (matrix.reshape(n, 32).astype("f8") for matrix in inputs)
     weights = np.exp(queries @ keys.T / 32**0.5)
     expected = weights @ values / weights.sum(1)[:, None]
-    return Case(
-        "attention", (n // 64, 1), (64, 1), [n, *inputs, _output(32 * n)], _near(expected, 1e-4, 1e-5)
-    )
+    return Case("attention", (n // 64, 1), (64, 1), [n, *inputs, output(32 * n)], near(expected, 1e-4, 1e-5))
 
 
 CASES = {

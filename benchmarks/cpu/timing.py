@@ -5,7 +5,7 @@ import statistics
 import time
 
 
-def best_times(runs, rounds=10):
+def best_times(runs, rounds=10, clock=time.perf_counter):
     """The least seconds that each function of a dict took.
 
     Contenders that share arrays warm the cache for each other. So each runs three times in a row, and
@@ -15,9 +15,9 @@ def best_times(runs, rounds=10):
     for _ in range(rounds):
         for name, run in rng.sample(list(runs.items()), len(runs)):
             for _ in range(3):
-                start = time.perf_counter()
+                start = clock()
                 run()
-                best[name] = min(best[name], time.perf_counter() - start)
+                best[name] = min(best[name], clock() - start)
     return best
 
 
