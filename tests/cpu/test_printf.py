@@ -1,5 +1,9 @@
 """printf and malloc in kernels."""
 
+import contextlib
+import io
+import threading
+
 import numpy as np
 import pytest
 
@@ -56,6 +60,49 @@ def test_an_unfinished_line_is_flushed(device, capfd):
     cuore.compile('__global__ void show() { printf("no newline"); }').show[1, 1]()
     device.sync()
     assert capfd.readouterr().out == "no newline"
+
+
+SHOW = r'__global__ void show(int n) { printf("caf\xc3\xa9 %d\n", n); }'
+
+
+def test_text_goes_to_sys_stdout_in_order_with_pythons(cpu):
+    show, stream = cuore.compile(SHOW).show[1, 1], cpu.default_stream
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        print("first")
+        show(1)
+        cpu.sync()
+        print("second")
+        show(2)
+        stream.record().sync()
+    assert out.getvalue() == "first\ncafé 1\nsecond\ncafé 2\n"
+
+
+def test_text_arrives_with_no_wait(cpu):
+    arrived = threading.Event()
+
+    class Out(io.StringIO):
+        def flush(self):
+            arrived.set()
+
+    with contextlib.redirect_stdout(Out()) as out:
+        cuore.compile(SHOW).show[1, 1](3)
+        assert arrived.wait(60)
+    assert out.getvalue() == "café 3\n"
+
+
+def test_text_precedes_a_fault(cpu, capsys):
+    cuore.compile(r'__global__ void k() { printf("last words\n"); __trap(); }').k[1, 1]()
+    with pytest.raises(cuore.KernelFaultError):
+        cpu.sync()
+    cpu.reset()
+    assert capsys.readouterr().out == "last words\n"
+
+
+def test_text_that_sys_stdout_refuses_is_not_lost(cpu, capfd):
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")):
+        cuore.compile(SHOW).show[1, 1](4)
+        cpu.sync()
+    assert capfd.readouterr().out == "café 4\n"
 
 
 HEAP = """

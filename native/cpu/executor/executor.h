@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "cpu/executor/fault.h"
 
@@ -63,10 +64,13 @@ inline constexpr int kMostDevices = 64;
 inline constexpr std::size_t kDefaultHeapBytes = 8 << 20, kDefaultPrintfBytes = 8448 << 10;
 bool set_heap_bytes(int device, std::size_t bytes);
 bool set_printf_bytes(int device, std::size_t bytes);
-// From now on what kernels print is held back, as a GPU holds it, for a short while or until
-// `release_printf`. That prints or drops it, and returns its size.
-void hold_printf();
-std::size_t release_printf(bool prints);
+// What kernels print is held back, as a GPU holds it, until it is taken. If there is much of it, or it has
+// waited a short while, `print` is called on a thread of its own and must take it.
+void on_printf_overdue(void (*print)());
+bool holds_printf();
+std::string take_printf();
+// For a forked child, since the text is its parent's to print.
+void forget_printf();
 // Frees all that kernels have taken with malloc, and lets both sizes be set again.
 void reset_services(int device);
 

@@ -179,62 +179,55 @@ int format_printf(const KernelReader& reader, std::uintptr_t format, std::uintpt
 
 namespace {
 
-// More than this goes to stdout early, where a GPU would lose it.
+// More than this is printed early, where a GPU would lose it.
 constexpr std::size_t kMostHeldBytes = 64 << 20;
-std::atomic<bool> is_held = false;
+std::atomic<void (*)()> print_held = nullptr;
 
 struct HeldText {
   std::mutex mutex;
   std::string text;
-  std::uint64_t releases = 0;
-
-  // Never destroyed: kernels may still print while the process exits.
-  static HeldText& instance() {
-    static HeldText* const held = new HeldText;
-    return *held;
-  }
+  std::uint64_t takes = 0;
 };
+// Never destroyed: kernels may still print while the process exits.
+HeldText* held = new HeldText;
+std::atomic<bool> is_any_held = false;
 
 // A GPU's driver prints by itself a while after the kernel, so text follows what the host prints at once.
-void release_later(std::uint64_t releases) try {
-  std::thread([releases] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    std::unique_lock lock(HeldText::instance().mutex);
-    if (HeldText::instance().releases != releases) return;
-    lock.unlock();
-    release_printf(true);
-  }).detach();
-} catch (const std::system_error&) {  // The next wait prints it.
+void print_later(std::uint64_t takes) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  std::unique_lock lock(held->mutex);
+  if (held->takes != takes) return;
+  lock.unlock();
+  print_held.load()();
 }
 
-void emit(std::string_view text) {
-  if (!is_held) return void(std::fwrite(text.data(), 1, text.size(), stdout));
-  HeldText& held = HeldText::instance();
-  std::unique_lock lock(held.mutex);
-  if (held.text.empty() && !text.empty()) release_later(held.releases);
-  if ((held.text += text).size() < kMostHeldBytes) return;
+// Printing may run any code, so a kernel's own thread never does it.
+void emit(std::string_view text) try {
+  if (text.empty()) return;
+  std::unique_lock lock(held->mutex);
+  held->text += text;
+  if (!is_any_held.exchange(true)) std::thread(print_later, held->takes).detach();
+  if (held->text.size() < kMostHeldBytes) return;
   lock.unlock();
-  release_printf(true);
+  std::thread(print_held.load()).join();
+} catch (const std::system_error&) {  // There is no thread to be had, so the next wait prints it.
 }
 
 }  // namespace
 
 void LineBuffer::write(std::string_view text) {
-  used_ = true;
-  const std::size_t held = unfinished_.size(), last_break = text.rfind('\n');
+  const std::size_t before = unfinished_.size(), last_break = text.rfind('\n');
   unfinished_ += text;
   if (last_break == std::string_view::npos && unfinished_.size() < kLongestHeldLine) return;
-  const std::size_t size = last_break == std::string_view::npos ? unfinished_.size() : held + last_break + 1;
+  const std::size_t size =
+      last_break == std::string_view::npos ? unfinished_.size() : before + last_break + 1;
   emit({unfinished_.data(), size});
   unfinished_.erase(0, size);
 }
 
 void LineBuffer::flush() {
-  if (!used_) return;
   emit(unfinished_);
-  if (!is_held) std::fflush(stdout);
   unfinished_.clear();
-  used_ = false;
 }
 
 }  // namespace cuore::cpu::execution
@@ -245,15 +238,18 @@ bool cuore::cpu::set_printf_bytes(int device, std::size_t bytes) {
   return true;
 }
 
-void cuore::cpu::hold_printf() { execution::is_held = true; }
+void cuore::cpu::on_printf_overdue(void (*print)()) { execution::print_held = print; }
 
-std::size_t cuore::cpu::release_printf(bool prints) {
-  execution::HeldText& held = execution::HeldText::instance();
-  const std::lock_guard lock(held.mutex);
-  const std::string text = std::exchange(held.text, {});
-  ++held.releases;
-  if (!prints || text.empty()) return text.size();
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-  return text.size();
+bool cuore::cpu::holds_printf() { return execution::is_any_held; }
+
+std::string cuore::cpu::take_printf() {
+  const std::lock_guard lock(execution::held->mutex);
+  ++execution::held->takes;
+  execution::is_any_held = false;
+  return std::exchange(execution::held->text, {});
+}
+
+void cuore::cpu::forget_printf() {
+  execution::held = new execution::HeldText;
+  execution::is_any_held = false;
 }

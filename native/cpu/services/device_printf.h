@@ -10,7 +10,7 @@
 
 namespace cuore::cpu::execution {
 
-// The size of the device's printf buffer, from 1 MiB to 1 GiB. Text goes straight to stdout, so this bounds
+// The size of the device's printf buffer, from 1 MiB to 1 GiB. No text is lost, so this bounds
 // only a single field, and no field that a GPU could print is cut short.
 int longest_text(int device);
 void note_printf_use(int device);
@@ -41,7 +41,6 @@ class LineBuffer {
 
  private:
   std::string unfinished_;
-  bool used_ = false;
 };
 
 }  // namespace cuore::cpu::execution

@@ -7,6 +7,7 @@
 #include "cpu/executor/executor.h"
 #include "cpu/services/known_memory.h"
 #include "python/cpu/bindings.h"
+#include "python/cpu/kernel_output.h"
 #include "python/memory/usage.h"
 #include "python/objects/stream.h"
 #include "python/objects/trace.h"
@@ -56,8 +57,9 @@ void define_c_api(PyObject* target) {
     return cpu::find_known_memory(address, size).has_value();
   });
   module.def("isolate_allocations", cpu::isolate_allocations);
-  module.def("hold_printf", cpu::hold_printf);
-  module.def("release_printf", cpu::release_printf);
+  module.def("print_as_c_program", KernelOutput::serve_c_program);
+  module.def("print_kernel_output", KernelOutput::print);
+  module.def("drop_kernel_output", [] { return cpu::take_printf().size(); });
 }
 
 }  // namespace cuore

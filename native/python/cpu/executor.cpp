@@ -3,6 +3,7 @@
 #include "cpu/sampling/samplers.h"
 #include "observer.h"
 #include "python/cpu/bindings.h"
+#include "python/cpu/kernel_output.h"
 #include "python/cpu/record.h"
 #include "python/launch/launch.h"
 
@@ -43,6 +44,7 @@ void define_executor(PyObject* target) {
   auto module = nb::borrow<nb::module_>(target);
   module.def("remember_memory", [](Address begin, Address end) { cpu::remember_memory({begin, end}); });
   module.def("forget_memory", [](Address begin, Address end) { cpu::forget_memory({begin, end}); });
+  cpu::on_printf_overdue(KernelOutput::print_from_thread);
   module.def("set_thread_count", cpu::set_thread_count);
   module.def("stop_workers", cpu::stop_workers);
   module.def("set_heap_bytes", cpu::set_heap_bytes);

@@ -9,6 +9,7 @@
 #include "observer.h"
 #include "os/process.h"
 #include "python/cpu/bindings.h"
+#include "python/cpu/kernel_output.h"
 
 namespace cuore {
 namespace {
@@ -53,6 +54,7 @@ void watch_for_forks() {
     ++fork_count;
     ++choice_epoch;
     Fences::forget_background_thread();
+    KernelOutput::forget();
   });
 }
 
@@ -93,6 +95,7 @@ void Context::raise_status(Status status, const char* action, const char* family
 void Context::check_results(Status status, const char* action) {
   interrupts_at_last_wait = interrupt_count();
   retry_frees();
+  KernelOutput::after_wait();
   if (status == kReportPending && confirm_report && !confirm_report()) status = fault_status();
   check(status, action);
   if (!host_error_) [[likely]]
@@ -145,6 +148,7 @@ void Context::check_signals(std::optional<LongWait>& wait) {
     PyErr_SetNone(PyExc_KeyboardInterrupt);
   }
   cancel();
+  KernelOutput::after_wait();
   throw PythonError();
 }
 

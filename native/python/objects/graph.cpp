@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "python/cpu/kernel_output.h"
 #include "python/arrays/arrays.h"
 #include "python/launch/launch.h"
 #include "python/memory/usage.h"
@@ -305,6 +306,7 @@ void call_python(void* record) {
   const PyGILState_STATE state = PyGILState_Ensure();
   if (Context::host_calls++ == 0) was_collecting = PyGC_Disable();
   Context::is_in_host_call = true;
+  KernelOutput::after_wait();
   PyObject* function = PyTuple_GET_ITEM(record, 0);
   if (PyObject* result = PyObject_CallNoArgs(function))
     Py_DECREF(result);

@@ -39,7 +39,7 @@ def start(core: bytes, is_program: int) -> None:
     Process.is_program = bool(is_program)
     if is_program:
         _native.isolate_allocations()
-        _native.hold_printf()
+        _native.print_as_c_program()
         GUARD.start()
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -165,7 +165,7 @@ def finish() -> None:
         native.abandon_captures()
         if not is_checked and not native.ends_within(_SECONDS_AT_EXIT):
             native.cancel()
-        if _native.release_printf(False):
+        if _native.drop_kernel_output():
             tell_once(
                 "a kernel printed, but the program ended without waiting for it, so the text is lost as it "
                 "is on a GPU; call cudaDeviceSynchronize()"

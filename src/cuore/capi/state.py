@@ -181,4 +181,4 @@ def wait(blocking_call: Callable[[], _Object], *, prints: bool = True) -> _Objec
                 tool.report_at_exit(error)
     finally:
         if prints:
-            _native.release_printf(True)
+            _native.print_kernel_output()

@@ -120,7 +120,7 @@ def query_stream(handle: int) -> int:
 def _query(event: Event) -> int:
     if not state.wait(lambda: event.is_done, prints=False):
         return NOT_READY
-    _native.release_printf(True)
+    _native.print_kernel_output()
     return 0
 
 
@@ -243,7 +243,7 @@ def as_host_call(function: int, *arguments: int) -> Callable[[], None]:
     target = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(function)
 
     def call() -> None:
-        _native.release_printf(True)
+        _native.print_kernel_output()
         target(*arguments)
 
     return call
