@@ -16,6 +16,7 @@ class Specialization(NamedTuple):
     block: Dimensions
     tool: str | None = None
     stack_bytes: int = DEFAULT_STACK_BYTES
+    has_line_table: bool = False
 
 
 class ParameterInfo(NamedTuple):

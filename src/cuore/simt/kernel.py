@@ -21,16 +21,17 @@ _MAX_STRAIGHT_RUN = 96
 _ENDLESS_SLICE = 1 << 30
 
 
-def write_kernel(warp: Warp, block: Dimensions, data_bytes: int) -> None:
+def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> None:
     """See `KernelImage::run` in native/cpu/abi.h for the contract."""
     builder = warp.builder
     builder.jump("entry")
     _write_body(warp)
     frame_bytes = round_up(warp.frame.size, 64)
     _Scheduler(warp, prod(block), frame_bytes).write()
-    builder.define("internal i32 @run(ptr %context, ptr %strand) noinline")
+    run = f'@"{name}.cpu"'  # Debuggers demangle it, and the suffix keeps it apart from the C library's names.
+    builder.define(f"internal i32 {run}(ptr %context, ptr %strand) noinline")
     door = Builder(builder.unit)
-    door.emit(f"ret {door.invoke('@run', 'i32', 1, 'ptr %context', 'ptr %strand')}")
+    door.emit(f"ret {door.invoke(run, 'i32', 1, 'ptr %context', 'ptr %strand')}")
     door.define("internal i32 @enter(ptr %context, ptr %strand)", called_from_outside=True)
 
     unit, tables, sizes = builder.unit, warp.executor.tables, warp.space_bytes
@@ -64,6 +65,7 @@ def _write_body(warp: Warp) -> None:
         coalesced = {} if "coalesce_accesses" in warp.disabled else find_coalesced(warp, block)
         deciders = set() if "scalarize_conditions" in warp.disabled else find_deciders(warp, block)
         for position, op in enumerate(block.ops):
+            warp.builder.locate(op.instruction.source)
             warp.begin_op(position)
             if position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
                 _split_basic_block(warp)
@@ -77,6 +79,7 @@ def _write_body(warp: Warp) -> None:
                 op.declaration.lower(warp, op)
         warp.alignments.leave(block)
         warp.flow.leave()
+    warp.builder.locate(None)
 
 
 def _split_basic_block(warp: Warp) -> None:

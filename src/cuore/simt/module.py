@@ -19,7 +19,7 @@ from cuore import cache
 from cuore.errors import InvalidValueError
 from cuore.simt.abi import IMAGE_SYMBOL
 from cuore.simt.info import DEFAULT_STACK_BYTES, Dimensions, KernelInfo, ModuleInfo, Specialization
-from cuore.simt.llvm import elf_loader
+from cuore.simt.llvm import debuggers, elf_loader
 from cuore.simt.llvm.elf_loader import NativeCode
 from cuore.stored import plain
 
@@ -62,14 +62,15 @@ class CompiledModule:
         self, name: str, block: Dimensions, tool: str | None = None, stack_bytes: int = DEFAULT_STACK_BYTES
     ) -> NativeCode:
         """Native code for one block shape, instrumented for a `tool`. Its `address` is a `KernelImage`'s."""
-        wanted = Specialization(name, block, tool, stack_bytes)
+        wanted = Specialization(name, block, tool, stack_bytes, debuggers.wants_line_tables())
         with self._lock:
             if wanted not in self._native:
                 self._require_kernel(name)
                 settings = os.environ.get("CUORE_CPU_ISA") or "native", os.environ.get("CUORE_DISABLE_PASSES")
                 key = ["code", *wanted, _code_generator(), *settings]
                 image = self._cached(key, bytes, lambda parsed: parsed.generate(wanted, self.label(name)))
-                self._native[wanted] = elf_loader.load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
+                load = debuggers.load_as_library if wanted.has_line_table else elf_loader.load
+                self._native[wanted] = load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
             return self._native[wanted]
 
     def label(self, name: str) -> str:

@@ -93,6 +93,8 @@ def generate(
     block: Dimensions,
     target: Target,
     tool: Instrumentation | None = None,
+    *,
+    has_line_table: bool = False,
 ) -> bytes:
     """An object file for one block shape. It leaves `kernel` as it is. `tool` is that of `prepare`."""
     space_bytes = {
@@ -112,12 +114,12 @@ def generate(
     passes.dump("graph", lambda: str(graph))
     passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))
 
-    unit = Unit(target)
+    unit = Unit(target, has_line_table=has_line_table)
     executor = Executor(Builder(unit), kernel.function.name, kernel.alignment)
     warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled)
     if tool:
         tool.begin(warp, kernel.variables)
-    write_kernel(warp, block, layout.data_bytes)
+    write_kernel(warp, kernel.function.name, block, layout.data_bytes)
     text = str(unit)
     passes.dump("llvm", lambda: text)
     optimize = "debug" not in layout.module.target or len(analysis.shapes) <= _LARGE_DEBUG_BUILD

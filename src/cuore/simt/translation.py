@@ -95,7 +95,9 @@ class Translation:
             kernel = pipeline.prepare(self._layout, function, target, tool, wanted.stack_bytes)
         else:
             kernel = self._prepare(wanted.kernel, target)
-        return pipeline.generate(self._layout, kernel, wanted.block, target, tool)
+        return pipeline.generate(
+            self._layout, kernel, wanted.block, target, tool, has_line_table=wanted.has_line_table
+        )
 
     def _prepare(self, name: str, target: Target) -> InlinedKernel:
         if (name, target) not in self._prepared:

@@ -8,7 +8,9 @@ from weakref import WeakValueDictionary
 
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
+from cuore.backends.tool import SOURCES
 from cuore.errors import CUDAError
+from cuore.simt.llvm.debuggers import wants_line_tables
 from cuore.stack import with_large_stack
 from cuore.status import Status
 
@@ -101,6 +103,8 @@ class CpuFunction:
             and prod(block) > 32 * self._resident_warps()
         ):
             raise self._too_many_registers(prod(block))
+        if wants_line_tables() and not self._tool:
+            self._module = self._code.with_line_information(SOURCES.get(self))
         stack_bytes = self._code.device_limits.stack_bytes
         image = with_large_stack(self._module.specialize, self._name, block, self._tool, stack_bytes)
         if self._module.kernel_addresses:

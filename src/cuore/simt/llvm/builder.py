@@ -8,12 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
+from cuore.ptx.ir import SourceLine
+from cuore.simt.llvm.line_table import LineTable
 from cuore.simt.target import Target
 
 WARP = 32
 FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 # A cold function saves the scalar registers itself, which spares its callers' hot paths.
 _COLD_CONVENTION = "preserve_mostcc "
+_FIRST_FREE_NODE = 100  # Lower numbers are for the metadata that every module has.
 _LIKELY, _UNLIKELY = ", !prof !0", ", !prof !1"
 
 
@@ -246,8 +249,9 @@ class Alloca:
 class Unit:
     """One LLVM module."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, has_line_table: bool = False) -> None:
         self.target = target
+        self.line_table = LineTable(_FIRST_FREE_NODE) if has_line_table else None
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.outlined: dict[object, tuple[str, str, int]] = {}
@@ -267,6 +271,8 @@ class Unit:
             '!2 = !{i32 1, !"override-stack-alignment", i32 64}',
             "!llvm.module.flags = !{!2}",
         ]
+        if table := self.line_table:
+            metadata += [str(table), f"!llvm.module.flags = !{{{table.flag}}}"]
         return "\n".join([*self.definitions, *self.declarations.values(), *metadata])
 
 
@@ -280,6 +286,12 @@ class Builder:
         self._count = 0
         self._label = ""  # of the basic block being written
         self._scratch_bytes = 0
+        self._locations: dict[int, str] = {}  # by the index of the first line that each applies to
+
+    def locate(self, source: SourceLine | None) -> None:
+        """What follows is the code of this line. Only one function of a unit may have lines."""
+        if self.unit.line_table:
+            self._locations[len(self._lines)] = self.unit.line_table.location(source)
 
     def emit(self, text: str) -> None:
         self._lines.append(text)
@@ -465,5 +477,14 @@ class Builder:
         signature += ' "stackrealign"' * called_from_outside
         if self._scratch_bytes:
             self._allocas.append(f"%scratch = alloca [{self._scratch_bytes} x i8], align 64")
-        head = f"define {signature} nounwind {self.target.function_attributes} {{"
-        self.unit.definitions.append("\n".join([head, *self._allocas, *self._lines, "}"]))
+        head = f"define {signature} nounwind {self.target.function_attributes}"
+        if self._locations and (table := self.unit.line_table):
+            head += f" uwtable !dbg {table.function}"
+            self._attach_locations(table.location(None))
+        self.unit.definitions.append("\n".join([f"{head} {{", *self._allocas, *self._lines, "}"]))
+
+    def _attach_locations(self, location: str) -> None:
+        for index, line in enumerate(self._lines):
+            location = self._locations.get(index, location)
+            if not line.endswith(":"):
+                self._lines[index] = f"{line}, !dbg {location}"
