@@ -11,6 +11,7 @@ __all__ = [
     "CUDARuntimeError",
     "CUDAWarning",
     "CaptureError",
+    "CompilerWarning",
     "DeinitializedError",
     "DriverError",
     "HostFunctionError",
@@ -144,6 +145,10 @@ class UnknownError(CUDAError):
 
 class CUDAWarning(RuntimeWarning):
     """Something went wrong that does not stop the program, such as a GPU that cannot be used."""
+
+
+class CompilerWarning(UserWarning):
+    """The compiler accepted the code, but doubts that it means what was intended."""
 
 
 CUDAOutOfMemoryError = OutOfMemoryError

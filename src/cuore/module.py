@@ -16,6 +16,7 @@ from cuore.compiler.reflection.type_lookup import find_layout
 from cuore.compiler.signature import NameNotFoundError, not_found
 from cuore.compiler.source import Target
 from cuore.compiler.text import decode, encode, read_text, tidy
+from cuore.compiler.warning import warn_of
 from cuore.errors import InvalidValueError, NVRTCError
 from cuore.runtime.code.kernel import Kernel
 from cuore.runtime.code.object_code import ObjectCode
@@ -117,6 +118,7 @@ class Module:
                 if stem in templates or not re.search(r"is undefined|has no member", str(error)):
                     raise
             else:
+                warn_of(code._library.compiled.log, except_in=self._code._library.compiled.log)
                 kernel = code.get_kernel(name)
                 self._builds.append(code)
                 self._libraries.append(code._library)
@@ -219,7 +221,9 @@ def compile(  # noqa: A001
         return Module(ObjectCode.from_ptx(encode(text), name=settings.name or ""))
     source = make_source(text, "ptx" if is_ptx(text) else "c++", settings)
     source = replace(with_expressions(source, name_expressions), allows_host_code=True)
-    return Module(build(source, settings.arch, _target(settings.arch)), settings.arch)
+    code = build(source, settings.arch, _target(settings.arch))
+    warn_of(code._library.compiled.log)
+    return Module(code, settings.arch)
 
 
 def _for_file(path: Path, settings: ProgramOptions, *, has_name: bool, is_cxx: bool) -> ProgramOptions:

@@ -8,6 +8,7 @@ _START = re.compile(r"^(?=\S.*?\(\d+\): (?:catastrophic error|error|warning|rema
 _HEAD = re.compile(r"(.*?)\((\d+)\): (\w+)")
 _SUMMARY = re.compile(r"^\d+ (?:catastrophic )?errors? (?:and .* )?detected in the compilation", re.MULTILINE)
 _HINT = re.compile(r"^Remark: The warnings can be suppressed.*\n*", re.MULTILINE)
+_TOOL_WARNING = re.compile(r"^(?:ptxas|nvlink|nvcc|nvrtc)\b[^:\n]*:? ?warning\b.*\n?", re.MULTILINE)
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "([^"]+)"')
 _HOST_CODE = re.compile(
     r"host (function|variable)s? (is|are) not allowed|__host__ function is not allowed"
@@ -35,6 +36,13 @@ class Diagnostic(NamedTuple):
 
 def errors(log: str) -> list[Diagnostic]:
     return [each for each in _split(log)[1] if each.is_error]
+
+
+def warnings(log: str) -> list[str]:
+    """The text of each, from the front end or from a later tool, with no repeats."""
+    found = _split(_TOOL_WARNING.sub("", _HINT.sub("", log)))[1]
+    texts = [*(each.text for each in found if not each.is_error), *_TOOL_WARNING.findall(log)]
+    return list(dict.fromkeys(text.strip() for text in texts))
 
 
 def missing_header(log: str) -> str | None:

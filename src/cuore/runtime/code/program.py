@@ -11,6 +11,7 @@ from cuore.compiler.cxx import includes
 from cuore.compiler.pipeline import ProgramCache, compile_source
 from cuore.compiler.source import Language, Source, Target, split_arch
 from cuore.compiler.text import encode, tidy
+from cuore.compiler.warning import warn_of
 from cuore.errors import InvalidValueError
 from cuore.runtime.closing import HandleOwner
 from cuore.runtime.code.library import DeviceTarget, Library
@@ -54,8 +55,8 @@ class Program(HandleOwner):
         """Compile to "ptx", "cubin" or "ltoir". A cubin carries its PTX, so it runs on the CPU too.
 
         `name_expressions` are the templates to instantiate, such as "scale<float>". Warnings are written to
-        `logs`; errors are raised as `NVRTCError`. `cache`, a `ProgramCacheResource` or a dict, takes the
-        place of cuore's cache on disk.
+        `logs`, or else given as `CompilerWarning`; errors are raised as `NVRTCError`. `cache`, a
+        `ProgramCacheResource` or a dict, takes the place of cuore's cache on disk.
         """
         if self._is_closed:
             raise InvalidValueError(f"the program {self._source.name} is closed")
@@ -67,7 +68,9 @@ class Program(HandleOwner):
         code = build(source, self._options.arch, cast(Target, str(target_type)), cache=cache)
         compiled = code._library.compiled
         self._pch_status = compiled.pch_status
-        if logs is not None and compiled.log:
+        if logs is None:
+            warn_of(compiled.log)
+        elif compiled.log:
             logs.write(compiled.log)
         return code
 
