@@ -1,5 +1,4 @@
 import os
-import platform
 import shutil
 import stat
 import sys
@@ -249,7 +248,6 @@ def test_a_program_takes_a_cache_of_the_callers(device, tmp_path, work, kind):
     assert small["4"] == bytes(100)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors always load through LLVM")
 @pytest.mark.parametrize("loader", ["own", "llvm"])
 def test_either_loader_finds_the_c_library(cpu, monkeypatch, loader):
     monkeypatch.setenv("CUORE_CPU_ISA", "baseline")  # which calls out for fused and rounding operations

@@ -1,14 +1,12 @@
 """Code generation for each target, and cuore's share of the process's LLVM."""
 
-import platform
+import re
 import threading
+from collections import Counter
 
 import llvmlite.binding as llvm
 import pytest
 
-from cuore import ptx
-from cuore.simt import pipeline
-from cuore.simt.ir.layout import ModuleLayout
 from cuore.simt.llvm import jit
 from cuore.simt.llvm.builder import Builder, Unit
 from cuore.simt.target import LEVELS, Target
@@ -58,21 +56,32 @@ def foreign():
 """
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 back end")
 @pytest.mark.parametrize("level", LEVELS)
-def test_the_target_decides_the_code_whatever_the_host(level, monkeypatch, capsys):
-    monkeypatch.setenv("CUORE_DUMP", "asm")
-    layout, target = ModuleLayout(ptx.parse(GATHER)), Target.x86_level(level)
-    kernel = pipeline.prepare(layout, layout.module.functions["k"], target)
-    pipeline.generate(layout, kernel, (32, 1, 1), target)
-    assembly = capsys.readouterr().err
+def test_the_target_decides_the_code_whatever_the_host(level, assembly_for):
+    assembly = assembly_for(GATHER, Target.x86_level(level))
     assert [word in assembly for word in ("zmm", "{rz-sae}", "vpermi2")] == [level == "avx512"] * 3
     assert level == "avx512" or ("ymm" in assembly) == (level == "avx2")
 
 
-def test_another_architecture_gets_no_x86_capability():
-    target = Target.describe("aarch64-unknown-linux-gnu", "neoverse-v1", "+neon")
+def test_arm_gets_neon_and_fuses_only_what_ptx_does(assembly_for):
+    body = """
+        mul.rn.f32 y, x, x; add.rn.f32 y, y, x; min.f32 y, y, x; cvt.rzi.s32.f32 t, y;
+        setp.lt.s32 q, i, t; @q mov.b32 i, t; st.global.u32 [a], i; }"""
+    text = GATHER[: GATHER.index("add.rz")].replace(".reg .f32", ".reg .pred q; .reg .f32") + body
+    vectors = Counter(re.findall(r"(\w+)\tv\d+\.4s", assembly_for(text, Target.arm())))
+    assert [vectors[name] for name in ("fmul", "fadd", "fmla", "fcvtzs", "fcmgt")] == [8, 8, 0, 8, 0]
+
+
+def test_another_architecture_gets_no_capability_and_no_ordering_for_free():
+    target = Target.describe("riscv64-unknown-linux-gnu", "generic", "+v")
     assert not any((target.avx512_intrinsics, target.mask_registers, target.function_attributes))
+    assert target.weak_ordering
+
+
+def test_arm_has_a_baseline_and_none_of_the_other_levels():
+    host = Target.arm("lse", "lse2")
+    assert host.level("baseline") == Target.arm()
+    assert [bool(host.lacks(host.level(level))) for level in LEVELS] == [False, True, True]
 
 
 def test_other_users_of_llvm_get_the_same_code_afterwards(run_python):

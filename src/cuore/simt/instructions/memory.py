@@ -64,8 +64,11 @@ def _load(warp: Warp, op: Op) -> None:
         values: list[Value] = [low | high << 64]
     else:
         values = list(memory.load(warp, access))
-    if access.order is Order.ACQUIRE:
-        order(warp, "acquire", between_threads=True)
+    # A GPU does not speculate, so code older than the memory model waits for a volatile flag and reads on
+    # with no fence. Arm would let those reads overtake the flag's.
+    is_flag = access.order is Order.VOLATILE and access.crosses_host_threads
+    if access.order is Order.ACQUIRE or (is_flag and warp.builder.target.weak_ordering):
+        order(warp, "acquire", between_threads=access.crosses_host_threads)
     warp.write_all(op, values)
 
 
@@ -83,7 +86,7 @@ def _store(warp: Warp, op: Op) -> None:
             [values[0].resize(64), (values[0] >> 64).resize(64)],
         )
     if access.order is not Order.WEAK:
-        order(warp, "release", between_threads=access.order is Order.RELEASE)
+        order(warp, "release", between_threads=access.order is Order.RELEASE and access.crosses_host_threads)
     memory.store(warp, access, values)
 
 

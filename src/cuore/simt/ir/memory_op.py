@@ -77,6 +77,7 @@ class MemoryOp:
 class Access:
     """Each lane moves `count` consecutive `element`s; if `indivisible`, no other thread sees half of that.
 
+    If it `is_atomic`, that takes one of LLVM's atomic operations.
     A coalesced access stands for its `members`, which lie end to end.
     """
 
@@ -90,6 +91,7 @@ class Access:
     order: Order = Order.WEAK
     scope: Scope = Scope.DEVICE
     members: tuple[Access, ...] = ()
+    is_atomic: bool = False
 
     @property
     def element_bytes(self) -> int:
@@ -111,6 +113,11 @@ class Access:
     def is_windowed(self) -> bool:
         """Whether its addresses are 32-bit offsets into one window of memory, rather than the host's own."""
         return self.space not in (Space.GLOBAL, Space.GENERIC)
+
+    @property
+    def crosses_host_threads(self) -> bool:
+        """Whether it may communicate beyond the cluster, all of whose blocks run on one thread."""
+        return self.order is not Order.WEAK and self.scope is Scope.DEVICE and not self.is_windowed
 
 
 @cache

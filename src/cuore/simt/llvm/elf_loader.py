@@ -1,7 +1,8 @@
-"""Loads the x86-64 ELF objects that LLVM makes of kernels, so that cached code runs without LLVM.
+"""Loads the ELF objects that LLVM makes of kernels, so that cached code runs without LLVM.
 
 Importing LLVM takes longer than loading a hundred kernels. These objects need little: they are position
-independent, read-only, and refer to nothing outside but a few functions of the C library.
+independent, read-only, and refer to nothing outside but a few functions of the C library. So each is one
+mapping with one protection, which suits pages of any size.
 """
 
 from __future__ import annotations
@@ -13,18 +14,16 @@ import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cuore.simt.llvm.relocations import MACHINES, Machine, Route
+
 _HEADER = struct.Struct("<4s14xH20xQ12xH2x")
 _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL = struct.Struct("<I2xHQ8x")
 _RELOCATION = struct.Struct("<QIIq")
-_X86_64 = 62
 _SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
 _ALLOCATED = 2
-_ABSOLUTE_64, _RELATIVE_32, _CALL_32 = 1, 2, 4
-_THROUGH_TABLE = (9, 41, 42)
-# An outside function may lie beyond a call's reach, so each gets its address and a jump through that.
-_STUB = struct.Struct("<Q6s2x")
-_JUMP_BACK = b"\xff\x25\xf2\xff\xff\xff"
+# An outside function may lie beyond a call's reach, so each gets its address and a veneer that jumps there.
+_STUB = struct.Struct("<Q8s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +51,18 @@ class _BeyondThisLoaderError(Exception):
 def load(image: bytes, symbol: str) -> NativeCode | None:
     """Returns None for an object that needs a full linker, such as one for another kind of processor."""
     magic, machine, table, total = _HEADER.unpack_from(image)
-    if (magic, machine) != (b"\x7fELF", _X86_64):
+    if magic != b"\x7fELF" or machine not in MACHINES:
         return None
     sections = [_Section(*_SECTION.unpack_from(image, table + _SECTION.size * i)) for i in range(total)]
     try:
-        return _Loading(image, sections).finish(symbol.encode())
-    except _BeyondThisLoaderError:
+        return _Loading(image, sections, MACHINES[machine]).finish(symbol.encode())
+    except (_BeyondThisLoaderError, OverflowError):
         return None
 
 
 class _Loading:
-    def __init__(self, image: bytes, sections: list[_Section]) -> None:
-        self.image, self.sections = image, sections
+    def __init__(self, image: bytes, sections: list[_Section], machine: Machine) -> None:
+        self.image, self.sections, self.machine = image, sections, machine
         self.places: dict[int, int] = {}
         end = 0
         for index, section in enumerate(sections):
@@ -92,23 +91,25 @@ class _Loading:
             ctypes.c_void_p(self.base), ctypes.c_size_t(len(self.memory)), mmap.PROT_READ | mmap.PROT_EXEC
         ):
             raise _BeyondThisLoaderError
+        if not self.machine.has_coherent_instruction_cache:
+            _clear_instruction_cache(self.base, self.base + len(self.memory))
         index = next(index for index in range(len(self.symbols)) if self.name(index) == symbol)
         return NativeCode(self.address(index), self.memory)
 
     def relocate(self, place: int, kind: int, index: int, addend: int) -> None:
-        address, stub = self.address(index), self.stubs + _STUB.size * index
-        if kind == _ABSOLUTE_64:
-            struct.pack_into("<Q", self.memory, place, address + addend)
-            return
-        is_inside = self.symbols[index][1] in self.places
-        if kind in (_RELATIVE_32, _CALL_32) and is_inside:
-            target = address - self.base
-        elif kind == _CALL_32 or kind in _THROUGH_TABLE:
-            _STUB.pack_into(self.memory, stub, address, _JUMP_BACK)
-            target = stub + 8 * (kind == _CALL_32)
-        else:
+        if kind not in self.machine.relocations:
             raise _BeyondThisLoaderError
-        struct.pack_into("<i", self.memory, place, target + addend - place)
+        route, size, bits = self.machine.relocations[kind]
+        target, is_outside = self.address(index), self.symbols[index][1] not in self.places
+        if route is Route.NEAR and is_outside:
+            raise _BeyondThisLoaderError
+        if route is Route.TABLE or (route is Route.CALL and is_outside):
+            stub = self.stubs + _STUB.size * index
+            _STUB.pack_into(self.memory, stub, target, self.machine.veneer)
+            target = self.base + stub + 8 * (route is Route.CALL)
+        old = int.from_bytes(self.memory[place : place + size], "little")
+        new = old | bits(target + addend, self.base + place)
+        self.memory[place : place + size] = new.to_bytes(size, "little")
 
     def address(self, index: int) -> int:
         _, section, value = self.symbols[index]
@@ -127,6 +128,18 @@ class _Loading:
 @functools.cache
 def _c_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def _clear_instruction_cache(start: int, end: int) -> None:
+    try:
+        _compiler_runtime()["__clear_cache"](ctypes.c_void_p(start), ctypes.c_void_p(end))
+    except (OSError, AttributeError):
+        raise _BeyondThisLoaderError from None
+
+
+@functools.cache
+def _compiler_runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libgcc_s.so.1")
 
 
 @functools.cache

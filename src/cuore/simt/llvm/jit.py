@@ -20,13 +20,14 @@ _OPTIONS = {
     # Machine scheduling is superlinear in a block's length, and an out-of-order core hardly needs it.
     "enable-misched": (0, 1),
     # Orders each block with an eye on registers, rather than keeping every part of a wide vector live.
-    "pre-RA-sched": ("list-ilp", "default"),
+    "pre-RA-sched": ("list-burr", "default"),
     # Sinking would carry a long sum past every check to its use, with all of its terms live until then.
     "disable-machine-sink": (1, 0),
     "disable-post-ra": (1, 0),
     # The search for a region in which to split a register is otherwise quadratic in the number of blocks.
     "grow-region-complexity-budget": (300, 10000),
 }
+_PRESSURE_SCHEDULER = {"pre-RA-sched": ("list-ilp", "default")}
 _BRANCH_ALIGNMENT = {"x86-branches-within-32B-boundaries": (1, 0)}
 # The re-entrant lock that llvmlite takes for each call. Holding it keeps Numba, too, out of LLVM.
 _lock = llvm.ffi.lib._lock
@@ -40,7 +41,7 @@ def choose_target() -> Target:
         return host
     if limit not in LEVELS:
         raise InvalidValueError(f"CUORE_CPU_ISA is {limit!r}; use native, avx512, avx2 or baseline")
-    target = Target.x86_level(limit, host.triple)
+    target = host.level(limit)
     if missing := host.lacks(target):
         raise InvalidValueError(f"CUORE_CPU_ISA is {limit}, but this processor lacks {', '.join(missing)}")
     return target
@@ -90,7 +91,8 @@ def _initialize() -> None:
 @contextmanager
 def _tuned(target: Target) -> Iterator[None]:
     """LLVM's options are the whole process's, so they differ from its defaults only while `_lock` is held."""
-    options = _OPTIONS | _BRANCH_ALIGNMENT if target.aligns_branches else _OPTIONS
+    options = _OPTIONS | _PRESSURE_SCHEDULER if target.pressure_scheduler else _OPTIONS
+    options = options | _BRANCH_ALIGNMENT if target.aligns_branches else options
     try:
         for name, (ours, _) in options.items():
             llvm.set_option("cuore", f"-{name}={ours}")
@@ -111,4 +113,5 @@ def _machine(target: Target, level: int) -> Any:
 @cache
 def _engine() -> Any:
     _initialize()
-    return llvm.create_lljit_compiler()
+    # The older linker, RuntimeDyld, aborts on AArch64 once it has put two sections over 4 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=_host().triple.startswith("aarch64"))

@@ -16,12 +16,14 @@ from cuore.simt.memory.checks import Checks, checks_for
 from cuore.simt.memory.lane_loops import at_each_address, map_lanes
 from cuore.simt.memory.scattered import split
 from cuore.simt.memory.speculate import speculate_pattern
+from cuore.simt.memory.whole import made_whole
 
 _Move = Callable[[Addresses], Sequence[Value]]
 
 
 def load(warp: Warp, access: Access) -> Sequence[Value]:
     """Returns each element: as a scalar if the address is uniform, and else as a vector."""
+    access = made_whole(access, warp.builder.target)
     if warp.tool and warp.tool.guard and not _is_plain_parameter(warp, access):
         addresses = locate(warp, access)
         wraps = Checks(addresses.wraps(), lambda: None)
@@ -33,6 +35,7 @@ def load(warp: Warp, access: Access) -> Sequence[Value]:
 
 def store(warp: Warp, access: Access, values: Sequence[Value]) -> None:
     """Each value is a vector, or a scalar that holds for all lanes."""
+    access = made_whole(access, warp.builder.target)
     if warp.tool and warp.tool.guard:
         warp.tool.guard.store(access, locate(warp, access).pointers(), values)
         return

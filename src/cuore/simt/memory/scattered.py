@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import WARP, Value
 from cuore.simt.memory.access import Addresses, Pattern
 from cuore.simt.memory.lane_loops import at_each_address
+from cuore.simt.memory.whole import load_whole, store_whole
 
 _WORD = 4
 _FEWEST_WORTH_FILLING = 6
@@ -28,10 +30,7 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         return [lanes.builder.call("llvm.masked.gather", element, WARP, at, lanes, zero) for at in pointers]
 
     def lane_by_lane(lanes: Value, *operands: Value) -> list[Value]:
-        def read(pointer: Value) -> list[Value]:
-            whole = pointer.load(element, access.count, align=access.alignment, volatile=True)
-            return [whole.lane(part) for part in range(access.count)]
-
+        read = partial(load_whole, access=access)
         return at_each_address(lanes, pattern, operands, (), read, [element] * access.count)
 
     def outlined(lanes: Value, *operands: Value) -> Value:
@@ -57,7 +56,7 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         return [_gather_from_words(access, addresses, mask)]
     if _is_inline(access, addresses):
         return gathered(addresses.operands, mask.bitcast("i1"))
-    key = "gather", pattern, element, access.count, access.alignment, access.indivisible
+    key = "gather", pattern, element, access.count, access.alignment, access.indivisible, access.is_atomic
     return split(builder.outline(key, outlined, mask, *addresses.operands))
 
 
@@ -125,7 +124,7 @@ def scatter(access: Access, addresses: Addresses, values: Sequence[Value], mask:
     is_fixed = mask.known is not None and bool(pattern.leaders) and not pattern.wrap
 
     def write(pointer: Value, *scalars: Value) -> list[Value]:
-        pointer.store(pointer.builder.concatenate(scalars), align=access.alignment, volatile=True)
+        store_whole(pointer, access, pointer.builder.concatenate(scalars))
         return []
 
     def outlined(lanes: Value, *operands: Value) -> None:
@@ -137,7 +136,7 @@ def scatter(access: Access, addresses: Addresses, values: Sequence[Value], mask:
             write(start.offset(distance), *(vector.lane(lane) for vector in vectors))
 
     if not _is_inline(access, addresses):
-        key = "scatter", pattern, access.count, access.alignment, is_fixed
+        key = "scatter", pattern, access.count, access.alignment, is_fixed, access.is_atomic
         builder.outline(key, outlined, mask, *values, *addresses.operands)
         return
     for part, value in enumerate(values):

@@ -11,6 +11,7 @@ from cuore.simt.memory.access import Addresses
 from cuore.simt.memory.checks import is_proved_in_bounds
 from cuore.simt.memory.scattered import gather, scatter
 from cuore.simt.memory.segments import Segment, find_segments, load_segments, store_segments
+from cuore.simt.memory.whole import load_whole, store_whole
 
 _CACHE_LINE, _PREFETCH_DISTANCE = 64, 256
 _Arm = Callable[[], Sequence[Value]]
@@ -22,8 +23,7 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
     if addresses.is_uniform:
         pointer = addresses.operands[0]
         if access.indivisible:
-            whole = pointer.load(access.element, access.count, align=access.size, volatile=True)
-            return [whole.lane(part) for part in range(access.count)]
+            return load_whole(pointer, access)
         return [
             pointer.offset(part * access.element_bytes).load(access.element) for part in range(access.count)
         ]
@@ -53,7 +53,10 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     if addresses.is_uniform:
         lane = mask.intrinsic("cttz", flags="i1 true")
         whole = builder.concatenate([value.lane(0 if mask.known else lane) for value in values])
-        addresses.operands[0].store(whole, align=access.alignment, volatile=access.indivisible)
+        if access.indivisible:
+            store_whole(addresses.operands[0], access, whole)
+        else:
+            addresses.operands[0].store(whole, align=access.alignment)
         return
     vectors = [value.splat() for value in values]
 

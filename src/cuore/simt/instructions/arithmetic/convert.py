@@ -59,10 +59,13 @@ def _to_integer(op: Op, x: Value) -> Value:
     low, high = limits(width, signed)
     x = _real(op, x)
     whole = x if "rzi" in op else rounding.to_integral(x, op.which(_WHOLE))
+    if_nan = -(1 << width - 1) if 64 in (width, x.bits) else 0
+    if x.target.saturating_conversions and width == x.bits:
+        result = x.builder.call(f"llvm.fpto{'s' if signed else 'u'}i.sat", f"i{width}", x.lanes, whole)
+        return is_nan(x).select(if_nan, result) if if_nan else result
     raised = whole.compare("ogt", float(low)).select(whole, float(low))
     converted = raised.convert("fptosi" if signed or width < 32 else "fptoui", f"i{max(width, 32)}")
     result = raised.compare("olt", float(high + 1)).select(converted, high)
-    if_nan = -(1 << width - 1) if 64 in (width, x.bits) else 0
     return (result if if_nan == low else is_nan(x).select(if_nan, result)).resize(width)
 
 

@@ -31,6 +31,8 @@ def extreme(opcode: str, a: Value, b: Value, *, keeps_nan: bool = False) -> Valu
     """`min` or `max`, with -0 below +0. A NaN loses to a number, unless it is kept."""
     if not keeps_nan and a.element in ("float", "double") and a.target.avx512_intrinsics:
         return _range(opcode, a, b)
+    if a.element in ("float", "double") and a.target.ieee_min_max:
+        return a.intrinsic(f"{opcode}imum" if keeps_nan else f"{opcode}imumnum", b)
     result = a.compare("olt" if opcode == "min" else "ogt", b).select(a, b)
     tie = a.as_integer().binary("or" if opcode == "min" else "and", b.as_integer()).bitcast(a.element)
     return is_nan(a if keeps_nan else b).select(a, a.compare("oeq", b).select(tie, result))
