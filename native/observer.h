@@ -89,7 +89,7 @@ class Observer {
 };
 
 inline std::atomic<Observer*> the_active_observer = nullptr;
-inline Observer* active_observer() { return the_active_observer.load(std::memory_order_relaxed); }
+inline Observer* active_observer() { return the_active_observer.load(std::memory_order_acquire); }
 
 // A tool sets `report_pending` while it has something to tell the user. Waits then return `kReportPending`,
 // which is no CUresult, and Python raises the tool's report.

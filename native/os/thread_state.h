@@ -20,6 +20,20 @@ class DefaultFloatMode {
 
  private:
   unsigned host_ = _mm_getcsr();
+#elif defined(__aarch64__)
+  // glibc's default environment would keep the bits that change NaNs and the format of halves.
+ public:
+  DefaultFloatMode() {
+    asm volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(control_), "=r"(status_));
+    if (control_ != 0) asm volatile("msr fpcr, xzr" ::: "memory");
+  }
+  ~DefaultFloatMode() {
+    if (control_ != 0) asm volatile("msr fpcr, %0" ::"r"(control_) : "memory");
+    asm volatile("msr fpsr, %0" ::"r"(status_) : "memory");
+  }
+
+ private:
+  std::uint64_t control_, status_;
 #else
  public:
   DefaultFloatMode() {

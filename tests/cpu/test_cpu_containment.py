@@ -108,23 +108,23 @@ def test_integer_division_never_traps(cpu, module, name, dtype):
     cpu.sync()
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constants of fenv.h are x86's")
 def test_kernels_and_the_host_keep_their_own_floating_point_modes(run_python):
+    constants = {"aarch64": (0x400000, 2)}.get(platform.machine(), (0x800, 4))  # of fenv.h
     program = f"""
         import contextlib, ctypes, numpy as np, cuore
-        UPWARD, DIVIDE_BY_ZERO, libm = 0x800, 4, ctypes.CDLL("libm.so.6")
+        (UPWARD, DIVIDE_BY_ZERO), libm = {constants}, ctypes.CDLL("libm.so.6")
         kernel = cuore.compile({SOURCE!r}).arithmetic
         start = np.array([1, 2.0**-30, 1, 1, 2.0**-140], "f4")
         expected = np.array([1, 2.0**-30, 1, np.inf, 2.0**-141], "f4")
         libm.fesetround(UPWARD)  # Threads inherit the mode of the one that starts them.
-        libm.feenableexcept(DIVIDE_BY_ZERO)
+        traps = DIVIDE_BY_ZERO * (libm.feenableexcept(DIVIDE_BY_ZERO) != -1)  # Few Arm cores can trap.
         for wild in (None, 8, None):
             x = start.copy()
             with contextlib.suppress(cuore.KernelFaultError):
                 kernel[1, 1](x, wild)
             cuore.Device().reset()
             assert x.tobytes() == expected.tobytes()
-            assert (libm.fegetround(), libm.fegetexcept()) == (UPWARD, DIVIDE_BY_ZERO)
+            assert (libm.fegetround(), libm.fegetexcept()) == (UPWARD, traps)
             assert start[0] + start[1] > 1
         """
     run_python(program, CUORE_BACKEND="cpu")

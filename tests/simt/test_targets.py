@@ -11,16 +11,17 @@ from cuore.simt.llvm import jit
 from cuore.simt.llvm.builder import Builder, Unit
 from cuore.simt.target import LEVELS, Target
 
-GATHER = """
+GATHERED = """
 .version 8.0 .target sm_90 .address_size 64
 .entry k(.param .u64 p) {
-    .reg .b64 base, a, b; .reg .b32 t, i; .reg .f32 x, y;
+    .reg .b64 base, a, b; .reg .b32 t, i; .reg .f32 x, y; .reg .pred q;
     ld.param.u64 base, [p]; mov.u32 t, %tid.x;
     mad.wide.u32 a, t, 4, base; ld.global.u32 i, [a];
-    mad.wide.s32 b, i, 4, base; ld.global.f32 x, [b];
+    mad.wide.s32 b, i, 4, base; ld.global.f32 x, [b];"""
+GATHER = f"""{GATHERED}
     add.rz.f32 y, x, x; ex2.approx.f32 y, y; min.f32 y, y, x; shfl.sync.idx.b32 y, y, i, 31, -1;
     st.global.f32 [a], y;
-}"""
+}}"""
 
 # What another user of LLVM, such as Numba, might compile. Each option that cuore sets bears on its code.
 FOREIGN = """
@@ -67,9 +68,16 @@ def test_arm_gets_neon_and_fuses_only_what_ptx_does(assembly_for):
     body = """
         mul.rn.f32 y, x, x; add.rn.f32 y, y, x; min.f32 y, y, x; cvt.rzi.s32.f32 t, y;
         setp.lt.s32 q, i, t; @q mov.b32 i, t; st.global.u32 [a], i; }"""
-    text = GATHER[: GATHER.index("add.rz")].replace(".reg .f32", ".reg .pred q; .reg .f32") + body
-    vectors = Counter(re.findall(r"(\w+)\tv\d+\.4s", assembly_for(text, Target.arm())))
+    vectors = Counter(re.findall(r"(\w+)\tv\d+\.4s", assembly_for(GATHERED + body, Target.arm())))
     assert [vectors[name] for name in ("fmul", "fadd", "fmla", "fcvtzs", "fcmgt")] == [8, 8, 0, 8, 0]
+
+
+def test_arm_neither_takes_a_selection_for_a_minimum_nor_unpacks_a_mask_bit_by_bit(assembly_for):
+    body = """
+        setp.lt.f32 q, x, 0f3F800000; selp.f32 y, x, 0f3F800000, q;
+        @q bra join; ld.global.f32 y, [b+4]; join: st.global.f32 [a], y; }"""
+    used = set(assembly_for(GATHERED + body, Target.arm()).split())
+    assert used & {"fminnm", "fcmgt", "ubfx", "sbfx"} == {"fcmgt"}
 
 
 def test_another_architecture_gets_no_capability_and_no_ordering_for_free():

@@ -7,6 +7,7 @@ work meanwhile.
 """
 
 import ctypes
+import mmap
 
 from cuore.capi.state import Process
 from cuore.runtime.stream import Stream
@@ -29,7 +30,7 @@ class HostGuard:
         Process.core.cuore_close_memory.argtypes = ctypes.c_ulong, ctypes.c_ulong
 
     def add(self, address: int, size: int) -> None:
-        if self.allowance and len(self._sizes) < _MOST_BLOCKS and address % 4096 == 0:
+        if self.allowance and len(self._sizes) < _MOST_BLOCKS and address % mmap.PAGESIZE == 0:
             self._sizes[address] = size
             self._close_if_idle()
 

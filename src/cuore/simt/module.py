@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from cuore.simt.translation import Translation
 
 _Value = TypeVar("_Value")
-# The lines of /proc/cpuinfo that tell what code a processor runs, on x86 and on Arm.
-_PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part")
+# The lines of /proc/cpuinfo that tell what code a processor runs.
+_PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags")
 
 
 class CompiledModule:
@@ -113,6 +113,10 @@ def _code_generator() -> tuple[object, ...]:
 
 
 def _processor() -> object:
+    if platform.machine() == "aarch64":
+        from cuore.simt.target import Target
+
+        return Target.this_arm()
     try:
         with Path("/proc/cpuinfo").open() as lines:
             first = [line.partition(":") for line in iter(lambda: lines.readline().strip(), "")]

@@ -141,7 +141,13 @@ class Value:
 
     def compare(self, predicate: str, other: Value | float) -> Value:
         """`icmp` or `fcmp`, with LLVM's predicate: `ult`, `oeq` and so on."""
-        text = f"{'f' if self.is_float else 'i'}cmp {predicate} {self}, {self._operand(predicate, other)}"
+        a, b = self, self.like(other)
+        if self.is_float and self.target.ieee_min_max:
+            # Or LLVM would turn `x < 1 ? x : 1` into that instruction, under which a signalling NaN wins.
+            a, b = (
+                x.builder.assign(f"freeze {x}", x.element, x.lanes) if "%" in x.name else x for x in (a, b)
+            )
+        text = f"{'f' if self.is_float else 'i'}cmp {predicate} {a}, {a._operand(predicate, b)}"
         return self.builder.assign(text, "i1", self.lanes)
 
     def select(self, if_true: Value | float, if_false: Value | float) -> Value:
@@ -161,6 +167,11 @@ class Value:
         if element == self.element:
             return self
         lanes = self.lanes * self.bits // bits_of(element)
+        if element == "i1" and self.type == "i32" and self.known is None and not self.target.unpacks_masks:
+            octets = self.bitcast("i8").shuffle([lane // 8 for lane in range(lanes)])
+            return (octets & self.builder.vector("i8", [1 << lane % 8 for lane in range(lanes)])).compare(
+                "ne", 0
+            )
         return self.builder.assign(f"bitcast {self} to {spell(element, lanes)}", element, lanes)
 
     def as_integer(self) -> Value:
