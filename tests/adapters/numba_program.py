@@ -75,6 +75,25 @@ def check_handles():
     cuda.close()
 
 
+def check_opt_in():
+    from cuda.bindings import driver
+
+    @cuda.jit("(i4[:],)")
+    def last(out):
+        shared = cuda.shared.array(0, np.int32)
+        shared[16383] = 7
+        out[0] = shared[16383]
+
+    out = cuda.to_device(np.zeros(1, "i4"))
+    np.testing.assert_raises_regex(Exception, "not 65536", last[1, 1, 0, 65536], out)
+    [kernel] = last.overloads.values()
+    attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    handle = driver.CUkernel(int(kernel.library.get_cufunc().kernel.handle))
+    assert driver.cuKernelSetAttribute(attribute, 65536, handle, 0) == (0,)
+    last[1, 1, 0, 65536](out)
+    assert out[0] == 7
+
+
 def commit_faults():
     reverse[1, 64](cuda.to_device(np.zeros(100, "f4"))[:63], False)
 

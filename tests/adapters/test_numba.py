@@ -24,7 +24,7 @@ def run(tmp_path):
 
 
 def test_kernels_run_and_are_cached_apart_from_a_gpus(run, tmp_path):
-    first = run("run", "check_arrays", "check_grid", "check_random", "check_handles")
+    first = run("run", "check_arrays", "check_grid", "check_random", "check_opt_in", "check_handles")
     assert (first.returncode, first.stdout, first.stderr) == (0, "cache hits: 0\n", "")
     assert [".cuore-cpu." in each.name for each in tmp_path.rglob("*reverse*")] == [True, True]
     assert run("run", "check_arrays").stdout == "cache hits: 1\n"

@@ -254,3 +254,28 @@ def test_a_kernel_that_is_given_an_address_comes_before_the_next_operator():
     assert x.sum().item() == 28
     fill[1, 4](y := torch.zeros_like(x))
     assert torch.equal(x, y)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [
+        (torch.int32, [0, 2**31 - 1, -(2**31), 300, -1]),
+        (torch.int64, [-(2**63), 2**63 - 1, -(2**63), 300, -1]),
+        (torch.uint8, [0, 255, 0, 44, 255]),
+    ],
+)
+def test_floats_beyond_an_integer_type_convert_as_in_a_kernel(dtype, expected):
+    x = torch.tensor([float("nan"), 1e20, -1e20, 300.7, -1.5], device="cuda")
+    copied, assigned = torch.zeros(2, 5, dtype=dtype, device="cuda")
+    copied.copy_(x)
+    assigned[:] = x
+    for result in (x.to(dtype), x.type(dtype), x.repeat(2, 1).T.to(dtype)[:, 1], copied, assigned):
+        assert (result.tolist(), result.device) == (expected, CUDA)
+
+
+def test_dlpack_keeps_a_tensor_where_it_is():
+    x = torch.zeros(3, device="cuda")
+    shared = torch.from_dlpack(x)
+    shared += 1
+    assert (shared.device, x.tolist()) == (CUDA, [1, 1, 1])
+    assert not torch.from_dlpack(np.zeros(3)).is_cuda

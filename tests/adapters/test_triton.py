@@ -56,6 +56,13 @@ def test_a_kernel_runs_in_a_custom_operator():
     torch.testing.assert_close((y, x.grad), (3 * x, torch.full_like(x, 3)))
 
 
+def test_registers_are_the_assemblers():
+    x = torch.ones(4096, device="cuda")
+    small, large = (scale[(1,)](x, x, 2.0, 4096, block, num_warps=2) for block in (128, 4096))
+    assert 0 < small.n_regs < 32 < large.n_regs
+    assert small.n_spills == 0
+
+
 def test_a_host_tensor_is_refused():
     x = torch.ones(300)
     with pytest.raises(ValueError, match=r"argument source .*cpu tensor"):

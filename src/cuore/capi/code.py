@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from cuore.backends import tool
 from cuore.backends.base import Function as BackendFunction
@@ -88,6 +89,14 @@ class Module:
                 del state.OBJECTS[handle]
 
 
+OPT_INS: "WeakKeyDictionary[Kernel, int]" = WeakKeyDictionary()
+"""The dynamic shared memory that the program has allowed each kernel, which outlasts a `Function`."""
+
+
+def default_dynamic_bytes(static_bytes: int) -> int:
+    return max(_SHARED_BYTES_WITHOUT_OPT_IN - static_bytes, 0)
+
+
 class Function:
     """A CUfunction, a CUkernel, or the stub of a `__global__` function."""
 
@@ -114,7 +123,7 @@ class Function:
     @cached_property
     def most_dynamic_bytes(self) -> int:
         """The dynamic shared memory that a launch may ask for. A program raises it to opt in to more."""
-        return max(_SHARED_BYTES_WITHOUT_OPT_IN - self.backend.limits.static_shared_bytes, 0)
+        return default_dynamic_bytes(self.backend.limits.static_shared_bytes)
 
     def set_arguments(self, offset: int, value: bytes) -> None:
         if not 0 <= offset <= _MOST_ARGUMENT_BYTES - len(value):
@@ -161,7 +170,7 @@ def function_of(handle: int) -> Function:
     del state.OBJECTS[function.handle]  # It must not keep the kernel alive.
     function.kernel = kernel
     most = state.current().device.properties.max_shared_memory_per_block_optin  # cuore opts in by itself.
-    function.most_dynamic_bytes = most - function.backend.limits.static_shared_bytes
+    function.most_dynamic_bytes = OPT_INS.get(kernel, most - function.backend.limits.static_shared_bytes)
     return function
 
 

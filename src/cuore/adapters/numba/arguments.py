@@ -9,11 +9,14 @@ from numba.cuda import dispatcher, types
 from numba.cuda.np.numpy_support import as_dtype
 
 from cuore.adapters.patches import Patches
+from cuore.capi.code import OPT_INS, default_dynamic_bytes
 from cuore.compiler.reflection.layout import Layout
 from cuore.compiler.signature import Parameter
 from cuore.errors import ArgumentError
+from cuore.runtime.code.kernel import Kernel
 from cuore.runtime.interop.view import StridedMemoryView
 from cuore.runtime.memory.buffer import Buffer
+from cuore.status import Status
 
 # An array's parameters are its meminfo, parent, size, item size and data, and then its shape and strides.
 _ITEM_SIZE, _DATA = 3, 4
@@ -53,7 +56,15 @@ def _add_overload(original: Callable[..., None], owner: Any, kernel: Any, argtyp
     original(owner, kernel, argtypes)
 
 
-def _launch(original: Callable[..., None], kernel: Any, *args: Any, **kwargs: Any) -> None:
+def _launch(
+    original: Callable[..., None],
+    kernel: Any,
+    args: Any,
+    griddim: Any,
+    blockdim: Any,
+    stream: Any = 0,
+    sharedmem: int = 0,
+) -> None:
     """Numba's symbols look like C++'s, but do not spell the parameters that the code has."""
     loaded = kernel._codelibrary.get_cufunc().kernel
     if loaded._find_signature is not None:
@@ -65,7 +76,19 @@ def _launch(original: Callable[..., None], kernel: Any, *args: Any, **kwargs: An
         if len(found) == loaded.num_arguments:  # An extension's type may have become anything.
             loaded._parameter_names = [name for name, _ in found]
             loaded._signature = [Parameter("", "bytes", dtype, False, _OPAQUE) for _, dtype in found]
-    original(kernel, *args, **kwargs)
+    if sharedmem:
+        _require_opt_in(loaded, sharedmem)
+    original(kernel, args, griddim, blockdim, stream, sharedmem)
+
+
+def _require_opt_in(kernel: Kernel, size: int) -> None:
+    """cuore's `launch` opts in to large shared memory by itself. NVIDIA's does not."""
+    most = OPT_INS.get(kernel, default_dynamic_bytes(kernel.attributes.shared_size_bytes))
+    if size > most:
+        raise Status.INVALID_VALUE.error(
+            f"{kernel.name} may have {most} bytes of dynamic shared memory, not {size}; for over 48 KiB in "
+            "all, first raise CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES with cuKernelSetAttribute"
+        )
 
 
 def _flattened(name: str, kind: Any) -> Iterator[tuple[str, str | None]]:

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack,
 from torch.utils._device import DeviceContext, _device_constructors
 
 from cuore.adapters.patches import Patches
-from cuore.adapters.torch import autocast, operators, precision, random
+from cuore.adapters.torch import autocast, conversion, operators, precision, random
 from cuore.adapters.torch.methods import METHODS
 from cuore.adapters.torch.placement import (
     CPU,
@@ -145,6 +145,20 @@ def _device_tensor_of(array: Any) -> Any:
     return tensor
 
 
+def _from_dlpack(from_dlpack: Callable[..., Any], source: Any, **options: Any) -> Any:
+    """The CPU device's exports name the host, so the source is asked where it is."""
+    with plainly():
+        is_device = is_on_device(source) if isinstance(source, torch.Tensor) else _is_foreign_array(source)
+    target = options.pop("device", None)
+    if is_device:
+        await_kernels()
+    with plainly():
+        tensor = from_dlpack(source, **options)
+        if is_device:
+            mark_storage(storage_of(tensor))
+    return tensor if target is None else tensor.to(target)
+
+
 def _default_device() -> Any:
     """`with torch.device(...)` puts its mode under all others, where it would come too late."""
     stack = _get_current_function_mode_stack()
@@ -166,6 +180,10 @@ def _run(name: str, func: Any, args: Any, kwargs: Any, target: bool | None) -> A
     await_kernels()
     if name in precision.SUMMING:
         func = partial(precision.call_in_float32, func)
+    elif name in conversion.CONVERTING and on_device and places[:1] == [True]:
+        func = partial(conversion.convert, func)
+    elif name in conversion.ASSIGNING and on_device and len(args) > 1:
+        func = partial(conversion.assign, func, -1 if name == "__setitem__" else 1)
     if not autocast.is_enabled():
         result = random.call(name, func, args, kwargs, on_device=on_device)
     elif composite := autocast.see_through(name, func):
@@ -338,3 +356,5 @@ def adapt(patches: Patches) -> None:
     patches.callback(operators.forget)
     patches.wrap(threading.Thread, "_bootstrap_inner", run_thread)
     patches.wrap(torch, "compile", compile_nothing)
+    for package in (torch, torch.utils.dlpack):
+        patches.wrap(package, "from_dlpack", _from_dlpack)

@@ -32,14 +32,26 @@ def adapt(library: ModuleType, patches: Patches) -> None:
         return
 
     from triton.backends.nvidia.compiler import CUDABackend
+    from triton.compiler.compiler import CompiledKernel
     from triton.runtime.autotuner import Autotuner
 
     patches.set(CUDABackend, "make_cubin", lambda backend, ptx, *_: ptx.encode())
     # The hash is in the key of each compiled kernel and each autotuning result, so no GPU run finds these.
     patches.wrap(CUDABackend, "hash", lambda original, backend: f"{original(backend)}-cuore")
+    # Assembling a kernel takes longer than running it, so these two wait until they are read.
+    patches.set(CompiledKernel, "n_regs", _assembled(lambda attributes: attributes.num_regs))
+    patches.set(CompiledKernel, "n_spills", _assembled(lambda attributes: attributes.local_size_bytes // 4))
     patches.wrap(Autotuner, "prune_configs", _begin_tuning)
     patches.wrap(Autotuner, "_bench", _try_config)
     patches.set(library.testing, "do_bench_cudagraph", _bench_without_graph)
+
+
+def _assembled(read: Callable[[Any], int]) -> property:
+    def get(kernel: Any) -> int:
+        kernel._init_handles()
+        return read(kernel.function.get_kernel(kernel.name).attributes)
+
+    return property(get, lambda kernel, value: None)
 
 
 def _begin_tuning(prune_configs: Callable[..., Any], tuner: Any, *args: Any) -> Any:

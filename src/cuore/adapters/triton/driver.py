@@ -13,17 +13,14 @@ from cuore.adapters.triton.launcher import Launcher
 from cuore.runtime.code.object_code import ObjectCode
 from cuore.runtime.device import Device
 
-# Programs work out occupancy from it. With this many, registers never limit a multiprocessor's threads.
-_REGISTERS_PER_THREAD = 32
-
 
 class Utils:
     fill_tma_descriptor = fill_tma_descriptor_tiled = fill_tma_descriptor_im2col = staticmethod(encode)
 
     def load_binary(self, name: str, ptx: bytes, shared_bytes: int, device: int) -> tuple[object, ...]:
-        """The module, the function, its registers and spills, and the most threads in a block."""
+        """The module, the function, registers and spills (read later), and a block's most threads."""
         code = ObjectCode.from_ptx(ptx, name=name)
-        return code, code, _REGISTERS_PER_THREAD, 0, Device("cpu").properties.max_threads_per_block
+        return code, code, None, None, Device("cpu").properties.max_threads_per_block
 
     def unload_module(self, module: object) -> None:
         pass

@@ -1,5 +1,6 @@
 """Puts a fault of the CPU device into words. native/cpu/executor/fault.h describes the record."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -58,6 +59,7 @@ _ADVICE = {
     "cudaBoundaryModeZero.",
     "stack-overflow": 'If the recursion ends, give it room with device.set_limit("stack_size", bytes).',
 }
+_ABI_TAG = re.compile(r"\[abi:\w*\]")  # Numba's hold a hundred characters of settings.
 _HEAP_ADVICE = (
     "Earlier in this launch malloc found the heap full, and returned null. Enlarge it before the first "
     'launch with device.set_limit("malloc_heap_size", bytes).'
@@ -72,7 +74,8 @@ def describe_fault(fault: "_Fault") -> str:
         return "illegal address: a graph copied or filled virtual memory that does not allow that"
     if not fault["kernel"]:
         return "pending work was cancelled"
-    lines = [f"kernel {demangle(fault['kernel']) or fault['kernel']}: {_problem(fault)}"]
+    name = _ABI_TAG.sub("", demangle(fault["kernel"]) or fault["kernel"])
+    lines = [f"kernel {name}: {_problem(fault)}"]
     if place := fault["place"]:
         lines += [f"  by {_instruction(place)}"] * bool(place["thread"]) + [f"  in {_thread(place)}"]
     lines += _describe_waiters(fault["waiters"])

@@ -8,7 +8,7 @@ from typing import Any
 from cuore import _native
 from cuore.capi import cdata, state
 from cuore.capi.calls.streams import working_stream
-from cuore.capi.code import Function, function_of
+from cuore.capi.code import OPT_INS, Function, function_of
 from cuore.capi.handlers import api
 from cuore.capi.state import CAPTURES, OBJECTS, Process
 from cuore.errors import InvalidValueError
@@ -261,7 +261,7 @@ def set_attribute(handle: int, attribute: int, value: int, device: int = 0) -> N
         most = state.current().device.properties.max_shared_memory_per_block_optin
         if not 0 <= value <= most - function.backend.limits.static_shared_bytes:
             raise Status.INVALID_VALUE.error(f"a block has at most {most} bytes of shared memory")
-        function.most_dynamic_bytes = value
+        function.most_dynamic_bytes = OPT_INS[function.kernel] = value
     elif name.startswith("required_cluster"):
         raise Status.NOT_SUPPORTED.error("give the cluster's size with the launch, or with __cluster_dims__")
     elif attribute < 8 or name == "cluster_size_must_be_set" or not -1 <= value <= 100:
