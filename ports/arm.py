@@ -6,13 +6,25 @@ Other arguments go to pytest in place of the sample: `ports/arm.py tests/cpu -x`
 from __future__ import annotations
 
 import argparse
+import os
 import resource
+import shutil
+from pathlib import Path
 
 import foreign
 
 _TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 _SAMPLE = ["--sample=ports/arm-sample.txt", "--numprocesses=auto", "--maxprocesses=8"]
 _TIMEOUT = 900
+
+
+def link_compilers(folder: Path) -> Path:
+    """Gives the cross tools the names by which cuore and its tests look for the system's."""
+    folder.mkdir(exist_ok=True)
+    for name, tool in {"cc": "gcc", "gcc": "gcc", "c++": "g++", "g++": "g++", "ld": "ld"}.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(str(shutil.which(f"aarch64-linux-gnu-{tool}")))
+    return folder
 
 
 def main() -> None:
@@ -32,9 +44,8 @@ def main() -> None:
         "CUORE_BACKEND": "cpu",
         "CUORE_TEST_EMULATOR": "qemu",
         "CUORE_TEST_TIMEOUT": str(_TIMEOUT),
-        "CC": "aarch64-linux-gnu-gcc",
-        "CXX": "aarch64-linux-gnu-g++",
         "OPENBLAS_NUM_THREADS": "1",
+        "PATH": f"{link_compilers(python.prefix / 'compilers')}:{os.environ['PATH']}",
         "PYTHONDONTWRITEBYTECODE": "",
     }
     arguments = [f"--timeout={_TIMEOUT}", *(for_pytest or _SAMPLE)]
