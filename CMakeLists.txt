@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...3.30)
 project(cuore LANGUAGES CXX)
 
 option(CUORE_WERROR "Treat compiler warnings as errors" OFF)
+option(CMAKE_UNITY_BUILD "Compile each folder as one file" ON)
 set(CUORE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -12,10 +13,14 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
-  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(CMAKE_CROSSCOMPILING AND Python_INCLUDE_DIR AND NOT SKBUILD)
+  include(ports/foreign_python.cmake)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
 find_package(nanobind CONFIG REQUIRED)
 
 # Set before the targets exist, so that nanobind's own library is instrumented too.
@@ -25,28 +30,65 @@ if(CUORE_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
-# The devices, the executor and the checker. They are built without Python's headers, so they cannot come to need them.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS native/os/*.cpp native/cpu/*.cpp native/check/*.cpp native/gpu/*.cpp)
-add_library(cuore_core OBJECT ${core_sources})
-set_target_properties(cuore_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+# Adds the sources under these folders of native/. Each folder is compiled as one file, since most of a small file's
+# time goes on headers and templates that its neighbours share. So names must be unique within a folder.
+function(add_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/${folder}/*.cpp)
+    list(FILTER sources EXCLUDE REGEX "/native/os/${other_system}/")
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+function(find_folders result)
+  list(TRANSFORM ARGN PREPEND native/)
+  file(GLOB found CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/native" ${ARGN})
+  list(FILTER found EXCLUDE REGEX "[.]")
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+if(WIN32)
+  set(other_system posix)
+else()
+  set(other_system windows)
+endif()
+
+# The devices, the executor and the tools. They are built without Python's headers, so they cannot come to need them.
+find_folders(core_folders * cpu/*)
+list(REMOVE_ITEM core_folders cpu python)
+add_library(cuore_core OBJECT)
+add_folders(cuore_core ${core_folders})
 target_include_directories(cuore_core PUBLIC native)
 target_link_libraries(cuore_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS native/python/*.cpp)
 # NOMINSIZE: the launch path is optimised for speed, where nanobind's default is size.
-nanobind_add_module(_native NOMINSIZE ${keep_symbols} ${python_sources})
-# As system headers, nanobind's and DLPack's are exempt from our warnings.
-target_include_directories(_native SYSTEM PRIVATE "${NB_DIR}/include" third_party)
-target_link_libraries(_native PRIVATE cuore_core)
+find_folders(python_folders python/*)
+list(REMOVE_ITEM python_folders python/cpu)
+nanobind_add_module(_native NOMINSIZE ${keep_symbols})
+add_folders(_native ${python_folders})
 
-# Nearly every file includes these, and they are slow to parse.
-target_precompile_headers(cuore_core PUBLIC <algorithm> <atomic> <chrono> <deque> <functional> <map> <memory> <mutex>
-  <optional> <span> <string> <unordered_map> <vector>)
+# What is bound through nanobind's templates, which is slow to optimise and on no hot path.
+add_library(cuore_bindings OBJECT native/python/module.cpp)
+add_folders(cuore_bindings python/cpu)
+target_link_libraries(cuore_bindings PRIVATE nanobind-static)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD_BATCH_SIZE 0 UNITY_BUILD_RELOCATABLE ON)
+
+foreach(target _native cuore_bindings)
+  # As system headers, nanobind's and DLPack's are exempt from our warnings.
+  target_include_directories(${target} SYSTEM PRIVATE "${NB_DIR}/include" third_party)
+  target_link_libraries(${target} PRIVATE cuore_core)
+endforeach()
+# Last, so that of each inline function the linker keeps a fully optimised copy.
+target_link_libraries(_native PRIVATE cuore_bindings)
 
 # The texture sampler is built for each width of vector, and must round alike in all. Idle lanes hold any bits.
 set(sampling native/cpu/sampling)
 set_source_files_properties(${sampling}/portable.cpp ${sampling}/avx2.cpp ${sampling}/avx512.cpp
-  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-ffp-contract=off;-fwrapv")
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "-O2;-ffp-contract=off;-fwrapv")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE ${sampling}/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2)
   set_property(SOURCE ${sampling}/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512f -mavx512dq)
@@ -56,6 +98,20 @@ if(MSVC)
   target_compile_options(cuore_core PUBLIC /W4 $<$<BOOL:${CUORE_WERROR}>:/WX>)
 else()
   target_compile_options(cuore_core PUBLIC -Wall -Wextra $<$<BOOL:${CUORE_WERROR}>:-Werror>)
+  target_compile_options(cuore_bindings PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(nanobind-static PRIVATE $<$<CONFIG:Release>:-O2>)
+endif()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC takes each file of a folder for a header, where this would be a mistake.
+  target_compile_options(cuore_core PUBLIC -Wno-subobject-linkage)
+endif()
+
+if(MINGW)
+  # GCC spills wide vectors with aligned moves, though Windows aligns the stack to only 16 bytes.
+  target_compile_options(cuore_core PUBLIC -Wa,-mbig-obj,-muse-unaligned-vector-move)
+  # The extension must not need the compiler's own DLLs.
+  target_link_options(_native PRIVATE -static $<$<CONFIG:Release>:-s>)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION cuore)

@@ -7,18 +7,26 @@ VENV := .venv
 BIN := $(VENV)/bin
 NATIVE = $(shell find native tests -name '*.cpp' -o -name '*.h')
 BUILD := build/native
+# Most installed modules are never imported, so Python is left to compile and keep those that are.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # The extension is left to `make build`, which keeps its objects between runs.
-INSTALL := $(BIN)/python -m pip install --quiet --config-settings=wheel.cmake=false \
+INSTALL := $(PIP) --no-build-isolation --config-settings=wheel.cmake=false \
     --config-settings=editable.mode=inplace --editable
 # pytest warns of any listed module of a plugin that is already imported, as the editable install's hook is.
 # That would stop every suite in .venv that runs with -W error.
 UNLIST_HOOK := sed -i '/^_editable_.*\.py,/d' $(VENV)/lib/*/site-packages/cuore-*.dist-info/RECORD
 
-.PHONY: build demo test test-installs asan tsan bench lint format clean
+.PHONY: build extension demo test test-installs asan tsan bench lint format clean
 
+# The dependencies download while the compiler runs.
+build: $(VENV)/.tools
+	@$(MAKE) --no-print-directory --jobs=2 --silent extension $(VENV)/.build
+
+# Ninja uses every core unless it sees make's limit.
 # A rename replaces the extension, so a process that has the old one mapped keeps running.
-build: $(BUILD)/build.ninja
-	$(BIN)/cmake --build $(BUILD)
+extension: $(BUILD)/build.ninja
+	MAKEFLAGS= $(BIN)/cmake --build $(BUILD)
 	@for built in $(BUILD)/_native*.so; do \
 	    target=src/cuore/$${built##*/}; \
 	    cmp -s $$built $$target || { cp $$built $$target.new && mv -f $$target.new $$target; }; \
@@ -84,7 +92,11 @@ clean:
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.build: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/.tools: | $(VENV)/pyvenv.cfg
+	$(PIP) cmake nanobind ninja scikit-build-core
+	touch $@
+
+$(VENV)/.build: pyproject.toml | $(VENV)/.tools
 	$(INSTALL) ".[build,demo]"
 	$(UNLIST_HOOK)
 	touch $@
@@ -94,6 +106,6 @@ $(VENV)/.dev: $(VENV)/.build
 	$(UNLIST_HOOK)
 	touch $@
 
-build/%/build.ninja: | $(VENV)/.build
+build/%/build.ninja: | $(VENV)/.tools
 	$(BIN)/cmake -S . -B $(@D) -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/$(BIN)/ninja" \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DCUORE_WERROR=ON -DCUORE_SANITIZE=$(SANITIZE)

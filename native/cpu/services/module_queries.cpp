@@ -6,14 +6,14 @@
 namespace cuore::cpu {
 namespace {
 
-struct Registry {
+struct QueryRegistry {
   std::mutex mutex;
   std::map<const KernelImage*, ModuleQueries*> by_kernel;
 };
 
 // Never destroyed: modules are still unloaded while the process exits.
-Registry& registry() {
-  static Registry& instance = *new Registry;
+QueryRegistry& query_registry() {
+  static QueryRegistry& instance = *new QueryRegistry;
   return instance;
 }
 
@@ -22,21 +22,21 @@ std::atomic<std::uint64_t> generation = 0;
 }  // namespace
 
 ModuleQueries* ModuleQueries::of(const KernelImage& kernel) {
-  const std::lock_guard lock(registry().mutex);
-  const auto found = registry().by_kernel.find(&kernel);
-  return found == registry().by_kernel.end() ? nullptr : found->second;
+  const std::lock_guard lock(query_registry().mutex);
+  const auto found = query_registry().by_kernel.find(&kernel);
+  return found == query_registry().by_kernel.end() ? nullptr : found->second;
 }
 
 void ModuleQueries::forget_answers() { ++generation; }
 
 ModuleQueries::~ModuleQueries() {
-  const std::lock_guard lock(registry().mutex);
-  std::erase_if(registry().by_kernel, [&](const auto& entry) { return entry.second == this; });
+  const std::lock_guard lock(query_registry().mutex);
+  std::erase_if(query_registry().by_kernel, [&](const auto& entry) { return entry.second == this; });
 }
 
 void ModuleQueries::serve(const KernelImage& kernel) {
-  const std::lock_guard lock(registry().mutex);
-  registry().by_kernel[&kernel] = this;
+  const std::lock_guard lock(query_registry().mutex);
+  query_registry().by_kernel[&kernel] = this;
 }
 
 ModuleQueries::Answer ModuleQueries::ask(const Question& question) {

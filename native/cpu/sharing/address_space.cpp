@@ -17,8 +17,6 @@ constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 // Linux fills a gap from its top, so the addresses just after a reservation are the last to be taken.
 constexpr std::size_t kRoomToGrow = std::size_t{64} << 30;
 
-void* pointer(Address address) { return reinterpret_cast<void*>(address); }
-
 // The reserved addresses, in pieces that each have one protection.
 struct AddressSpace {
   struct Piece {

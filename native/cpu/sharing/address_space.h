@@ -8,6 +8,8 @@ namespace cuore::cpu {
 
 enum class Protection { None = 0, Read = 1, ReadWrite = 3 };  // as CUmemAccess_flags
 
+inline void* pointer(Address address) { return reinterpret_cast<void*>(address); }
+
 // At `hint` if that is free. Otherwise the addresses after the range are left free, for it to grow into.
 Address reserve_addresses(std::size_t size, std::size_t alignment, Address hint);
 void free_addresses(Range range);

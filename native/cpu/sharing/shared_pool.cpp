@@ -11,12 +11,11 @@
 #include <system_error>
 #include <unordered_map>
 
+#include "cpu/sharing/address_space.h"
 #include "os/shared_file.h"
 
 namespace cuore::cpu {
 namespace {
-
-void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 
 // First fit, which keeps the pages that have been touched few.
 struct SharedPool {

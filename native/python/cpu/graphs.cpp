@@ -304,7 +304,7 @@ class Nodes {
     });
   }
 
-  const std::shared_ptr<Context> context_;
+  const std::shared_ptr<cuore::Context> context_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace cuore {
 namespace {
 
 // `_native.pyi` gives the arguments.
-Ref attach(PyObject* self, Args arguments) {
+Ref attach_texture(PyObject* self, Args arguments) {
   Texture opened;
   opened.handle = to_unsigned(arguments[0]);
   opened.context = stream_of(arguments[1])->context;
@@ -33,7 +33,7 @@ Ref is_closed(Texture& texture) { return Ref::of_bool(!texture.keeper); }
 }  // namespace
 
 void define_textures(PyObject* module) {
-  static PyMethodDef methods[] = {method<attach, 7>("_attach"), method<close, 0>("_close"), {}};
+  static PyMethodDef methods[] = {method<attach_texture, 7>("_attach"), method<close, 0>("_close"), {}};
   static PyGetSetDef properties[] = {
       property<Texture, handle_of>("_handle"),
       property<Texture, is_closed>("is_closed", "Whether `close` has been called."),

@@ -102,7 +102,7 @@ Ref require_sound(PyObject* self, Args) {
   return Ref::none();
 }
 
-Ref finished(PyObject* self, Args) { return Ref::of_unsigned(Definition::of(self).finished()); }
+Ref finished_handle(PyObject* self, Args) { return Ref::of_unsigned(Definition::of(self).finished()); }
 
 Ref write_dot(PyObject* self, Args arguments) {
   const GraphDefinition& definition = Definition::of(self);
@@ -432,7 +432,7 @@ void define_graphs(PyObject* module) {
                                              method<begin_dry, 1>("begin_dry"),
                                              method<adopt, 2>("adopt"),
                                              method<require_sound, 0>("require_sound"),
-                                             method<finished, 0>("finished"),
+                                             method<finished_handle, 0>("finished"),
                                              method<write_dot, 3>("write_dot"),
                                              method<absorb, 0, true>("absorb"),
                                              method<use_child, 2>("use_child"),
