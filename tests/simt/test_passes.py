@@ -133,6 +133,16 @@ LOWERINGS = {
         "scatter",
         False,
     ),
+    "replay_gathers": (
+        (
+            "mul.lo.u32 %j, %t, %n; mad.wide.u32 %to, %j, 4, %data; mov.u32 %i, 0; mov.f32 %f1, 0f00000000;"
+            "next: ld.global.f32 %f0, [%to+256]; add.f32 %f1, %f1, %f0; add.s32 %i, %i, 1;"
+            "setp.lt.u32 %p, %i, 9; @%p bra next; st.global.f32 [%at], %f1;"
+        ),
+        "avx512",
+        "vpcmpneq",
+        True,
+    ),
     "speculate_shapes": (
         (
             "min.u32 %i, %t, %n; mad.wide.u32 %to, %i, 4, %data; ld.global.u32 %j, [%to+4096];"
@@ -276,6 +286,21 @@ def test_a_counter_is_uniform_in_a_loop_that_lanes_leave_apart(dump):
     shapes = [line.split()[1] for line in dump("shapes", COUNTING).splitlines() if line.startswith("%i")]
     assert shapes.count("varying,") == 1
     assert shapes.count("uniform,") == len(shapes) - 1 >= 2
+
+
+@pytest.mark.parametrize(
+    "accesses",
+    [
+        "ld.global.f32 %f{word}, [%to+{offset}]; st.global.f32 [%at+{offset}], %f{word};",
+        "ld.global.f32 %f{word}, [%to+{offset}]; neg.f32 %f9, %f{word}; st.global.f32 [%to+{offset}], %f9;",
+    ],
+)
+def test_rows_that_lie_far_apart_are_transposed(accesses, dump):
+    rows = "mul.lo.u32 %j, %t, %n; mad.wide.u32 %to, %j, 4, %data;" + "".join(
+        accesses.format(word=word, offset=4 * word) for word in range(4)
+    )
+    assert "vunpckl" in dump("asm", rows)
+    assert "vunpckl" not in dump("asm", rows, disabled="coalesce_accesses")
 
 
 def test_every_stage_can_be_dumped(dump):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 
 from cuore.simt import abi
@@ -11,10 +12,12 @@ from cuore.simt.codegen.flow import AT_BARRIER, FINISHED, SUSPENDED, YIELDED
 from cuore.simt.codegen.lanewise import lower_lanewise
 from cuore.simt.codegen.special_registers import Dimensions
 from cuore.simt.codegen.warp import Warp
+from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.layout import round_up
 from cuore.simt.ir.table import Trait
 from cuore.simt.llvm.builder import WARP, Builder, Value
-from cuore.simt.memory.coalesce import find_coalesced, lower_coalesced
+from cuore.simt.memory.coalesce import Group, Plan, holds, lower_group, plan_coalescing
+from cuore.simt.memory.replay import Tape
 
 # LLVM's code generation is superlinear in the length of a basic block, so long ones are cut.
 _MAX_STRAIGHT_RUN = 96
@@ -24,8 +27,9 @@ _ENDLESS_SLICE = 1 << 30
 def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> None:
     """See `KernelImage::run` in native/cpu/abi.h for the contract."""
     builder = warp.builder
+    warp.recorder = tape = Tape(warp)
     builder.jump("entry")
-    _write_body(warp)
+    _write_body(warp, tape)
     frame_bytes = round_up(warp.frame.size, 64)
     _Scheduler(warp, prod(block), frame_bytes).write()
     run = f'@"{name}.cpu"'  # Debuggers demangle it, and the suffix keeps it apart from the C library's names.
@@ -56,30 +60,57 @@ def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> N
     unit.definitions.append(f"@{abi.IMAGE_SYMBOL} = constant {abi.KERNEL_IMAGE.constant(image)}")
 
 
-def _write_body(warp: Warp) -> None:
+def _write_body(warp: Warp, tape: Tape) -> None:
     for block in warp.analysis.graph.blocks:
         warp.flow.enter(block)
         warp.alignments.enter(block)
+        tape.enter(block)
         if warp.tool:
             warp.tool.enter_block(block, warp.mask)
-        coalesced = {} if "coalesce_accesses" in warp.disabled else find_coalesced(warp, block)
-        deciders = set() if "scalarize_conditions" in warp.disabled else find_deciders(warp, block)
-        for position, op in enumerate(block.ops):
-            warp.builder.locate(op.instruction.source)
-            warp.begin_op(position)
-            if position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
-                _split_basic_block(warp)
-            if position in coalesced:
-                lower_coalesced(warp, coalesced[position])
-            elif position in deciders:
-                lower_decider(warp, op)
-            elif op.has(Trait.LANEWISE):
-                lower_lanewise(warp, op)
-            else:
-                op.declaration.lower(warp, op)
+        _write_block(warp, block)
+    warp.builder.locate(None)
+
+
+def _write_block(warp: Warp, block: Block) -> None:
+    """Where joined accesses need a test, the block has a second version without them."""
+    builder = warp.builder
+    plan = Plan() if "coalesce_accesses" in warp.disabled else plan_coalescing(warp, block)
+    deciders = set() if "scalarize_conditions" in warp.disabled else find_deciders(warp, block)
+
+    def lower(position: int, groups: Mapping[int, Group | None]) -> None:
+        op = block.ops[position]
+        builder.locate(op.instruction.source)
+        warp.begin_op(position)
+        if position % _MAX_STRAIGHT_RUN == _MAX_STRAIGHT_RUN - 1:
+            _split_basic_block(warp)
+        if position in groups:
+            if group := groups[position]:
+                lower_group(warp, group)
+        elif position in deciders:
+            lower_decider(warp, op)
+        elif op.has(Trait.LANEWISE):
+            lower_lanewise(warp, op)
+        else:
+            op.declaration.lower(warp, op)
+
+    def finish(groups: Mapping[int, Group | None]) -> None:
+        for position in range(len(block.ops)):
+            if position not in plan.early:
+                lower(position, groups)
         warp.alignments.leave(block)
         warp.flow.leave()
-    warp.builder.locate(None)
+
+    for position in sorted(plan.early):
+        lower(position, {})
+    if plan.tests:
+        joined, apart = builder.label(), builder.label()
+        builder.branch(holds(warp, plan), joined, apart, likely=True)
+        notes, tested = warp.registers.copy_notes(), set(warp.alignments.tested)
+        builder.place(apart)
+        finish({})
+        warp.registers.notes, warp.alignments.tested = notes, tested
+        builder.place(joined)
+    finish(plan.groups)
 
 
 def _split_basic_block(warp: Warp) -> None:

@@ -45,7 +45,7 @@ _REORDERING = (
     "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
 )  # fmt: skip
 # These are part of writing the LLVM IR, and leave the graph as it is.
-_IN_CODEGEN = ("coalesce_accesses", "speculate_shapes", "scalarize_conditions")
+_IN_CODEGEN = ("coalesce_accesses", "replay_gathers", "speculate_shapes", "scalarize_conditions")
 OPTIONAL = ("propagate_copies", *_REORDERING, *_IN_CODEGEN)  # They change only speed.
 _STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm", "asm")
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from generator import language as lang
 from generator.render import COLLECTIVES
-from generator.values import ValueWriter, edge_number
+from generator.rows import RowWriter
+from generator.values import edge_number
 
 _BLOCKS = [
     (32, 1, 1), (64, 1, 1), (96, 1, 1), (128, 1, 1), (1, 1, 1), (19, 1, 1), (33, 1, 1), (48, 1, 1),
@@ -58,14 +59,15 @@ def generate(seed):
     program = lang.Program(rng.choice(_GRIDS), rng.choice(_BLOCKS), scalars, rng.randbytes(lang.TABLE_BYTES))
     program.functions = [lang.Function(name) for name in ("k", "f", "g")[: rng.choice((1, 1, 1, 2, 3))]]
     for function in program.functions:
-        _FunctionWriter(rng, program, function).write()
+        _FunctionWriter(rng, program, function).write(walks_rows=seed % 3 == 0)
     return program
 
 
-class _FunctionWriter(ValueWriter):
-    def write(self):
+class _FunctionWriter(RowWriter):
+    def write(self, *, walks_rows):
         rng, program = self.rng, self.program
         self.is_kernel = self.function is program.functions[0]
+        self.walks_left = 2 * (walks_rows and self.is_kernel)
         self.threads, self.blocks = prod(program.block), prod(program.grid)
         self.budget = rng.choice((4, 8, 14, 22)) if self.is_kernel else rng.choice((2, 5))
         # Leaving out many kinds of statement makes the others meet more often.
@@ -111,6 +113,9 @@ class _FunctionWriter(ValueWriter):
     def _statements(self, context, count=None):
         for _ in range(self.rng.randrange(1, 4) if count is None else count):
             self.budget -= 1
+            if self.walks_left and context.loops < 2 and not context.locked and self.chance(0.4):
+                self.walks_left -= 1
+                self._rows()
             kinds = self._kinds(context if self.budget > 0 else context._replace(depth=4))
             (kind,) = self.rng.choices(list(kinds), [w * self.appetite[kind] for kind, w in kinds.items()])
             getattr(self, f"_{kind}")(context)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
@@ -147,6 +147,12 @@ class Registers:
                     home.set(part)
             if self._frame.writes_through(name, block):
                 self.save(name)
+
+    def copy_notes(self) -> defaultdict[str, Notes]:
+        """For another way through the rest of the block, which may rely only on what is noted so far."""
+        return defaultdict(
+            Notes, {name: replace(notes, checked=set(notes.checked)) for name, notes in self.notes.items()}
+        )
 
     def slots(self, name: str) -> list[Slot]:
         if name not in self._slots:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Protocol
 
 from cuore.ptx import ir
 from cuore.simt import abi
@@ -18,8 +19,28 @@ from cuore.simt.codegen.frame import Frame
 from cuore.simt.codegen.instrumentation import Instrumentation
 from cuore.simt.codegen.registers import Registers, expand
 from cuore.simt.codegen.special_registers import SpecialRegister
+from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op, element_of
 from cuore.simt.llvm.builder import WARP, Value, bits_of
+
+_INLINE_BYTES = 96
+_Pointers = Callable[[], Value]
+
+
+class Recorder(Protocol):
+    """Sees each gather and each store, and may give a gather's values without making it."""
+
+    def records(self, access: Access) -> bool: ...
+
+    def load(
+        self,
+        access: Access,
+        operands: Sequence[Value],
+        pointers: _Pointers,
+        gather: Callable[[], Sequence[Value]],
+    ) -> Sequence[Value]: ...
+
+    def store(self, access: Access, pointers: _Pointers) -> None: ...
 
 
 class Warp:
@@ -47,11 +68,20 @@ class Warp:
         self.slice_left = self.builder.alloca("i32")  # until a grid-stride loop yields
         self.disabled = disabled
         self._looping = find_innermost_loops(analysis.graph)
-        self._position = 0
+        self._position, self._inline_bytes_left = 0, _INLINE_BYTES
+        self.recorder: Recorder | None = None
 
     def begin_op(self, position: int) -> None:
         """Says which op of the present block is lowered next."""
         self._position = position
+
+    def may_inline(self, size: int) -> bool:
+        """Whether long code to move `size` bytes a lane is worth its compile time here, within a budget."""
+        loop = self._looping.get(self.flow.block)
+        if not (loop and loop.is_innermost) or size > self._inline_bytes_left:
+            return False
+        self._inline_bytes_left -= size
+        return True
 
     def upcoming(self, count: int) -> list[Op]:
         """At most `count` ops of the present block, starting with the one being lowered."""

@@ -1,21 +1,26 @@
-"""Joins the accesses by which each thread takes a few consecutive elements, such as a struct's fields.
+"""Joins the accesses by which each thread takes a few consecutive elements, of a struct or along a row.
 
-One by one they are strided, and need a gather or scatter each. Together they cover contiguous memory, which
-plain vectors move.
+One by one they are strided, and need a gather or scatter each. Together they cover contiguous memory, or else
+a record for each lane, which plain vectors move. Loads join the first of them, and stores the last. Where
+that passes an access that may overlap, or an index that may wrap around, the plan holds only after a test.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
+from cuore.ptx import ir
 from cuore.simt.abi import AccessKind, Space
+from cuore.simt.analysis.linear_forms import LinearForms, Widening
 from cuore.simt.codegen.warp import Warp
-from cuore.simt.ir.cfg import Block
+from cuore.simt.ir.cfg import SUSPENDS, Block
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op, Trait
+from cuore.simt.llvm.builder import Value
 from cuore.simt.memory import lowering
 from cuore.simt.memory.access import Pattern, access_of
 from cuore.simt.memory.segments import find_segments
@@ -23,36 +28,90 @@ from cuore.simt.memory.segments import find_segments
 _MAX_ELEMENTS = 16
 _LOOKAHEAD = 512
 _SPACES = (Space.GENERIC, Space.GLOBAL, Space.SHARED)
+# A block with tests is compiled twice, so it may have this many ops for each access that is saved.
+_OPS_A_SAVING, _MAX_TESTS = 32, 16
+_MAX_SPAN = 1 << 20
+_LAUNCH_INDICES = ("%tid.", "%ntid.", "%ctaid.", "%nctaid.")
 
 
-def find_coalesced(warp: Warp, block: Block) -> dict[int, list[Op]]:
-    """What to lower instead, by position: a group at its first load or last store, and nothing elsewhere."""
-    groups: dict[int, list[Op]] = {}
+class _Member(NamedTuple):
+    """An access whose bytes begin `start` from the address that all with its `root` share."""
+
+    position: int
+    op: Op
+    access: Access
+    root: Hashable
+    start: int
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + self.access.size)
+
+
+class Extent(NamedTuple):
+    """Some bytes, counted from each lane's value of a register."""
+
+    register: str
+    span: range
+
+
+class Group(NamedTuple):
+    access: Access
+    ops: Sequence[Op]
+
+
+@dataclass(slots=True)
+class Plan:
+    """`groups` says what to lower instead, by position: a group at one member, and nothing at the others.
+
+    That is right if in each lane the pairs in `apart` do not overlap, and the index that each op of
+    `unwrapped` widens has that much room above it. The ops at the `early` positions compute those, first.
+    """
+
+    groups: dict[int, Group | None] = field(default_factory=dict)
+    apart: list[tuple[Extent, Extent]] = field(default_factory=list)
+    unwrapped: list[tuple[Op, int]] = field(default_factory=list)
+    early: set[int] = field(default_factory=set)
+
+    @property
+    def tests(self) -> int:
+        return len(self.apart) + len(self.unwrapped)
+
+
+def plan_coalescing(warp: Warp, block: Block) -> Plan:
     if warp.tool:  # A tool sees each access at its own instruction.
-        return groups
-    ops, seen = block.ops, set[int]()
-    written = Counter(name for op in ops for name in op.writes)
-    reused = {name for name, count in written.items() if count > 1} | warp.analysis.live[block]
-    for position, op in enumerate(ops):
-        if position in seen or not _is_plain(op) or not (pattern := _strided(warp, access_of(op))):
-            continue
-        family = [at for at in _movable_with(ops, position) if reused.isdisjoint(ops[at].writes)]
-        seen.update(family)
-        for group in _consecutive(ops, family):
-            access = _joined([ops[at] for at in group])
-            segments = find_segments(pattern, access.element_bytes, access.count)
-            if len(group) > 1 and segments and all(segment.owners(access.count) for segment in segments):
-                groups |= {at: [] for at in group}
-                groups[min(group) if access.kind is AccessKind.LOAD else max(group)] = [
-                    ops[at] for at in group
-                ]
-    return groups
+        return Plan()
+    accesses = {at: access_of(op) for at, op in enumerate(block.ops) if _is_plain(op)}
+    strided = {at: pattern for at, access in accesses.items() if (pattern := _strided(warp, access))}
+    if len(strided) < 2:
+        return Plan()
+    forms = LinearForms(warp.analysis, block)
+    plan = _Planner(warp, block, forms, accesses, may_test=True).plan(strided)
+    saved = sum(group is None for group in plan.groups.values())
+    if plan.tests and (plan.tests > _MAX_TESTS or len(block.ops) > _OPS_A_SAVING * saved):
+        return _Planner(warp, block, forms, accesses, may_test=False).plan(strided)
+    return plan
 
 
-def lower_coalesced(warp: Warp, ops: Sequence[Op]) -> None:
-    if not ops:
-        return
-    access = _joined(ops)
+def holds(warp: Warp, plan: Plan) -> Value:
+    """Makes the plan's tests. Addresses are compared by their low halves, which errs on the safe side."""
+    failures = []
+    for first, second in plan.apart:
+        a, b = (warp.registers.vector(each.register).as_integer().resize(32) for each in (first, second))
+        reach = len(first.span) + len(second.span) - 1
+        failures.append((a - b + (first.span[-1] - second.span.start)).compare("ult", reach))
+    for op, room in plan.unwrapped:
+        failures.append(
+            warp.read(op, 0).compare("sgt" if op.signed else "ugt", (1 << 32 - op.signed) - 1 - room)
+        )
+    failed = failures[0]
+    for failure in failures[1:]:
+        failed |= failure
+    return (failed.bitcast("i32") & warp.mask).compare("eq", 0)
+
+
+def lower_group(warp: Warp, group: Group) -> None:
+    access, ops = group
     if access.kind is AccessKind.LOAD:
         loaded = iter(lowering.load(warp, access))
         for op in ops:
@@ -67,10 +126,8 @@ def lower_coalesced(warp: Warp, ops: Sequence[Op]) -> None:
 
 
 def _is_plain(op: Op) -> bool:
-    memory = op.memory
-    return (
-        memory is not None and not memory.is_ordered and memory.element_bytes < 16 and memory.space in _SPACES
-    )
+    memory = op.accesses(AccessKind.LOAD, AccessKind.STORE)
+    return bool(memory and not memory.is_ordered and memory.element_bytes < 16 and memory.space in _SPACES)
 
 
 def _strided(warp: Warp, access: Access) -> Pattern | None:
@@ -78,52 +135,211 @@ def _strided(warp: Warp, access: Access) -> Pattern | None:
     if not access.register:
         return None
     shape = warp.analysis.shapes[access.register]
-    if shape.is_varying:
-        shape = warp.likely_shapes.get(access.register, shape)
+    if shape.is_varying and (shape := warp.likely_shapes.get(access.register, shape)).is_varying:
+        return Pattern()
     gap = min(filter(None, map(abs, shape.offsets)), default=0)
     return Pattern(shape.leaders, shape.offsets) if gap > access.size else None
 
 
-def _movable_with(ops: Sequence[Op], position: int) -> Iterator[int]:
-    """The accesses like the one at `position`, through its register, that may be made together with it."""
-    first = access_of(ops[position])
-    needed, taken = set[str](), set[int]()
-    for at, op in enumerate(ops[position : position + _LOOKAHEAD], position):
-        other = access_of(op) if _is_plain(op) else None
-        if other and _is_like(first, other) and taken.isdisjoint(_bytes(other)):
-            taken.update(_bytes(other))
-            needed.update(op.reads)
-            yield at
-        elif op.accesses(AccessKind.LOAD, AccessKind.STORE):
-            both_load = first.kind is AccessKind.LOAD and op.has(Trait.REMOVABLE)
-            if not both_load and not (other and {first.space, other.space} == {Space.GLOBAL, Space.SHARED}):
+class _Planner:
+    def __init__(
+        self, warp: Warp, block: Block, forms: LinearForms, accesses: dict[int, Access], *, may_test: bool
+    ) -> None:
+        self._warp, self._ops, self._forms, self._may_test = warp, block.ops, forms, may_test
+        self._reused = {name for name, at in forms.writes.items() if len(at) > 1} | warp.analysis.live[block]
+        self._plan = Plan()
+        # An op that may suspend the warp has to stay first.
+        self._needs: dict[int, set[int] | None] = {0: {0}} if block.starts_with(SUSPENDS) else {}
+        self._first = set(self._needs)
+        self._rooms: dict[Hashable, list[tuple[int, int]]] = {}
+        self._families: defaultdict[Hashable, list[_Member]] = defaultdict(list)
+        self._members = {member.position: member for member in self._place(accesses)}
+        self._anchors: dict[Hashable, _Member] = {}
+        self._compact: dict[Hashable, bool] = {}
+        for member in self._members.values():
+            self._families[member.root].append(member)
+            if may_test and member.root not in self._anchors and self._can_anchor(member):
+                self._anchors[member.root] = member
+        # The accesses that are made at each position. Loads are moved first, and stores then pass them there.
+        self._made = {at: [member] for at, member in self._members.items()}
+
+    def plan(self, strided: dict[int, Pattern]) -> Plan:
+        passed: dict[tuple[Hashable, Hashable], None] = {}
+        for kind in (AccessKind.LOAD, AccessKind.STORE):
+            left = {at for at in strided if self._members[at].access.kind is kind}
+            for position in sorted(left):
+                window = list(self._movable_with(self._members[position], left)) if position in left else []
+                left.difference_update(member.position for member in window)
+                for run in _consecutive(window):
+                    if _gains(run, strided[position]):
+                        passed.update(dict.fromkeys(self._join(run)))
+        plan, pairs = self._plan, {frozenset(pair): pair for pair in passed if pair[0] != pair[1]}
+        plan.apart = [(self._extent(a), self._extent(b)) for a, b in pairs.values()]
+        for root in dict.fromkeys(root for pair in passed for root in pair):
+            for position, room in self._rooms.get(root, ()):
+                plan.unwrapped.append((self._ops[position], room))
+                plan.early |= self._needed_for(self._ops[position].reads[0], position) or set()
+        plan.unwrapped = list(dict.fromkeys(plan.unwrapped))
+        if plan.tests:
+            plan.early |= self._first
+        return plan
+
+    def _place(self, accesses: dict[int, Access]) -> Iterator[_Member]:
+        """Accesses share a root if their distance is a constant, or is one unless an index wraps around."""
+        shapes, by_terms = self._warp.analysis.shapes, defaultdict(list)
+        for at, access in accesses.items():
+            name = access.register
+            if name and shapes[name].interval.bits == (32 if access.is_windowed else 64):
+                form = self._forms.of(name, at)
+                by_terms[access.space, form.terms].append((at, access, form))
+            else:
+                base = name, self._forms.definition(name or "", at)
+                yield _Member(at, self._ops[at], access, (access.space, base), access.address.offset)
+        for key, family in by_terms.items():
+            rooms = self._rooms_for(each for *_, form in family for each in form.widenings)
+            if rooms:
+                self._rooms[key] = rooms
+            for at, access, form in family:
+                root = key if rooms is not None else (key, frozenset(each[:2] for each in form.widenings))
+                yield _Member(at, self._ops[at], access, root, form.constant + access.address.offset)
+
+    def _rooms_for(self, widenings: Iterable[Widening]) -> list[tuple[int, int]] | None:
+        """Where each index is widened at its least, and how far it rises. None if that cannot be tested."""
+        by_index, rooms = defaultdict(list), []
+        for index, constant, position in widenings:
+            by_index[index].append((constant, position))
+        for uses in by_index.values():
+            (least, position), (most, _) = min(uses), max(uses)
+            if most > least:
+                needs = self._needed_for(self._ops[position].reads[0], position)
+                if not self._may_test or needs is None or most - least >= _MAX_SPAN:
+                    return None
+                rooms.append((position, most - least))
+        return sorted(rooms)
+
+    def _needed_for(self, name: str, position: int, depth: int = 16) -> set[int] | None:
+        """The ops that give the value read at `position`, if they may run at the start of the block."""
+        if (at := self._forms.definition(name, position)) is None:
+            return set()
+        if at in self._first:
+            return {at}
+        if at not in self._needs:
+            op = self._ops[at]
+            is_pure = op.memory.space is Space.PARAM if op.memory else op.has(Trait.LANEWISE)
+            specials = (each.name for each in op.sources if isinstance(each, ir.Special))
+            movable = is_pure and all(each.startswith(_LAUNCH_INDICES) for each in specials)
+            if not (depth and movable and self._reused.isdisjoint(op.writes)):
+                return None
+            parts = [self._needed_for(each, at, depth - 1) for each in op.reads]
+            self._needs[at] = None if None in parts else {at}.union(*filter(None, parts))
+        return self._needs[at]
+
+    def _can_anchor(self, member: _Member) -> bool:
+        name = member.access.register
+        if member.access.space is not Space.GLOBAL or not name:
+            return False
+        is_wide = self._warp.analysis.shapes[name].interval.bits == 64
+        return is_wide and self._needed_for(name, member.position) is not None
+
+    def _extent(self, root: Hashable) -> Extent:
+        anchor, family = self._anchors[root], self._families[root]
+        name, base = anchor.access.register or "", anchor.start - anchor.access.address.offset
+        self._plan.early |= self._needed_for(name, anchor.position) or set()
+        start, stop = min(each.start for each in family), max(each.span.stop for each in family)
+        return Extent(name, range(start - base, stop - base))
+
+    def _can_swap(self, a: _Member, b: _Member) -> bool:
+        """Accesses pass each other only in global memory: code for one warp may count on their order."""
+        if not _may_conflict(a.op, b.op):
+            return True
+        if a.root == b.root:
+            return a.access.space is Space.GLOBAL and (a.span.stop <= b.start or b.span.stop <= a.start)
+        return all(each.root in self._anchors and self._is_compact(each.root) for each in (a, b))
+
+    def _is_compact(self, root: Hashable) -> bool:
+        if root not in self._compact:
+            start = self._anchors[root].start
+            self._compact[root] = all(abs(each.start - start) < _MAX_SPAN for each in self._families[root])
+        return self._compact[root]
+
+    def _movable_with(self, first: _Member, left: set[int]) -> Iterator[_Member]:
+        """The accesses like `first` that may be made together with it."""
+        loads, window, stores = first.access.kind is AccessKind.LOAD, list[_Member](), list[_Member]()
+        values, taken = set[str](), set[int]()
+        for at, op in enumerate(self._ops[first.position : first.position + _LOOKAHEAD], first.position):
+            member = self._members.get(at)
+            if member and at in left and _is_like(first, member) and taken.isdisjoint(member.span):
+                if self._reused.isdisjoint(op.writes) and all(self._can_swap(member, s) for s in stores):
+                    taken.update(member.span)
+                    window.append(member)
+                    values.update(() if loads else op.reads[1:])
+                    yield member
+            elif member and loads:
+                stores += [member] * (member.access.kind is AccessKind.STORE)
+            elif member:
+                if not all(self._can_swap(own, other) for own in window for other in self._made[at]):
+                    return
+            elif _may_conflict(first.op, op):
                 return
-        elif not op.has(Trait.REMOVABLE):
-            return
-        if not needed.isdisjoint(op.writes):
-            return
+            if not values.isdisjoint(op.writes):
+                return
+
+    def _join(self, run: list[_Member]) -> Iterator[tuple[Hashable, Hashable]]:
+        """Adds a group to the plan, and gives the pairs of roots whose addresses it relies on."""
+        loads = run[0].access.kind is AccessKind.LOAD
+        host = (min if loads else max)(run, key=lambda member: member.position)
+        yield host.root, host.root
+        for member in run:
+            low, high = sorted((member.position, host.position))
+            for other in (other for at in range(low, high) for other in self._made.get(at, ())):
+                if _may_conflict(member.op, other.op):
+                    yield member.root, other.root
+        base, shift = host.access.address.base, host.access.address.offset - host.start
+        members = tuple(replace(each.access, address=ir.Address(base, each.start + shift)) for each in run)
+        access = replace(members[0], count=members[0].count * len(members), members=members)
+        self._plan.groups |= {member.position: None for member in run}
+        self._plan.groups[host.position] = Group(access, [member.op for member in run])
+        if loads:
+            self._made |= {member.position: [] for member in run} | {host.position: run}
 
 
-def _is_like(a: Access, b: Access) -> bool:
-    return (a.kind, a.register, a.space, a.size, a.count) == (b.kind, b.register, b.space, b.size, b.count)
+def _may_conflict(access: Op, other: Op) -> bool:
+    """Whether the order of a plain access and any other op may matter, wherever the addresses are."""
+    own, its = access.memory, other.accesses(AccessKind.LOAD, AccessKind.STORE)
+    assert own
+    if other.has(Trait.LANEWISE) or (own.kind is AccessKind.LOAD and other.has(Trait.REMOVABLE) and not its):
+        return False
+    if not its or its.is_ordered:
+        return True
+    if own.is_read_only or its.is_read_only or own.kind is its.kind is AccessKind.LOAD:
+        return False
+    return own.space is its.space or not {Space.GENERIC, Space.SHARED_CLUSTER}.isdisjoint(
+        (own.space, its.space)
+    )
 
 
-def _bytes(access: Access) -> range:
-    return range(access.address.offset, access.address.offset + access.size)
+def _is_like(first: _Member, other: _Member) -> bool:
+    a, b = first.access, other.access
+    return (first.root, a.kind, a.size, a.count) == (other.root, b.kind, b.size, b.count)
 
 
-def _consecutive(ops: Sequence[Op], family: Sequence[int]) -> list[list[int]]:
-    groups: list[list[int]] = []
-    end = None
-    for at in sorted(family, key=lambda at: access_of(ops[at]).address.offset):
-        access = access_of(ops[at])
-        if access.address.offset != end or (len(groups[-1]) + 1) * access.count > _MAX_ELEMENTS:
-            groups.append([])
-        groups[-1].append(at)
-        end = _bytes(access).stop
-    return groups
+def _consecutive(members: Sequence[_Member]) -> list[list[_Member]]:
+    runs: list[list[_Member]] = []
+    for member in sorted(members, key=lambda member: member.start):
+        if (
+            not runs
+            or member.start != runs[-1][-1].span.stop
+            or (len(runs[-1]) + 1) * member.access.count > _MAX_ELEMENTS
+        ):
+            runs.append([])
+        runs[-1].append(member)
+    return runs
 
 
-def _joined(ops: Sequence[Op]) -> Access:
-    members = tuple(map(access_of, ops))
-    return replace(members[0], count=members[0].count * len(members), members=members)
+def _gains(run: Sequence[_Member], pattern: Pattern) -> bool:
+    """Not if the lanes' elements lie close together and overlap, since a mask cannot then be applied."""
+    access = run[0].access
+    count = access.count * len(run)
+    return len(run) > 1 and all(
+        each.owners(count) for each in find_segments(pattern, access.element_bytes, count)
+    )

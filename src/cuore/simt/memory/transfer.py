@@ -9,6 +9,7 @@ from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import Value
 from cuore.simt.memory.access import Addresses
 from cuore.simt.memory.checks import is_proved_in_bounds
+from cuore.simt.memory.records import load_records, store_records
 from cuore.simt.memory.scattered import gather, scatter
 from cuore.simt.memory.segments import Segment, find_segments, load_segments, store_segments
 from cuore.simt.memory.whole import load_whole, store_whole
@@ -29,6 +30,9 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
         ]
 
     def gathered() -> Sequence[Value]:
+        if _is_record(access, addresses):
+            inline = not segments and not is_recorded and warp.may_inline(access.size)
+            return load_records(access, addresses.pointers(), mask, inline=inline)
         return gather(access, addresses, mask)
 
     def contiguous(lanes: Value | None) -> Sequence[Value]:
@@ -43,13 +47,20 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
         return _under_mask(warp, access, contiguous, gathered, maskable=maskable)
 
     segments = _segments(access, addresses)
+    is_recorded = warp.recorder and warp.recorder.records(access) and not addresses.pattern.wrap
     _prefetch(warp, access, addresses, segments)
-    return in_pattern() if segments else gathered()
+    if segments:
+        return in_pattern()
+    if warp.recorder and is_recorded:
+        return warp.recorder.load(access, addresses.operands, addresses.pointers, gathered)
+    return gathered()
 
 
 def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Value]) -> None:
     """Each value is a vector, or a scalar that holds for all lanes."""
     builder, mask = warp.builder, warp.mask
+    if warp.recorder:
+        warp.recorder.store(access, addresses.pointers)
     if addresses.is_uniform:
         lane = mask.intrinsic("cttz", flags="i1 true")
         whole = builder.concatenate([value.lane(0 if mask.known else lane) for value in values])
@@ -61,7 +72,11 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     vectors = [value.splat() for value in values]
 
     def scattered() -> Sequence[Value]:
-        scatter(access, addresses, vectors, mask)
+        if _is_record(access, addresses):
+            inline = not segments and warp.may_inline(access.size)
+            store_records(access, addresses.pointers(), vectors, mask, inline=inline)
+        else:
+            scatter(access, addresses, vectors, mask)
         return ()
 
     def contiguous(lanes: Value | None) -> Sequence[Value]:
@@ -84,6 +99,10 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         scattered()
     else:
         in_pattern()
+
+
+def _is_record(access: Access, addresses: Addresses) -> bool:
+    return access.count > 1 and not access.indivisible and not addresses.pattern.wrap
 
 
 def _prefetch(warp: Warp, access: Access, addresses: Addresses, segments: Sequence[Segment]) -> None:

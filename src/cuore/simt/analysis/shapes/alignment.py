@@ -41,6 +41,10 @@ class Alignments:
         root = self._roots.get(register, _UNKNOWN)
         return Root(root.parameter, alignment) if root.modulus >= alignment > 1 else None
 
+    def parameter_of(self, register: str) -> int | None:
+        root = self._roots.get(register, _UNKNOWN)
+        return root.parameter if root.parameter >= 0 else None
+
     def enter(self, block: Block) -> None:
         """Blocks come in order. Lanes that enter a loop by its side reach its head as well."""
         blocks = self._heads[block].blocks if block in self._heads else [block]

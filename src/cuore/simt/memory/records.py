@@ -1,0 +1,165 @@
+"""Moves a record of a few consecutive elements for each lane, wherever the lanes' records are.
+
+A gather or scatter pays for each element. Here a lane's record is one or two short vectors, and shuffles
+within those transpose them, which costs about as much as one gather in all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from cuore.simt.ir.layout import round_up
+from cuore.simt.ir.memory_op import Access
+from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.target import Target
+
+_WORD, _WIDEST_PIECE = 4, 16
+
+
+class _Layout(NamedTuple):
+    """A record is moved in pieces of `piece` bytes, of which the last may overlap the one before.
+
+    A *column* holds one `unit` of one piece for all lanes. A unit is an element, or a word of narrow ones.
+    """
+
+    size: int
+    unit: int
+    piece: int
+
+    @staticmethod
+    def of(access: Access) -> _Layout:
+        piece = min(1 << access.size.bit_length() - 1, _WIDEST_PIECE)
+        return _Layout(access.size, min(max(access.element_bytes, _WORD), piece), piece)
+
+    @property
+    def element(self) -> str:
+        return {4: "float", 8: "double"}.get(self.unit, f"i{8 * self.unit}")
+
+    @property
+    def pieces(self) -> list[int]:
+        return [min(start, self.size - self.piece) for start in range(0, self.size, self.piece)]
+
+    @property
+    def columns(self) -> list[int]:
+        """Where each starts in the record."""
+        return [start + at for start in self.pieces for at in range(0, self.piece, self.unit)]
+
+    @property
+    def units(self) -> int:
+        return self.piece // self.unit
+
+    @property
+    def spare_end(self) -> int:
+        return 8 * WARP + round_up(self.size, 64)
+
+    def width(self, target: Target) -> int:
+        """How many lanes are moved at a time."""
+        return min(target.vector_bits // 8 // self.unit, 16)
+
+    def places(self, scratch: Value) -> list[Value]:
+        return [scratch.offset(self.spare_end + WARP * self.unit * n) for n in range(len(self.columns))]
+
+
+def load_records(access: Access, pointers: Value, mask: Value, *, inline: bool) -> list[Value]:
+    """A call costs as much again as the loads, and `inline` code takes longer to compile."""
+    builder, layout = mask.builder, _Layout.of(access)
+    table, width = _spill(layout, pointers, mask), layout.width(builder.target)
+
+    def outlined(scratch: Value) -> None:
+        with scratch.builder.repeat(WARP // width) as part:
+            first = part.resize(64) * width
+            columns = _load_part(layout, scratch.offset(first * 8))
+            for place, column in zip(
+                layout.places(scratch.offset(first * layout.unit)), columns, strict=True
+            ):
+                place.store(column)
+
+    if inline:
+        parts = [_load_part(layout, table.offset(first * 8)) for first in range(0, WARP, width)]
+        columns = [builder.concatenate(column) for column in zip(*parts, strict=True)]
+    else:
+        builder.outline(("load", layout), outlined, table)
+        columns = [place.load(layout.element, WARP) for place in layout.places(table)]
+    values = []
+    for at in range(0, access.size, access.element_bytes):
+        number = next(n for n, start in enumerate(layout.columns) if 0 <= at - start < layout.unit)
+        bits = columns[number].as_integer() >> 8 * (at - layout.columns[number])
+        values.append(bits.resize(8 * access.element_bytes).bitcast(access.element))
+    return values
+
+
+def store_records(
+    access: Access, pointers: Value, values: Sequence[Value], mask: Value, *, inline: bool
+) -> None:
+    builder, layout, size = mask.builder, _Layout.of(access), access.element_bytes
+    table, width, columns = _spill(layout, pointers, mask), layout.width(builder.target), []
+    for start in layout.columns:
+        own = values[start // size : (start + layout.unit) // size]
+        shifted = (value.as_integer().resize(8 * layout.unit) << 8 * size * n for n, value in enumerate(own))
+        columns.append(reduce(Value.__or__, shifted).bitcast(layout.element))
+
+    def outlined(scratch: Value) -> None:
+        with scratch.builder.repeat(WARP // width) as part:
+            first = part.resize(64) * width
+            places = layout.places(scratch.offset(first * layout.unit))
+            _store_part(layout, scratch.offset(first * 8), [at.load(layout.element, width) for at in places])
+
+    if inline:
+        for first in range(0, WARP, width):
+            parts = [column.shuffle(range(first, first + width)) for column in columns]
+            _store_part(layout, table.offset(first * 8), parts)
+    else:
+        for place, column in zip(layout.places(table), columns, strict=True):
+            place.store(column)
+        builder.outline(("store", layout), outlined, table)
+
+
+def _spill(layout: _Layout, pointers: Value, mask: Value) -> Value:
+    """Scratch memory with the lanes' pointers, a spare record for the idle lanes, and then the columns."""
+    scratch = mask.builder.scratch(layout.spare_end + WARP * layout.unit * len(layout.columns))
+    if mask.known is None:
+        pointers = mask.bitcast("i1").select(pointers, scratch.offset(8 * WARP).splat())
+    scratch.store(pointers, align=64)
+    return scratch
+
+
+def _pieces(layout: _Layout, table: Value) -> list[list[Value]]:
+    """For each piece, where one register's worth of lanes have it. LLVM would rather extract the pointers."""
+    lanes = range(layout.width(table.target))
+    records = [table.offset(8 * lane).load("ptr", align=8, volatile=True) for lane in lanes]
+    return [[record.offset(start) if start else record for record in records] for start in layout.pieces]
+
+
+def _load_part(layout: _Layout, table: Value) -> list[Value]:
+    units, columns = layout.units, []
+    kind = (layout.element, units) if layout.piece == _WIDEST_PIECE else (f"i{8 * layout.piece}", 1)
+    for starts in _pieces(layout, table):
+        rows = ([start.load(*kind) for start in starts[row::units]] for row in range(units))
+        columns += _transposed([table.builder.concatenate(row).bitcast(layout.element) for row in rows])
+    return columns
+
+
+def _store_part(layout: _Layout, table: Value, columns: Sequence[Value]) -> None:
+    units = layout.units
+    for number, starts in enumerate(_pieces(layout, table)):
+        rows = _transposed(list(columns[number * units : (number + 1) * units]))
+        for lane, start in enumerate(starts):
+            row, first = rows[lane % units], lane - lane % units
+            if layout.piece == _WIDEST_PIECE:
+                start.store(row.shuffle(range(first, first + units)))
+            else:
+                start.store(row.bitcast(f"i{8 * layout.piece}").lane(lane // units))
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Transposes each square of elements that the rows have side by side, by interleaving their halves."""
+    size, width, half = len(rows), rows[0].lanes, len(rows) // 2
+    orders = [
+        [at - at % size + start + at % size // 2 + width * (at % 2) for at in range(width)]
+        for start in (0, half)
+    ]
+    for _ in range(size.bit_length() - 1):
+        rows = [rows[row].shuffle(order, rows[row + half]) for row in range(half) for order in orders]
+    return rows
