@@ -19,6 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DOWNLOADS = Path(os.environ.get("CUORE_PORTS_DIR") or ROOT / "build" / "ports").resolve()
+TOOLS = Path(sys.executable).parent
 HOST_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
@@ -127,25 +128,29 @@ def install_wheels(into: Python, requirements: Sequence[str]) -> None:
         stamp.write_text(wanted)
 
 
+def build(folder: Path, target: Python, *definitions: str) -> None:
+    """Builds the extension in `folder`. These definitions for CMake must name a cross compiler."""
+    import nanobind
+
+    settings = [
+        f"CMAKE_MAKE_PROGRAM={TOOLS / 'ninja'}",
+        f"CMAKE_CXX_COMPILER_LAUNCHER={shutil.which('ccache') or ''}",
+        f"Python_INCLUDE_DIR={target.include}",
+        f"nanobind_DIR={nanobind.cmake_dir()}",
+        *definitions,
+    ]
+    stamp, wanted = folder / ".settings", "\n".join(settings)
+    if not _holds(stamp, wanted):
+        run(TOOLS / "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *(f"-D{each}" for each in settings))
+        stamp.write_text(wanted)
+    run(TOOLS / "cmake", "--build", folder)
+
+
 def build_extension(target: Python, toolchain: str, *definitions: str) -> Path:
     """Builds with a toolchain file in ports/, at -O1 for a quick build. Gives the extension's path."""
-    tools, folder = Path(sys.executable).parent, ROOT / "build" / target.platform
-    if not (folder / "build.ninja").exists():
-        import nanobind
-
-        settings = [
-            f"CMAKE_TOOLCHAIN_FILE={ROOT / 'ports' / toolchain}",
-            f"CMAKE_MAKE_PROGRAM={tools / 'ninja'}",
-            f"CMAKE_CXX_COMPILER_LAUNCHER={shutil.which('ccache') or ''}",
-            "CMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG",
-            f"Python_EXECUTABLE={target.executable}",
-            f"Python_INCLUDE_DIR={target.include}",
-            f"nanobind_DIR={nanobind.cmake_dir()}",
-            "CUORE_WERROR=ON",
-            *definitions,
-        ]
-        run(tools / "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *(f"-D{each}" for each in settings))
-    run(tools / "cmake", "--build", folder)
+    folder, flags = ROOT / "build" / target.platform, "CMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG"
+    toolchain = f"CMAKE_TOOLCHAIN_FILE={ROOT / 'ports' / toolchain}"
+    build(folder, target, toolchain, flags, "CUORE_WERROR=ON", *definitions)
     return next(path for path in folder.glob("_native*") if path.suffix in (".so", ".pyd"))
 
 
