@@ -35,8 +35,9 @@ extension: $(BUILD)/build.ninja
 demo: build
 	$(BIN)/cuore demo $(if $(IMAGE),"$(IMAGE)")
 
+# Work stealing keeps a file's tests together, with what they compile. Idle OpenBLAS threads would spin.
 test: build lint
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 # Installs the last commit from an sdist, a wheel and a git URL, which takes minutes each.
 PYTHONS ?= python3.11 python3.12 python3.13

@@ -82,12 +82,19 @@ def backends():
     return ["gpu", "cpu"] if cuore.backend() == "gpu" else ["cpu"]
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A temporary folder, which is the same in all the processes of this run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_cache(shared_folder):
     """The suite neither reads nor fills the user's cache, and has each compiler pass's output verified."""
     with pytest.MonkeyPatch.context() as patch:
         kept = os.environ.get("CUORE_TEST_CACHE")
-        patch.setenv("CUORE_CACHE_DIR", kept or str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUORE_CACHE_DIR", kept or str(shared_folder / "cache"))
         patch.setenv("CUORE_VERIFY", "1")
         yield
 
