@@ -35,15 +35,13 @@ def command():
 
 
 @pytest.fixture(scope="session")
-def build(tmp_path_factory):
+def build(shared_folder):
     """Build a program of `programs/` once, even if the suite runs in several processes."""
-    base = tmp_path_factory.getbasetemp()
-    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
     def built(*words):
         import fcntl
 
-        executable = folder / Path(words[0]).stem
+        executable = shared_folder / Path(words[0]).stem
         with executable.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not executable.exists():

@@ -38,13 +38,25 @@ __global__ void gate(const volatile int* open) {
 
 
 @functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
+def compile_once(source, backend):
+    return cuore.compile(source)
+
+
+@pytest.fixture
+def compiled(request):
+    """Gives the test file's SOURCE, compiled for the named backend, which must be the current one."""
+    return functools.partial(compile_once, request.module.SOURCE)
+
+
+@pytest.fixture
+def module(device, compiled):
+    """The test file's SOURCE, which all its tests share."""
+    return compiled(device.backend)
 
 
 @pytest.fixture
 def kernels(device):
-    return compiled(device.backend)
+    return compile_once(SOURCE, device.backend)
 
 
 @pytest.fixture

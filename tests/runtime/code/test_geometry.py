@@ -1,7 +1,5 @@
 """`Kernel.over` gives each point a thread, or says why it will not."""
 
-import functools
-
 import numpy as np
 import pytest
 
@@ -27,16 +25,6 @@ __global__ void transpose(const int* x, int* y, int rows, int columns) {
     if (row() < rows && column() < columns) y[column() * rows + row()] = x[row() * columns + column()];
 }
 """
-
-
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
 
 
 @pytest.mark.parametrize(("name", "rows"), [("image", 20), ("block_a_row", 20), ("one_block", 5)])

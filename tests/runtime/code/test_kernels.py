@@ -1,5 +1,4 @@
 import ctypes
-import functools
 import gc
 
 import numpy as np
@@ -37,16 +36,6 @@ __global__ void __cluster_dims__(4, 1, 1) in_fours(unsigned* out) { *out = gridD
 #endif
 }
 """
-
-
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
 
 
 @pytest.fixture

@@ -21,16 +21,6 @@ __global__ void rank(int* out) {
 ONE = LaunchConfig(grid=1, block=1)
 
 
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
-
-
 @pytest.fixture
 def graph(device):
     return GraphDefinition()

@@ -1,5 +1,4 @@
 import ctypes
-import functools
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -24,16 +23,6 @@ __global__ void count_down(unsigned long long condition, int* left) {
 }
 }
 """
-
-
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
 
 
 @pytest.fixture
@@ -222,12 +211,12 @@ def test_what_a_gpu_forbids_is_refused_everywhere(device, builder):
             parent.end_building().complete()
 
 
-def test_a_wrong_condition_is_a_fault(cpu):
+def test_a_wrong_condition_is_a_fault(cpu, compiled):
     with pytest.raises(cuore.KernelFaultError, match="no graph's condition"):
         compiled("cpu").choose[1, 1](2**40, np.ones(1, "int32"))
 
 
-def test_a_fault_stops_the_graph_and_is_sticky(cpu):
+def test_a_fault_stops_the_graph_and_is_sticky(cpu, compiled):
     append, digits = compiled("cpu").append[1, 1], pinned(0)
     graph = cuore.capture(lambda: (append(digits, 1), append(None, 2), append(digits, 3)))
     graph.launch()

@@ -1,6 +1,5 @@
 """PyTorch, CuPy and JAX arrays, as arguments and through views."""
 
-import functools
 import os
 
 import ml_dtypes
@@ -21,11 +20,6 @@ __global__ void slow_fill(float* x, float value) {
 """
 
 
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
@@ -37,7 +31,7 @@ def places(torch, device):
 
 
 @pytest.fixture
-def on_gpu(gpu):
+def on_gpu(gpu, compiled):
     """The kernels, loaded: loading one waits for the device, which would hide a race."""
     module = compiled("gpu")
     module.twice[1, 1](np.zeros(1, "f4"), np.zeros(1, "f4"))
@@ -52,7 +46,7 @@ def torch_cuda(torch, gpu):
     return torch
 
 
-def test_torch_bfloat16_and_parameters(device, torch, places):
+def test_torch_bfloat16_and_parameters(device, torch, places, compiled):
     for place in places:
         x = torch.nn.Parameter(torch.tensor([1.5, -2], dtype=torch.bfloat16, device=place))
         compiled(device.backend).twice_bf16[1, 2](x)
@@ -146,7 +140,7 @@ def test_cupy_s_current_stream_orders_both_ways(gpu, on_gpu):
         assert gpu.create_stream(side).handle == side.ptr
 
 
-def test_cupy_arrays_are_checked_like_any_other(gpu, on_gpu):
+def test_cupy_arrays_are_checked_like_any_other(gpu, on_gpu, compiled):
     cupy = pytest.importorskip("cupy")
     x, y = cupy.arange(8, dtype="f4"), cupy.zeros(8, "f4")
     on_gpu.twice[1, 4](x[4:], y[2:6])
@@ -173,7 +167,7 @@ def test_a_cupy_array_outlives_its_launch(gpu, on_gpu):
     assert y.tolist() == [0] * 4
 
 
-def test_a_launch_waits_for_jax(device):
+def test_a_launch_waits_for_jax(device, compiled):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
     if device.backend == "gpu" and jax.default_backend() != "gpu":

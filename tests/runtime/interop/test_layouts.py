@@ -1,7 +1,6 @@
 """Structs, vectors, enums and lists of arrays arrive as the kernel means them, or are refused."""
 
 import ctypes
-import functools
 import pickle
 
 import ml_dtypes
@@ -73,16 +72,6 @@ extern "C" __global__ void make_rich(Rich* p) {
 """
 NODE_FIELDS = [("index", "i8"), ("threshold", "f4"), ("side", "u1")]
 NODE = np.dtype(NODE_FIELDS, align=True)
-
-
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
 
 
 def read(kernel, value, count=1):
@@ -294,7 +283,7 @@ def test_a_graph_keeps_the_table_of_a_list(device, module):
     assert not any(each.to_numpy().any() for each in others)
 
 
-def test_the_checker_follows_a_list(cpu):
+def test_the_checker_follows_a_list(cpu, compiled):
     with cuore.check():
         assert read(compiled("cpu").rows, [cuore.zeros(1, "f4"), np.ones(1, "f4")], 2) == [0, 1]
 

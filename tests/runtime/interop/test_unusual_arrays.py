@@ -1,7 +1,6 @@
 """Arrays whose memory is not their value, or not theirs to give, by every route that takes an array."""
 
 import ctypes
-import functools
 import os
 
 import numpy as np
@@ -15,16 +14,6 @@ __device__ const float* pointer;
 __global__ void copy(const float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
 __global__ void put(float x, float* y) { *y = x; }
 """
-
-
-@functools.cache
-def compiled(backend):
-    return cuore.compile(SOURCE)
-
-
-@pytest.fixture
-def module(device):
-    return compiled(device.backend)
 
 
 @pytest.fixture
