@@ -5,17 +5,22 @@ from dataclasses import replace
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _every_target():
+    """Lets a test generate code for another processor than the host's."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
 @pytest.fixture
 def assembly_for(monkeypatch, capsys):
     """Gives the machine code of the kernel `k` in some PTX, for one warp and for any target."""
-    import llvmlite.binding as llvm
-
     from cuore import ptx
     from cuore.simt import pipeline
     from cuore.simt.ir.layout import ModuleLayout
 
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     monkeypatch.setenv("CUORE_DUMP", "asm")
 
     def assembly(text, target):

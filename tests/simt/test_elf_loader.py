@@ -3,7 +3,6 @@
 import ctypes
 import struct
 
-import llvmlite.binding as llvm
 import pytest
 
 from cuore.simt.llvm import elf_loader, jit
@@ -62,8 +61,6 @@ def test_loaded_code_finds_its_constants_and_the_c_library(load):
 
 
 def test_code_for_arm_needs_no_other_loader():
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     assert elf_loader.load(jit.compile_ir(TYPES + SOURCE, Target.arm()), "entry")
 
 

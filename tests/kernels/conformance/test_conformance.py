@@ -26,9 +26,8 @@ def test_debug_information_changes_nothing(cpu, name, option):
 
 
 @pytest.mark.parametrize("name", sample("t1_shuffle_width", "t1_rounding_modes", "t2_half_half2"))
-@pytest.mark.parametrize("isa", ["avx2", "baseline"])
-def test_fewer_instruction_sets_change_nothing(cpu, monkeypatch, name, isa):
-    monkeypatch.setenv("CUORE_CPU_ISA", isa)
+@pytest.mark.parametrize("isa", ["avx2", "baseline"], indirect=True)
+def test_fewer_instruction_sets_change_nothing(cpu, name, isa):
     check(cpu, name)
 
 

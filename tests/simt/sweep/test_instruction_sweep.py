@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from functools import cache
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sweep.replay import replay
 from sweep.verdict import REFUSED, digest, is_approximate, recorded
 
 pytestmark = pytest.mark.timeout(1800)
+PARTS = 8  # An emulator has time for one.
 
 
 def target_for(isa, monkeypatch):
@@ -24,6 +26,7 @@ def target_for(isa, monkeypatch):
         pytest.skip(str(error))
 
 
+@cache
 def sample(each):
     """Up to `each` forms of every declaration."""
     if os.environ.get("CUORE_FULL_SWEEP"):
@@ -46,8 +49,9 @@ def test_the_recording_covers_the_table():
     assert set(candidates()) == set(recorded())
 
 
-def test_results_are_a_gpus(monkeypatch):
-    texts = [text for text in sample(200) if recorded()[text] != REFUSED]
+@pytest.mark.parametrize("part", range(PARTS))
+def test_results_are_a_gpus(part, monkeypatch):
+    texts = [text for text in sample(200) if recorded()[text] != REFUSED][part::PARTS]
     found = digests(texts, target_for("native", monkeypatch), 32)
     assert [text for text in texts if found[text] != recorded()[text]] == []
 
