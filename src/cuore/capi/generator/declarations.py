@@ -15,6 +15,7 @@ _PRELUDE = """
 #define __attribute__(x)
 #define _Alignas(x)
 #define __inline__ inline
+#define GL_VERSION /* On Arm, cuda_gl_interop.h expects OpenGL's header to have come first. */
 #define CUDA_API_PER_THREAD_DEFAULT_STREAM
 typedef unsigned long size_t, uint64_t, uintptr_t; typedef long int64_t; typedef int int32_t, GLint;
 typedef unsigned uint32_t, GLuint, GLenum; typedef unsigned short uint16_t; typedef unsigned char uint8_t;
