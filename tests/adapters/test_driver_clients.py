@@ -1,6 +1,7 @@
 """cuda.bindings and PyCUDA, which reach the CPU device through the stand-in driver."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,9 @@ def test_pycuda_runs_and_caches_apart_from_a_gpu(run_python, nvcc_path, tmp_path
     module.get_function("scale")(driver.InOut(x), np.float32(2), block=(4, 1, 1))
     print((gpuarray.to_gpu(x) + 1).get().tolist())
     """
-    assert (
-        run_python(program, CUORE_BACKEND="cpu", PYCUDA_CACHE_DIR=str(tmp_path)) == "[1.0, 3.0, 5.0, 7.0]\n"
-    )
+    settings = {"CUORE_BACKEND": "cpu", "PYCUDA_CACHE_DIR": str(tmp_path)}
+    # conda-forge's build needs the C++ library that came with it, which only conda's own Python would choose.
+    if (library := Path(find_spec("pycuda").origin).parents[3] / "libstdc++.so.6").exists():
+        settings["LD_PRELOAD"] = str(library)
+    assert run_python(program, **settings) == "[1.0, 3.0, 5.0, 7.0]\n"
     assert [each.name for each in tmp_path.iterdir()] == ["cuore-cpu"]
