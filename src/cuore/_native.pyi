@@ -359,6 +359,8 @@ class Kernel:
         """`over`, for all but a plain count."""
     def _expire_plans(self) -> None:
         """Have later launches call `_plan` again."""
+    def _make_template(self) -> None:
+        """Have each launch run the kernel that `deduce` gives for its arguments."""
     def over(
         self,
         shape: _LenientDimensions | None = None,
@@ -517,8 +519,8 @@ def isolate_allocations() -> None:
 def print_as_c_program() -> None: ...
 def print_kernel_output() -> None: ...
 def drop_kernel_output() -> int: ...
-def pack_address(rules: object, value: object, /) -> int:
-    """What a launch would pass for a pointer with those `ParameterRules`. Pageable memory is refused too."""
+def pack_value(rules: object, value: object, /) -> bytes:
+    """What a launch would pass under those `ParameterRules`. Pageable memory is refused too."""
 
 def open_gpu(
     ordinal: int, find_symbol: Callable[[str], int], raise_status: _RaiseStatus, pool: int, /

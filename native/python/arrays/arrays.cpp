@@ -249,9 +249,10 @@ static std::shared_ptr<StreamState> first_library_stream(Args values, Context*& 
     if (PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
         Py_TYPE(value) == reinterpret_cast<PyTypeObject*>(hooks.buffer_type))
       continue;
-    if (PyList_Check(value) || PyTuple_Check(value)) [[unlikely]] {
+    if (PyList_Check(value) || PyTuple_Check(value) || PyDict_Check(value)) [[unlikely]] {
       if (depth == kDeepestList) continue;
-      const Ref items = Ref::take(PySequence_Tuple(value));
+      const Ref sequence = PyDict_Check(value) ? Ref::take(PyDict_Values(value)) : Ref::borrow(value);
+      const Ref items = Ref::take(PySequence_Tuple(sequence.get()));
       const Args inner = unpack(items.get(), static_cast<std::size_t>(PyTuple_GET_SIZE(items.get())));
       if (auto state = first_library_stream(inner, own, depth + 1)) return state;
       continue;

@@ -29,12 +29,13 @@ template <class... Details>
 
 }  // namespace
 
-// Packs one value into `out`: an argument, a vector's component, or an item of a list.
+// Packs one value into `out`: an argument, a vector's component, a struct's field, or an item of a list.
+// The pointer of a span or an mdspan comes with a `view` of the array, whose shape the rules have checked.
 class Packer {
  public:
   Packer(Arguments& arguments, const Parameter& parameter, PyObject* value, std::byte* out,
-         Py_ssize_t item = -1)
-      : arguments_(arguments), parameter_(parameter), value_(value), out_(out), item_(item) {}
+         Py_ssize_t item = -1, PyObject* view = nullptr)
+      : arguments_(arguments), parameter_(parameter), value_(value), out_(out), item_(item), view_(view) {}
 
   void pack() {
     if (parameter_.kind == Kind::Vector || parameter_.kind == Kind::Aggregate) return pack_aggregate();
@@ -145,7 +146,7 @@ class Packer {
   }
 
   void pack_aggregate() {
-    if (Box<Buffer>::holds(value_)) return pack_buffer();
+    if (parameter_.takes_buffer && Box<Buffer>::holds(value_)) return pack_buffer();
     if (parameter_.kind != Kind::Vector || !is_sequence()) return pack_by_rules();
     const Ref items = Ref::take(PySequence_Tuple(value_));
     const auto count = static_cast<std::size_t>(PyTuple_GET_SIZE(items.get()));
@@ -160,8 +161,22 @@ class Packer {
     static PyObject* const name = Ref::take(PyUnicode_InternFromString("pack")).release();
     const Ref bytes = call(Ref::take(PyObject_GetAttr(parameter_.rules.get(), name)).get(), value_);
     if (PyTuple_Check(bytes.get())) return pack_tensor_map(unpack(bytes.get(), 2));
+    if (PyList_Check(bytes.get())) return pack_parts(bytes.get());
     if (!PyBytes_Check(bytes.get()) || PyBytes_GET_SIZE(bytes.get()) != parameter_.size) refuse("kind");
     std::memcpy(out_, PyBytes_AS_STRING(bytes.get()), parameter_.size);
+  }
+
+  // The rules have taken the value apart, and each `Part` is packed as an argument of its own would be.
+  void pack_parts(PyObject* parts) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(parts); ++i) {
+      const Args part = unpack(PyList_GET_ITEM(parts, i), 5);
+      const Parameter& parameter = parameter_.part(part[0]);
+      const std::size_t offset = to_unsigned(part[1]);
+      if (offset > parameter_.size || parameter.size > parameter_.size - offset) refuse("kind");
+      Packer(arguments_, parameter, part[2], out_ + offset, to_int(part[3]),
+             is_given(part[4]) ? part[4] : nullptr)
+          .pack();
+    }
   }
 
   // From a map's bytes and the view that they describe. A pointer gets a copy of them in device memory.
@@ -236,12 +251,23 @@ class Packer {
     if (!on_host && array.location.device_type != kDLCUDA && array.location.device_type != kDLCUDAManaged)
       refuse("foreign_device", array.location.device_type);
     if (!takes_pointer()) return pack_array_by_value(array);
-    if (!array.is_contiguous) refuse("not_contiguous");
+    if (!array.is_contiguous) [[unlikely]]
+      cover_strided(array);
     check_pointee(array);
     check_device(array);
     put_address(array.range.begin);
-    if (on_host) arguments_.host_arrays.push_back({array.range, out_, !parameter_.is_const});
+    if (on_host)
+      arguments_.host_arrays.push_back(
+          {array.range, out_, !parameter_.is_const, array.is_contiguous ? nullptr : view_});
     declare(value_, array, !parameter_.is_const);
+  }
+
+  // Widens the array's range to reach its last element. The rules have refused negative strides.
+  void cover_strided(Array& array) {
+    if (!view_) refuse("not_contiguous");
+    const Range span = Box<View>::checked(view_, "a view").span();
+    array.range.end = array.range.begin + (span.end - span.begin);
+    arguments_.views_.push_back(Ref::borrow(view_));
   }
 
   void check_device(const Array& array) {
@@ -305,6 +331,7 @@ class Packer {
   PyObject* const value_;
   std::byte* const out_;
   const Py_ssize_t item_;
+  PyObject* const view_;
 };
 
 Arguments::Arguments(std::span<const Parameter> parameters, std::size_t size, Args values,
@@ -368,21 +395,19 @@ void Arguments::copy_tables() {
   }
 }
 
-Ref pack_address(PyObject*, Args arguments) {
+Ref pack_value(PyObject*, Args arguments) {
   const Parameter parameter(arguments[0]);
   const Args value = arguments.subspan(1);
   const auto stream = default_stream_of(Context::current());
-  Arguments packing({&parameter, 1}, sizeof(Address), value, *stream);
-  if (!packing.tables_.empty() || parameter.kind != Kind::Pointer)
-    refuse_value(parameter, value[0], -1, "kind");
-  Address address;
-  std::memcpy(&address, packing.packed.data(), sizeof address);
+  Arguments packing({&parameter, 1}, parameter.size, value, *stream);
+  if (!packing.tables_.empty()) refuse_value(parameter, value[0], -1, "table");
   for (const HostArray& array : packing.host_arrays)
     if (array.range.begin != array.range.end && !is_page_locked(array.range, stream->context->device()))
       refuse_value(parameter, value[0], -1, "pageable");
   packing.usage.prepare();
   packing.usage.mark_written();
-  return Ref::of_unsigned(address);
+  return Ref::take(
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(packing.packed.data()), parameter.size));
 }
 
 }  // namespace cuore

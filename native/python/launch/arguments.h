@@ -12,6 +12,7 @@ struct HostArray {
   Range range;
   std::byte* slot;  // of its pointer, among the packed bytes or in a table
   bool is_written;
+  PyObject* view;  // of its elements, if `range` has gaps between them; `Arguments` keeps it
 };
 
 class Arguments {
@@ -42,7 +43,7 @@ class Arguments {
 
  private:
   friend class Packer;
-  friend Ref pack_address(PyObject*, Args);
+  friend Ref pack_value(PyObject*, Args);
 
   struct Table {
     std::span<std::byte> entries;
@@ -57,10 +58,10 @@ class Arguments {
 
   StreamState& stream_;
   std::pmr::vector<Table> tables_{&arena_};
+  std::pmr::vector<Ref> views_{&arena_};
 };
 
-// `_native.pack_address(rules, value)`: the address that a launch would pass, for a pointer that outlives the
-// call.
-Ref pack_address(PyObject*, Args arguments);
+// `_native.pack_value(rules, value)`: the bytes that a launch would pass, for a value that outlives the call.
+Ref pack_value(PyObject*, Args arguments);
 
 }  // namespace cuore

@@ -64,6 +64,7 @@ struct Kernel {
   std::vector<std::unique_ptr<Plan>> plans;
   CountBlock count_block;
   std::uint64_t expiries = 0;
+  bool is_template = false;  // its `deduce` gives the kernel for a launch's arguments
 
   // Plans made in another generation are not used again.
   std::uint64_t generation() const { return plan_generation + expiries; }
@@ -103,8 +104,9 @@ PlanInUse make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, c
   return PlanInUse(*plans.emplace_back(std::move(plan)));
 }
 
+// `kernel` must be a Kernel.
 PlanInUse find_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
-  const Kernel& known = Box<Kernel>::checked(kernel, "a Kernel");
+  const Kernel& known = Box<Kernel>::of(kernel);
   for (const auto& plan : known.plans)
     if (plan->generation == known.generation() && plan->serves(context, shape)) return PlanInUse(*plan);
   return make_plan(kernel, context, shape);
@@ -113,6 +115,17 @@ PlanInUse find_plan(PyObject* kernel, const std::shared_ptr<Context>& context, c
 Ref expire_plans(PyObject* kernel, Args) {
   ++Box<Kernel>::of(kernel).expiries;
   return Ref::none();
+}
+
+Ref make_template(PyObject* kernel, Args) {
+  Box<Kernel>::of(kernel).is_template = true;
+  return Ref::none();
+}
+
+[[gnu::cold]] Ref deduce(PyObject* kernel, Args values) {
+  const Ref method = attribute(kernel, "deduce");
+  return Ref::take(without_unwinding(
+      [&] { return PyObject_Vectorcall(method.get(), values.data(), values.size(), nullptr); }));
 }
 
 Dim3 count_blocks(const Plan& plan, const LaunchShape& shape) {
@@ -156,6 +169,8 @@ void refuse_pageable_arrays(const Arguments& arguments, Device& device, const st
 // `shape` is a copy, since another thread may change a LaunchConfig while this one is without the GIL.
 Ref launch(const std::shared_ptr<StreamState> stream, const LaunchShape shape, PyObject* kernel,
            Args values) {
+  if (Box<Kernel>::checked(kernel, "a Kernel").is_template) [[unlikely]]
+    return launch(stream, shape, deduce(kernel, values).get(), values);
   Context& context = *stream->context;
   Device& device = context.device();
   const auto plan = find_plan(kernel, stream->context, shape);
@@ -226,6 +241,7 @@ Ref launch_packed(PyObject*, Args given) {
   const auto* const values = reinterpret_cast<const void* const*>(to_unsigned(given[3]));
   Context& context = *stream->context;
   Device& device = context.device();
+  Box<Kernel>::checked(given[2], "a Kernel");
   const auto plan = find_plan(given[2], stream->context, shape);
   const Dim3 blocks = count_blocks(*plan, shape);
   const Signature& signature = plan->signature;
@@ -345,6 +361,7 @@ void define_launching(PyObject* module) {
   static constexpr Keywords<6> kOver{"over", {"shape", "stream", "shmem", "x", "y", "z"}, 0};
   static PyMethodDef kernel_methods[] = {
       method<expire_plans, 0>("_expire_plans"),
+      method<make_template, 0>("_make_template"),
       keyword_method<kOver, over>(
           "over($self, /, shape=None, stream=None, shmem=0, x=None, y=None, z=None)\n--\n\n"
           "A launch of at least one thread for each point of an extent: a count, (x, y, z), or x=, y= and "
@@ -367,7 +384,7 @@ void define_launching(PyObject* module) {
       Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE);
 
   static PyMethodDef functions[] = {
-      method<pack_address, 2>("pack_address"),
+      method<pack_value, 2>("pack_value"),
       method<launch_packed, 5>("launch_packed"),
       method<launch_function, 3, true>(
           "launch",

@@ -54,6 +54,13 @@ std::size_t Parameter::items_per_element(const Array& array) const {
   return count;
 }
 
+const Parameter& Parameter::part(PyObject* source) const {
+  for (const auto& known : parts_)
+    if (known->rules.get() == source) return *known;
+  auto made = std::make_unique<Parameter>(source);
+  return *parts_.emplace_back(std::move(made));
+}
+
 Signature::Signature(PyObject* source)
     : rules(Ref::borrow(source)), kernel(to_text(attribute(source, "name").get())) {
   const Ref described = attribute(source, "parameters");

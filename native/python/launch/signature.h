@@ -18,6 +18,8 @@ struct Parameter {
 
   // How many of the array's items make one pointee, or 0 if such items would mean something else.
   std::size_t items_per_element(const Array& array) const;
+  // The field or element whose `ParameterRules` are `source`. It is read on first use.
+  const Parameter& part(PyObject* source) const;
 
   Ref rules;
   std::uint32_t offset, size;
@@ -35,6 +37,7 @@ struct Parameter {
     std::size_t item_size = 0, items = 0;
   };
   mutable Verdict last_;
+  mutable std::vector<std::unique_ptr<Parameter>> parts_;
 };
 
 struct Signature {

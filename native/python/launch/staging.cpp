@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "python/arrays/view.h"
 #include "python/objects/trace.h"
 
 namespace cuore {
@@ -10,6 +11,16 @@ namespace {
 
 // A copy keeps its address modulo the widest access, so that alignment faults do not depend on the backend.
 constexpr Address kWidestAccess = 16;
+
+// Copies the elements along `axis` and the axes after it, which lie alike at both addresses.
+void copy_elements(View& view, std::size_t axis, std::byte* to, const std::byte* from) {
+  if (axis == view.shape().size()) return void(std::memcpy(to, from, view.item_size));
+  const auto length = static_cast<std::size_t>(view.shape()[axis]);
+  const std::size_t step = static_cast<std::size_t>(view.strides()[axis]) * view.item_size;
+  if (axis + 1 == view.shape().size() && step == view.item_size)
+    return void(std::memcpy(to, from, length * step));
+  for (std::size_t i = 0; i < length; ++i) copy_elements(view, axis + 1, to + i * step, from + i * step);
+}
 
 }  // namespace
 
@@ -57,9 +68,23 @@ void Staging::copy_back() {
   for (const auto& [array, source] : staged_) {
     const Address begin = std::max(array.range.begin, copied_to);
     if (!array.is_written || begin >= array.range.end) continue;
+    if (array.view) {
+      copy_elements_back({array, source});
+      continue;
+    }
     copy(begin, source + (begin - array.range.begin), array.range.end - begin);
     copied_to = array.range.end;
   }
+}
+
+// What lies between a strided array's elements is not the launch's: another thread may be writing it.
+void Staging::copy_elements_back(const Staged& staged) {
+  const Range range = staged.array.range;
+  std::vector<std::byte> landed(range.end - range.begin);
+  // A copy to pageable memory has ended when it returns.
+  copy(reinterpret_cast<Address>(landed.data()), staged.copy, landed.size());
+  copy_elements(Box<View>::of(staged.array.view), 0, reinterpret_cast<std::byte*>(range.begin),
+                landed.data());
 }
 
 void Staging::copy(Address to, Address from, std::size_t size) {

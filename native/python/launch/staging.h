@@ -20,6 +20,7 @@ class Staging {
     Address copy;
   };
 
+  void copy_elements_back(const Staged& staged);
   void copy(Address to, Address from, std::size_t size);
 
   StreamState& stream_;

@@ -11,6 +11,17 @@ from cuore.compiler.reflection.demangle import demangle, demangle_name, outside_
 from cuore.compiler.reflection.layout import Layout, layout_named
 from cuore.errors import InvalidValueError
 
+_SHORTER = (
+    (r"\b(?:cuda::)?std::(?:__\w+::)?", ""),
+    (r", ?18446744073709551615(?i:ul+)", ", dynamic_extent"),
+    (r"(?<=\d)(?i:ul+)\b", ""),
+    (r", default_accessor<(?:[^<>]|<[^<>]*>)*>", ""),
+    (r" >", ">"),
+    (r", layout_right>", ">"),
+    (r"\b(span<[^<>]*), dynamic_extent>", r"\1>"),
+    (r"span<([\w: ]+) const\b", r"span<const \1"),
+)
+
 
 class NameNotFoundError(InvalidValueError, KeyError):
     """The code has no kernel or variable of that name."""
@@ -70,6 +81,14 @@ def parse_parameter(text: str) -> Parameter:
     return Parameter(
         _qualifiers_first(text), "pointer", None if item.name == "char" else item.dtype, layout.const
     )
+
+
+def readable(spelling: str) -> str:
+    """A type for a message: a span or an mdspan as it is written, without all its default arguments."""
+    if "span<" in spelling:
+        for pattern, replacement in _SHORTER:
+            spelling = re.sub(pattern, replacement, spelling)
+    return spelling
 
 
 def _qualifiers_first(text: str) -> str:

@@ -19,7 +19,7 @@ class Source:
     `flags` are the compiler's, without the architecture and the paths of CUDA's own headers, which belong to
     the machine that compiles. `headers` are the names and texts of headers held in memory; for NVVM IR, of
     further modules. Once it `is_self_contained`, they are all the user's headers. If it `allows_host_code`,
-    nvcc compiles what NVRTC cannot.
+    nvcc compiles what NVRTC cannot. A program of several files has them as `units`, and no text of its own.
     """
 
     text: str
@@ -30,6 +30,13 @@ class Source:
     name_expressions: tuple[str, ...] = ()
     is_self_contained: bool = False
     allows_host_code: bool = False
+    units: tuple["Source", ...] = ()
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The text of each file that it holds, by name."""
+        own = {self.name: self.text, **dict(self.headers)}
+        return {name: text for unit in self.units for name, text in unit.files.items()} or own
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,9 @@ from pathlib import Path
 from cuore.backends.base import Slot
 from cuore.compiler import nvrtc
 from cuore.compiler.cxx import stand_ins
-from cuore.compiler.signature import Parameter
+from cuore.compiler.reflection.layout import Layout
+from cuore.compiler.reflection.span_types import span_type
+from cuore.compiler.signature import Parameter, parse_parameter
 from cuore.compiler.source import Source
 
 # Where NVIDIA's headers are when they are not those that cuore found, as in PTX made elsewhere.
@@ -60,13 +62,21 @@ class Subject:
         """The name of the parameter that holds a pointer at `offset`, and its type if it is that pointer."""
         index = max((index for index, slot in enumerate(self.slots) if slot.offset <= offset), default=0)
         name = self._parameter_names.get(index) or f"#{index + 1}"
+        parameter = self.signature[index] if self.signature else None
+        within = offset - self.slots[index].offset if self.slots else 0
+        if (
+            parameter
+            and (found := _pointer_at(parameter.known_layout, within))
+            and parameter.kind != "pointer"
+        ):
+            return name + found[0], parse_parameter(found[1].name)
         if self.slots and self.slots[index].size > 8:
-            return f"{name}+{offset - self.slots[index].offset}", None
-        return name, self.signature[index] if self.signature else None
+            return f"{name}+{within}", None
+        return name, parameter
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        return {self.source.name: self.source.text, **dict(self.source.headers)} if self.source else {}
+        return self.source.files if self.source else {}
 
     @cached_property
     def _stand_in_paths(self) -> tuple[str, ...]:
@@ -106,6 +116,21 @@ class Subject:
         candidates = set(map(_names_in, lists))
         fitting = [names for names in candidates if len(names) == len(self.slots)]
         return fitting[0] if len(fitting) == 1 else ()
+
+
+def _pointer_at(layout: Layout, offset: int) -> tuple[str, Layout] | None:
+    """The way to the pointer at `offset` in a struct, such as ".planes[1]", and that pointer's type."""
+    if span := span_type(layout):
+        return ("", span.pointer.layout) if offset == span.pointer.offset else None
+    if layout.kind == "array" and layout.element:
+        index, rest = divmod(offset, layout.element.size)
+        steps = [(f"[{index}]", layout.element, rest)]
+    else:
+        steps = [(f".{each.name}", each.layout, offset - each.offset) for each in layout.members()]
+    for step, part, rest in steps:
+        if 0 <= rest < part.size and (found := _pointer_at(part, rest)):
+            return step + found[0], found[1]
+    return ("", layout) if layout.kind == "pointer" and not offset else None
 
 
 def _names_in(parameters: str) -> tuple[str, ...]:

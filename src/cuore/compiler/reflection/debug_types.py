@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cuore.compiler.reflection.demangle import split_template
 from cuore.compiler.reflection.dwarf import Attribute, Entry, Tag, read_entries
 from cuore.compiler.reflection.layout import Field, Layout, array_of, built_in, pointer_to
 
@@ -62,10 +63,20 @@ class DebugTypes:
         if entry.tag not in _RECORDS or not size:
             return Layout("opaque", entry.name or "function", size)
         fields = tuple(self._fields(entry, follows_members))
-        layout = Layout("union" if entry.tag == Tag.UNION else "struct", entry.name, size, fields=fields)
+        name = self._without_aliases(entry.name) if "mdspan<" in entry.name else entry.name
+        layout = Layout("union" if entry.tag == Tag.UNION else "struct", name, size, fields=fields)
         if (part := _COMPLEX.fullmatch(entry.name)) and (number := built_in(f"cuda::std::{entry.name}")):
             return number if number.size == size and set(_number_names(layout)) == {part[1]} else layout
         return layout
+
+    def _without_aliases(self, name: str) -> str:
+        """A template's arguments are spelled as they were written, and an mdspan's say what it takes."""
+        head, arguments = split_template(name)
+        for index, argument in enumerate(arguments):
+            aliases = (e for e in self._entries.values() if e.name == argument and e.tag == Tag.TYPEDEF)
+            meanings = {target.name for each in aliases if (target := self._unaliased(each)[0])}
+            arguments[index] = meanings.pop() if len(meanings) == 1 and index else argument
+        return f"{head}<{', '.join(arguments)}>" if arguments else name
 
     def _fields(self, record: Entry, follows_members: bool) -> Iterator[Field]:
         for member in record.children:

@@ -74,8 +74,20 @@ def split_call(text: str) -> tuple[str, list[str]]:
     for start in reversed(range(len(text))):
         depth += (text[start] == ")") - (text[start] == "(")
         if depth == 0:
-            inner = text[start + 1 : -1]
-            commas = [index for index, character in outside_brackets(inner) if character == ","]
-            spans = zip([-1, *commas], [*commas, len(inner)], strict=True)
-            return text[:start], [item for begin, end in spans if (item := inner[begin + 1 : end].strip())]
+            return text[:start], split_list(text[start + 1 : -1])
     return text, []
+
+
+def split_template(text: str) -> tuple[str, list[str]]:
+    """Split "f<a, b<c, d>>" into "f" and ["a", "b<c, d>"]. Any other text has no arguments."""
+    head, bracket, rest = text.strip().partition("<")
+    if not bracket or not rest.endswith(">"):
+        return text.strip(), []
+    return head.strip(), split_list(rest[:-1])
+
+
+def split_list(text: str) -> list[str]:
+    """Split "c, d<e, f>" at its own commas."""
+    commas = [index for index, character in outside_brackets(text) if character == ","]
+    spans = zip([-1, *commas], [*commas, len(text)], strict=True)
+    return [item for begin, end in spans if (item := text[begin + 1 : end].strip())]

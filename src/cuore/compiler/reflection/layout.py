@@ -110,6 +110,19 @@ class Layout:
         """Whether it is built on a type that has a layout, but one that its name does not tell."""
         return self.core.kind == "opaque" and self.core.name not in ("void", "function")
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is a struct that holds no data, or an array of such."""
+        return self.item.kind in ("struct", "union") and all(
+            each.layout.is_empty for each in self.item.fields
+        )
+
+    def named_members(self) -> dict[str, Field]:
+        """`members`, by name. One of a base class that a later one hides has its offset too, as "id@0"."""
+        members = list(self.members())
+        visible = {each.name: each for each in members}
+        return {each.name + f"@{each.offset}" * (visible[each.name] is not each): each for each in members}
+
     def members(self) -> Iterator[Field]:
         """The fields as C++ names them: those of an anonymous struct or union take its place."""
         for field in self.fields:

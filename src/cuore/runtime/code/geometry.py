@@ -9,7 +9,7 @@ from cuore.backends.base import BackendDevice, Dim3, Function
 from cuore.compiler.reflection.indices import IndicesRead
 from cuore.errors import InvalidValueError
 from cuore.runtime.code.occupancy import block_choices
-from cuore.runtime.interop.parameters import Signature
+from cuore.runtime.interop.parameters import Signature, leaves
 
 # Among blocks of equal occupancy, this size leaves few threads idle and enough blocks to spread.
 _USUAL_THREADS = 256
@@ -91,7 +91,7 @@ def refusing_numpy_order(
 
     def checked(*args: object) -> None:
         # Other axes may be a batch or a pixel's channels, so any run of neighbouring axes counts.
-        whole = [tuple(getattr(value, "shape", ())) for value in args]
+        whole = [tuple(getattr(value, "shape", ())) for value in leaves(args)]
         shapes = [shape[start : start + len(sizes)] for shape in whole for start in range(len(shape))]
         if sizes in shapes and sizes[::-1] not in shapes:
             raise InvalidValueError(

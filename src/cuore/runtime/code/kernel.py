@@ -12,7 +12,7 @@ from cuore import _native
 from cuore.backends import tool
 from cuore.backends.base import Dim3, Entry, Function
 from cuore.compiler.reflection.indices import ALL_INDICES, IndicesRead, indices_read
-from cuore.compiler.signature import Parameter, parse_symbol
+from cuore.compiler.signature import Parameter, parse_symbol, readable
 from cuore.runtime.code.foreign_kernel import ForeignLibrary
 from cuore.runtime.code.geometry import LaunchGeometry, read_extent, refusing_numpy_order
 from cuore.runtime.code.kernel_attributes import KernelAttributes
@@ -142,6 +142,10 @@ class Kernel(_native.Kernel):
         """Where each parameter lies among the packed arguments, in bytes."""
         return [ParamInfo(slot.offset, slot.size) for slot in self._function().slots]
 
+    def deduce(self, *args: object) -> "Kernel":
+        """The kernel that a launch with these arguments runs: an instance of a template, or else this one."""
+        return self
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Kernel):
             return NotImplemented
@@ -156,7 +160,7 @@ class Kernel(_native.Kernel):
     def __repr__(self) -> str:
         if self._signature is None or self.name.endswith(")"):
             return f"<Kernel {self.name}>"
-        return f"<Kernel {self.name}({', '.join(parameter.spelling for parameter in self._signature)})>"
+        return f"<Kernel {self.name}({', '.join(readable(each.spelling) for each in self._signature)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._reduce is None:

@@ -7,21 +7,29 @@ a verdict on a dtype that it has not seen, to pack a struct, and to raise.
 import ctypes
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from numbers import Integral, Real
 from operator import mul
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from cuore.backends.base import Slot
 from cuore.compiler.reflection.layout import POINTER_SIZE, Layout
-from cuore.compiler.signature import Parameter
+from cuore.compiler.signature import Parameter, readable
 from cuore.errors import ArgumentError
 from cuore.runtime.interop import libraries
 from cuore.runtime.interop.dlpack import dtype_named
 from cuore.status import Status
 
+if TYPE_CHECKING:
+    from cuore.runtime.interop.fields import ArrayPacker, StructPacker
+    from cuore.runtime.interop.spans import SpanPacker
+
 Kind = Literal["number", "pointer", "vector", "aggregate", "untyped", "unknown"]
+# A piece of a value, for native code to pack: its rules, its offset, the piece, its place in a list or -1,
+# and for a pointer that may take a strided array, a view of that array.
+Part = tuple["ParameterRules", int, object, int, object]
 
 # Each completes "got ...". The numbered fields are the details that native code gives.
 _COMPLAINTS = {
@@ -42,6 +50,7 @@ _COMPLAINTS = {
     "not_contiguous": "an array that is not C-contiguous; copy it with np.ascontiguousarray, "
     ".contiguous() or .copy(), or pass its address",
     "pageable": "an array in the host's pageable memory; pass cuore.to_device(array)",
+    "table": "a list of arrays within a struct; pass a uint64 Array of their addresses",
     "described": "{0}",
 }
 
@@ -85,6 +94,31 @@ class ParameterRules:
         if self.kind == "vector" or (self.kind == "pointer" and target.kind == "pointer"):
             self.element = ParameterRules(subject, number, Slot(0, number.size, False))
         self._fitting: set[object] = set()  # the dtypes and ctypes classes that were found to mean it
+        self._whole, self._path = subject, ""  # what a field is within, and its name there
+
+    def of_part(self, layout: Layout, step: str) -> "ParameterRules":
+        """The rules for a part of this value. `step` names it, as ".x" or "[]", unless it has no name."""
+        path = (self._path + step).removeprefix(".")
+        subject = f"{self._whole}, field {path} ({readable(layout.name)})" if step else self.subject
+        rules = ParameterRules(subject, layout, Slot(0, layout.size, False))
+        rules._whole, rules._path = self._whole, path
+        return rules
+
+    @cached_property
+    def _span(self) -> "SpanPacker | None":
+        if "span<" not in self.layout.name:
+            return None
+        from cuore.compiler.reflection.span_types import span_type
+        from cuore.runtime.interop.spans import SpanPacker
+
+        span = span_type(self.layout)
+        return span and SpanPacker(self, span)
+
+    @cached_property
+    def _parted(self) -> "ArrayPacker | StructPacker":
+        from cuore.runtime.interop.fields import ArrayPacker, StructPacker
+
+        return ArrayPacker(self) if self.layout.kind == "array" else StructPacker(self)
 
     def items_per_element(self, dtype: Any, item_size: int) -> int:
         """How many items of an array make the pointee, or 0 if it is not made of such items.
@@ -104,9 +138,21 @@ class ParameterRules:
             return shape[0] % items == 0 or (self.is_wide_load and shape[0] > items)
         return 0 in shape or items in accumulate(reversed(shape), mul)
 
-    def pack(self, value: Any) -> bytes | tuple[bytes, object]:
-        """The bytes of a struct or of a number of a rare type. Those of a tensor map come with its view."""
+    def pack(self, value: Any) -> bytes | tuple[bytes, object] | list[Part]:
+        """The bytes of a struct or of a number of a rare type, or else the parts to pack in its place.
+
+        The bytes of a tensor map come with its view.
+        """
         kind, layout = type(value), self.layout
+        if kind is bytes and len(value) == self.size and self.kind == "aggregate":
+            return bytes(value)
+        if self._span:
+            if not isinstance(value, bytes | ctypes.Structure) and not _is_record(value):
+                return self._span.parts(value)
+        elif (isinstance(value, dict) and layout.kind in ("struct", "union", "vector")) or (
+            layout.kind == "array" and _is_sequence(value)
+        ):
+            return self._parted.parts(value)
         if kind.__name__ == "void" and getattr(value, "dtype", None) in self._fitting:
             content: bytes = value.tobytes()
             return content
@@ -117,6 +163,8 @@ class ParameterRules:
         if self.kind == "pointer" or (self.kind == "number" and not str(self.dtype).startswith("complex")):
             self.refuse("kind", value)
         if isinstance(value, bytes):
+            if layout.kind == "array" and self._target.name == "char":
+                value = value.ljust(self.size, b"\0")
             return value if len(value) == self.size else self.refuse("size", value, None, len(value))
         if self.kind == "aggregate" and layout.kind == "number":
             return self._pack_number(layout, value)
@@ -139,7 +187,7 @@ class ParameterRules:
         try:
             libraries.require_plain_memory(value)
         except BufferError as error:
-            self._raise(str(error))
+            self.complain(str(error))
         return self._checked(value, value.dtype, value.tobytes())
 
     def _pack_tensor_map(self, value: Any) -> tuple[bytes, object]:
@@ -147,7 +195,7 @@ class ParameterRules:
         size = len(argument[0])
         may_point = self.kind in ("pointer", "untyped", "unknown") and self.size == POINTER_SIZE
         if not (self.size == size or (may_point and (self.takes_any or self._target.size == size))):
-            self._raise("a TensorMapDescriptor, which is for a CUtensorMap or a pointer to one")
+            self.complain("a TensorMapDescriptor, which is for a CUtensorMap or a pointer to one")
         return argument
 
     def _checked(self, value: object, kind: Any, content: bytes) -> bytes:
@@ -161,7 +209,7 @@ class ParameterRules:
             if not records.means(self.layout, dtype):
                 sizes = f" of {len(content)} bytes, not {self.size}" if len(content) != self.size else ""
                 got = "a record" if dtype.names else _with_article(type(value).__name__)
-                self._raise(f"{got}{sizes}:{records.show_mismatch(self.layout, dtype)}")
+                self.complain(f"{got}{sizes}:{records.show_mismatch(self.layout, dtype)}")
         self._fitting.add(kind)
         return content
 
@@ -226,9 +274,10 @@ class ParameterRules:
             words = {"type": _with_article(type(value).__name__), "noun": noun, "a_noun": _with_article(noun)}
             shown = _shown(value) if "{value}" in _COMPLAINTS[problem] else ""
             complaint = _COMPLAINTS[problem].format(*details, value=shown, size=self.size, **words)
-        self._raise(complaint if item is None else f"a list whose item {item} is {complaint}")
+        self.complain(complaint if item is None else f"a list whose item {item} is {complaint}")
 
-    def _raise(self, complaint: str) -> NoReturn:
+    def complain(self, complaint: str) -> NoReturn:
+        """`complaint` completes "got ..."."""
         raise Status.INVALID_VALUE.error(f"{self.subject} got {complaint}", ArgumentError) from None
 
     def _wrong_kind(self, value: object) -> str:
@@ -239,12 +288,19 @@ class ParameterRules:
             lists = "a list of arrays, " if self.element else ""
             return f"{got}; pass {lists}an array, a Buffer, an address or None"
         if self.layout.kind == "vector":
-            return f"{got}; pass a tuple of {_counted(self.items, 'number')}"
+            return f"{got}; pass a tuple of {counted(self.items, 'number')}"
+        if self._span:
+            return f"{got}; pass an array"
+        if self.layout.kind == "array":
+            return f"{got}; pass a list of {counted(self.layout.shape[0], 'item')}"
         if self.layout.fields:
-            return f'{got}; pass a record of module.dtype("{self.layout.name}"), a ctypes structure or bytes'
+            record = f'a record of module.dtype("{self.layout.name}")'
+            return f"{got}; pass a dict of its fields, {record}, a ctypes structure or bytes"
+        if isinstance(value, dict) or "span<" in self.layout.name:
+            got += ", but the layout of this type is known only from its source"
         takes_pointer = self.kind != "aggregate" and self.size == POINTER_SIZE
         arrays = ", an array or a Buffer" if takes_pointer else ""
-        return f"{got}; pass a NumPy or ctypes value of {_counted(self.size, 'byte')}{arrays}"
+        return f"{got}; pass a NumPy or ctypes value of {counted(self.size, 'byte')}{arrays}"
 
     def _wrong_dtype(self, array: object, dtype: Any, item_size: int) -> str:
         from cuore.runtime.interop import records
@@ -274,19 +330,31 @@ class Signature:
         self._declared = declared if declared is not None and len(declared) == len(slots) else None
         rules = []
         for index, slot in enumerate(slots):
-            spelling, layout = f"f{slot.size * 8}" if slot.is_float else _counted(slot.size, "byte"), None
+            spelling, layout = f"f{slot.size * 8}" if slot.is_float else counted(slot.size, "byte"), None
             if self._declared:
-                spelling, layout = self._declared[index].spelling, self._declared[index].known_layout
+                spelling, layout = (
+                    readable(self._declared[index].spelling),
+                    self._declared[index].known_layout,
+                )
             rules.append(ParameterRules(f"{name}: argument {index + 1} ({spelling})", layout, slot))
         self.parameters = tuple(rules)
 
     def refuse_count(self, *values: object) -> NoReturn:
-        message = f"{self.name}: expected {_counted(len(self.parameters), 'argument')}, got {len(values)}"
+        message = f"{self.name}: expected {counted(len(self.parameters), 'argument')}, got {len(values)}"
         if self._declared is not None:
-            message += f"; it takes ({', '.join(each.spelling for each in self._declared)})"
+            message += f"; it takes ({', '.join(readable(each.spelling) for each in self._declared)})"
         if len(values) == 1 and isinstance(values[0], tuple) and self.parameters:
             message += ", one by one and not in a tuple"
         raise Status.INVALID_VALUE.error(message, ArgumentError)
+
+
+def leaves(value: object, depth: int = 16) -> Iterator[Any]:
+    """An argument or, if it is a dict, a list or a tuple, all that it holds."""
+    if not isinstance(value, dict | list | tuple):
+        yield value
+    elif depth:
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each, depth - 1)
 
 
 def _kind_of(layout: Layout, slot: Slot) -> Kind:
@@ -300,6 +368,16 @@ def _kind_of(layout: Layout, slot: Slot) -> Kind:
     return "pointer" if layout.kind == "pointer" else "aggregate"
 
 
+def _is_record(value: Any) -> bool:
+    return bool(getattr(getattr(value, "dtype", None), "names", None)) and value.shape == ()
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (
+        libraries.is_of(type(value), "numpy", "ndarray") and value.ndim > 0
+    )
+
+
 def _as_dtype(dtype: Any, item_size: int) -> Any:
     try:
         return dtype_named(f"V{item_size}" if dtype is None else dtype)
@@ -307,7 +385,7 @@ def _as_dtype(dtype: Any, item_size: int) -> Any:
         return dtype_named(f">u{item_size}" if item_size > 1 else "S1")
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 

@@ -37,7 +37,7 @@ def dtype_of(layout: Layout) -> DType:
 def _record_fields(layout: Layout) -> Iterator[tuple[str, int, DType]]:
     """NumPy has no bit-fields, so those that share bytes become one unsigned field, named "low,high"."""
     run: list[Field] = []
-    for field in [*(each for each in layout.members() if not _is_empty(each.layout)), None]:
+    for field in [*(each for each in layout.members() if not each.layout.is_empty), None]:
         end = max((each.offset + (each.first_bit + each.bit_count + 7) // 8 for each in run), default=0)
         if run and not (field and field.bit_count and run[0].offset <= field.offset < end):
             size = end - run[0].offset
@@ -79,7 +79,7 @@ def items_per_element(layout: Layout, dtype: DType) -> int | None:
     make a struct that holds only such numbers, as float32 does `float4`. Unstructured items, such as "V12",
     stand for any struct of their size.
     """
-    if layout.kind == "opaque" or _is_empty(layout):
+    if layout.kind == "opaque" or layout.is_empty:
         return 1
     if layout.name == "char" and (dtype.itemsize == 1 or dtype.kind == "S"):
         return 1
@@ -107,12 +107,6 @@ def _is_raw(dtype: DType) -> bool:
     return dtype.type is np.void and not dtype.names and not dtype.subdtype
 
 
-def _is_empty(layout: Layout) -> bool:
-    return layout.item.kind in ("struct", "union") and all(
-        _is_empty(each.layout) for each in layout.item.fields
-    )
-
-
 def _is_same_number(layout: Layout, dtype: DType) -> bool:
     """For a number, an enum or a pointer, and a dtype of its size."""
     if layout.kind in ("enum", "pointer"):
@@ -136,7 +130,7 @@ def _parts_over(dtype: DType, offset: int, start: int = 0) -> Iterator[tuple[int
 
 def _matches(layout: Layout, dtype: DType, offset: int) -> bool:
     """Whether `dtype` has what `layout` needs at `offset`. What lies in the padding does not matter."""
-    if _is_empty(layout):
+    if layout.is_empty:
         return True
     parts = list(_parts_over(dtype, offset))
     whole = [part for start, part in parts if (start, part.itemsize) == (offset, layout.size)]
@@ -157,7 +151,7 @@ def _matches(layout: Layout, dtype: DType, offset: int) -> bool:
         return is_flag or any(_is_same_number(layout, part) for part in whole)
     if any(_has_moved_names(layout, part) for part in whole):
         return False
-    fields = (field for field in layout.fields if not _is_empty(field.layout))
+    fields = (field for field in layout.fields if not field.layout.is_empty)
     verdicts = (_field_matches(field, dtype, offset + field.offset) for field in fields)
     return any(verdicts) if layout.kind == "union" else all(verdicts)
 

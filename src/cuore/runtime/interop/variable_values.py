@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from cuore import _native
 from cuore.backends.base import Slot
-from cuore.compiler.reflection.layout import POINTER_SIZE, Layout, layout_named
+from cuore.compiler.reflection.layout import Layout, layout_named
+from cuore.compiler.reflection.span_types import span_type
 from cuore.compiler.variables import VariableSymbol
 from cuore.errors import ArgumentError
 from cuore.runtime.device import Device
 from cuore.runtime.interop import libraries, records
 from cuore.runtime.interop.dlpack import dtype_named
-from cuore.runtime.interop.parameters import ParameterRules
+from cuore.runtime.interop.parameters import ParameterRules, leaves
 from cuore.status import Status
 
 
@@ -44,6 +45,8 @@ class _Packer:
     def pack(self, value: Any) -> bytes:
         if isinstance(value, bytes | bytearray):
             return self._sized(bytes(value))
+        if self._layout and _has_parts(self._layout, value):
+            return self._as_argument(self._layout, value)
         if self._layout and self._layout.item.kind == "pointer":
             if not self._shape or isinstance(value, list | tuple):
                 return self._sized(self._addresses(self._layout, value))
@@ -124,14 +127,29 @@ class _Packer:
             table = b"".join(self._addresses(layout.element, each) for each in value)
             value = Device().allocate(len(table))
             _native.copy(value, memoryview(table), Device().default_stream)
-        address = _native.pack_address(
-            ParameterRules(self._subject, layout, Slot(0, POINTER_SIZE, False)), value
+        return self._as_argument(layout, value)
+
+    def _as_argument(self, layout: Layout, value: object) -> bytes:
+        content = _native.pack_value(
+            ParameterRules(self._subject, layout, Slot(0, layout.size, False)), value
         )
-        if address and _is_memory(value):
-            self.pointees.append(value)
-            if libraries.is_of(type(value), "torch", "Tensor"):  # A tensor can be given other memory.
-                self.pointees.append(value.untyped_storage())
-        return address.to_bytes(POINTER_SIZE, "little")
+        if any(content) and layout.pointer_offsets():
+            for each in leaves(value):
+                if each is not None and _is_memory(each):
+                    self.pointees.append(each)
+                if libraries.is_of(type(each), "torch", "Tensor"):  # A tensor can be given other memory.
+                    self.pointees.append(each.untyped_storage())
+        return content
+
+
+def _has_parts(layout: Layout, value: object) -> bool:
+    """Whether `value` is a dict for a struct, a list of them for an array, or an array for a span."""
+    while isinstance(value, list | tuple) and value and layout.kind == "array" and layout.element:
+        layout, value = layout.element, value[0]
+    if isinstance(value, dict):
+        return bool(layout.fields)
+    is_record = isinstance(value, np.ndarray) and not value.ndim
+    return value is not None and _is_memory(value) and not is_record and span_type(layout) is not None
 
 
 def _is_memory(value: object) -> bool:
