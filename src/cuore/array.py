@@ -24,6 +24,7 @@ from cuore.typing import IsStreamType
 _Shape = SupportsIndex | Sequence[SupportsIndex]
 _AnyDevice = Device | int | str | None
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
+_MOST_BYTES_TO_PRINT = 1 << 16  # in one copy
 
 
 class Array(_native.View, Closeable):
@@ -209,8 +210,27 @@ class Array(_native.View, Closeable):
         return stored.reduce(to_device, source=self.to_numpy())
 
     def __repr__(self) -> str:
-        state = "closed" if self._buffer.is_closed else f"at {self.ptr:#x}"
-        return f"<Array shape={self.shape} dtype={self.dtype} {state}>"
+        """Its values, as NumPy shows them. Of a large array, only those that are shown are copied."""
+        if (values := self._printed(", ", "Array(")) is None:
+            state = "closed" if self._buffer.is_closed else "in a capture"
+            return f"<Array shape={self.shape} dtype={self.dtype} {state}>"
+        hides_shape = self.size > np.get_printoptions()["threshold"] or (not self.size and self.ndim > 1)
+        return f"Array({values}, {f'shape={self.shape}, ' * hides_shape}dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return self._printed(" ", "") or repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
+
+    def _printed(self, separator: str, prefix: str) -> str | None:
+        """None if the values cannot be read. In a capture, trying to would spoil the graph."""
+        if self._buffer.is_closed or _native.captured_by(self.device.default_stream):
+            return None
+        options = np.get_printoptions()
+        is_long = self.size > options["threshold"]
+        values = _edges(self, options["edgeitems"]) if is_long else self.to_numpy()
+        return np.array2string(values, separator=separator, prefix=prefix, threshold=0 if is_long else None)
 
     def _arranged(self, address: int, shape: tuple[int, ...], steps: tuple[int, ...] | None) -> Self:
         return self._alike(self, (address, shape, steps, self._item_size, self.dtype), None)
@@ -251,6 +271,16 @@ def to_device(
     array = empty(view.shape, view.dtype, stream=queue)
     copy_strided(array, view, queue, blocking=_is_foreign(view, source))
     return array
+
+
+def _edges(array: Array, count: int) -> NDArray[Any]:
+    """The first and last `count` along each axis, and between them one more, where NumPy prints "..."."""
+    kept = [
+        [*range(n)] if n <= 2 * count + 1 else [*range(count + 1), *range(n - count, n)] for n in array.shape
+    ]
+    if array.nbytes <= _MOST_BYTES_TO_PRINT or not kept:
+        return array.to_numpy()[np.ix_(*kept)] if kept else array.to_numpy()
+    return np.stack([_edges(array[index], count) for index in kept[0]])
 
 
 def _has_elements(value: object) -> bool:

@@ -220,3 +220,22 @@ def test_records_are_not_converted_into_each_others_fields(device):
     with pytest.raises(cuore.InvalidValueError, match="another order"):
         cuore.to_device(np.zeros(1, [("b", "f4"), ("a", "f4")]), wanted)
     assert cuore.to_device(np.array([(1, 2)], [("a", "f8"), ("b", "i2")]), wanted).item() == (1, 2)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (3,), (2, 3), (1001,), (40_000,), (7, 8, 6, 300)])
+def test_an_array_prints_as_numpys_does(device, shape):
+    values = np.arange(np.prod(shape, dtype=int), dtype="f4").reshape(shape) + 0.5
+    array = cuore.to_device(values)
+    assert str(array) == str(values)
+    assert "".join(repr(array).split()) == "".join(repr(np.asarray(values)).replace("array", "Array").split())
+
+
+def test_printing_waits_for_the_kernels_and_spares_a_capture(device, kernels):
+    array, shown = cuore.zeros(2, "i4"), []
+    kernels.set[1, 2, device.create_stream()](array, 5)
+    assert (repr(array), f"{array[1]:03d}") == ("Array([5, 5], dtype=int32)", "005")
+    graph = cuore.capture(lambda: (kernels.set[1, 2](array, 6), shown.append(str(array))))
+    graph.launch(device.default_stream)
+    assert (shown, str(array)) == (["<Array shape=(2,) dtype=int32 in a capture>"], "[6 6]")
+    array.close()
+    assert str(array) == "<Array shape=(2,) dtype=int32 closed>"
