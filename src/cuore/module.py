@@ -4,17 +4,20 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cuore import _moved, stored
+from cuore.compiler.cxx.includes import embed_headers
 from cuore.compiler.images import is_ptx
+from cuore.compiler.reflection.demangle import split_template
 from cuore.compiler.reflection.type_lookup import find_layout
 from cuore.compiler.signature import NameNotFoundError, not_found
-from cuore.compiler.source import Target
+from cuore.compiler.source import Source, Target
 from cuore.compiler.text import decode, encode, read_text, tidy
 from cuore.compiler.warning import warn_of
 from cuore.errors import InvalidValueError, NVRTCError
@@ -29,9 +32,19 @@ from cuore.runtime.options import read_options
 if TYPE_CHECKING:
     import numpy as np
 
+    from cuore.compiler.reflection.templates import Template
+
+_Code = str | bytes | os.PathLike[str]
+
 # No program is one word, or one line without a semicolon or a brace that ends as a file's name does.
 _FILE_NAME = re.compile(r"(?!//)([\w./~-]+|(?!#)[^\n;{}]*\.[A-Za-z]\w{0,5})")
-_FUNCTION_NAME = re.compile(r"\b(?!__)(\w++)\s*+\(")
+# A template that is written for any type need not include the header of each.
+_NUMBER_HEADERS = {
+    "__half": "cuda_fp16.h",
+    "__nv_bfloat16": "cuda_bf16.h",
+    "__nv_fp8": "cuda_fp8.h",
+    "cuda::std::complex": "cuda/std/complex",
+}
 _BINARIES = {".cubin": ObjectCode.from_cubin, ".fatbin": ObjectCode.from_fatbin}
 
 
@@ -39,7 +52,8 @@ class Module:
     """The kernels of one program, launched as `module.name[grid, block](*arguments)`.
 
     Where an attribute will not do, subscript it: `module["blas::scale<float>"]`, which instantiates the
-    template if need be, or for one of several overloads, `module["fill(float*, int)"]`.
+    template if need be, or for one of several overloads, `module["fill(float*, int)"]`. A template
+    whose arguments are left out deduces them at each launch: from the arrays, and then from the numbers.
 
     A module and its kernels pickle, and then run on whatever device the receiver has. The values of its
     variables travel with them.
@@ -106,43 +120,87 @@ class Module:
                 symbol = code._find(name)
             except NameNotFoundError:
                 continue
+            except InvalidValueError:  # It has several instances or overloads.
+                if not has_arguments and (template := self._template(name)):
+                    return template
+                raise
             return code._kernel(symbol)
-        source, templates = self._code._library.source, self._templates()
-        stem = name.partition("<")[0].rpartition("::")[2].strip()
+        if template := self._template(name):
+            return template
+        source, stem = self._code._library.source, name.partition("<")[0]
+        declared = {each.name for each in self._declarations(stem.strip())}
         if has_arguments and source is not None and source.language == "c++":
             try:
-                code = build(
-                    with_expressions(source, name), self._arch, _target(self._arch), base=self._code._library
-                )
+                whole = min(declared) + name.removeprefix(stem) if len(declared) == 1 else name
+                return self._instantiate(source, whole)
             except NVRTCError as error:
-                if stem in templates or not re.search(r"is undefined|has no member", str(error)):
+                if declared or not re.search(r"is undefined|has no member", str(error)):
                     raise
-            else:
-                warn_of(code._library.compiled.log, except_in=self._code._library.compiled.log)
-                kernel = code.get_kernel(name)
-                self._builds.append(code)
-                self._libraries.append(code._library)
-                return kernel
-        if stem in templates:
-            raise NameNotFoundError(
-                f'{stem} is a template; give its arguments, as in module["{stem}<float>"]'
-            )
         if self._is_variable(name):
             raise NameNotFoundError(f'{name} is a variable and not a kernel; write module.globals["{name}"]')
         if name in ("get_kernel", "get_function"):  # As cuda.core, CuPy and PyCUDA have it.
             raise NameNotFoundError(f'a Module has no {name}; write module.name or module["name"]')
         arguments = name[name.index("<") :] if has_arguments else "<...>"
-        names = [each.name for each in self._code._symbols()] + [each + arguments for each in templates]
+        names = [each.name for each in self._code._symbols()] + [
+            each + arguments for each in self._template_names()
+        ]
         raise not_found(self._code.name, name, names)
 
-    def _templates(self) -> set[str]:
-        """A guess from the text, for error messages."""
+    def _instantiate(self, source: Source, name: str) -> Kernel:
+        headers = [header for word, header in _NUMBER_HEADERS.items() if word in name]
+        texts = source.files.values()
+        lacking = [header for header in headers if not any(header in text for text in texts)]
+        source = replace(source, flags=(*source.flags, *(f"--pre-include={header}" for header in lacking)))
+        code = build(
+            with_expressions(source, name), self._arch, _target(self._arch), base=self._code._library
+        )
+        warn_of(code._library.compiled.log, except_in=self._code._library.compiled.log)
+        kernel = code.get_kernel(name)
+        self._builds.append(code)
+        self._libraries.append(code._library)
+        return kernel
+
+    def _template(self, name: str) -> Kernel | None:
+        """None unless `name` is a template's, and leaves some of its arguments to be deduced."""
+        stem, given = split_template(name)
+        named = self._declarations(stem)
+        left = (each.template_parameters[len(given) :] for each in named)
+        is_whole = (all(p.default is not None or p.is_pack for p in parameters) for parameters in left)
+        if not named or ("<" in name and any(is_whole)):
+            return None
+        from cuore.runtime.code.template import KernelTemplate
+        from cuore.runtime.interop.deduction import Vocabulary, spellings_for
+
+        structs = [each for each in self._templates if each.parameters is None]
+        vocabulary = Vocabulary(structs, spellings_for(self._texts), self._record_name)
+        template = KernelTemplate._declared(named, given, vocabulary, self.__getitem__)
+        template._reduce = lambda: (getitem, (self, name))
+        return template
+
+    @property
+    def _texts(self) -> list[str]:
         source = self._code._library.source
-        texts = (source.text, *(text for _, text in source.headers)) if source else ()
-        heads = (head for text in texts if "__global__" in text for head in re.split("[;{}]", text))
-        parts = (head.partition("__global__") for head in heads)
-        names = (_FUNCTION_NAME.search(after) for before, _, after in parts if "template" in before)
-        return {name[1] for name in names if name}
+        return list(source.files.values()) if source and source.language == "c++" else []
+
+    @cached_property
+    def _templates(self) -> "list[Template]":
+        from cuore.compiler.reflection.templates import read_templates
+
+        return read_templates(self._texts)
+
+    def _declarations(self, name: str) -> "list[Template]":
+        """Those of the kernel template `name`, whose leading namespaces may be left out."""
+        named = [each for each in self._templates if each.parameters is not None and each.is_named(name)]
+        return [each for each in named if each.name == name] or named
+
+    def _template_names(self) -> set[str]:
+        return {each.name.rpartition("::")[2] for each in self._templates if each.parameters is not None}
+
+    def _record_name(self, dtype: object) -> str | None:
+        """The one struct that has this dtype, among those that `dtype` has been asked for."""
+        names = [name for name, known in self._dtypes.items() if known is dtype]
+        names = names or [name for name, known in self._dtypes.items() if known.names and known == dtype]
+        return names[0] if len(names) == 1 else None
 
     def __getattr__(self, name: str) -> Kernel:
         # Notebooks and `copy` look for hooks by such names, which must not start a device.
@@ -180,7 +238,7 @@ class Module:
         return {kernel.name.partition("<")[0].rpartition("::")[2] for kernel in kernels}
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *self._names()})
+        return sorted({*super().__dir__(), *self._names(), *self._template_names()})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return stored.reduce(Module, code=self._code, arch=self._arch, instances=self._builds[1:])
@@ -191,39 +249,80 @@ class Module:
 
 
 def compile(  # noqa: A001
-    source_or_path: str | bytes | os.PathLike[str], *, name_expressions: Iterable[str] = (), **options: Any
+    source_or_path: _Code | Iterable[_Code], *, name_expressions: Iterable[str] = (), **options: Any
 ) -> Module:
     """Compile CUDA C++ or load PTX, given as text or as a file; a ".cubin" or ".fatbin" file loads too.
 
-    `options` are the fields of `ProgramOptions`, and `name_expressions` are templates to instantiate at once.
-    A file finds the headers beside it. Source that also holds host code is compiled by nvcc.
+    A list of sources is compiled one by one and linked. `options` are the fields of `ProgramOptions`, and
+    `name_expressions` are templates to instantiate at once. A file finds the headers beside it. Source that
+    also holds host code is compiled by nvcc.
     """
     settings = read_options(ProgramOptions, options)
-    is_file_name = isinstance(source_or_path, str) and _FILE_NAME.fullmatch(source_or_path)
-    if isinstance(source_or_path, bytes):
-        text = decode(source_or_path)
-    elif isinstance(source_or_path, str) and not is_file_name:
-        text = tidy(source_or_path)
+    codes = _listed(source_or_path)
+    if len(codes) > 1:
+        source = _linked_source(codes, settings)
+        if name_expressions and all(unit.language != "c++" for unit in source.units):
+            raise InvalidValueError("name expressions need C++ source, and this is PTX")
     else:
-        path = Path(source_or_path).absolute()
-        if load := _BINARIES.get(path.suffix.lower()):
+        if (path := _path_of(codes[0])) and (load := _BINARIES.get(path.suffix.lower())):
             if unused := sorted(options.keys() - {"name"}) + ["name_expressions"] * bool(name_expressions):
                 raise InvalidValueError(
                     f"{path.name} is already compiled, and cannot take {', '.join(unused)}"
                 )
             return Module(load(path, name=options.get("name") or str(path)))
-        text = read_text(path)
-        if path.suffix.lower() == ".ptx" and not is_ptx(text):
-            raise InvalidValueError(f"{path} is not PTX, which starts with a .version directive")
-        settings = _for_file(path, settings, has_name="name" in options, is_cxx=not is_ptx(text))
-
-    if is_ptx(text) and options.keys() <= {"name"} and not name_expressions:
-        return Module(ObjectCode.from_ptx(encode(text), name=settings.name or ""))
-    source = make_source(text, "ptx" if is_ptx(text) else "c++", settings)
+        text, settings = _read(codes[0], settings, has_name="name" in options)
+        if is_ptx(text) and options.keys() <= {"name"} and not name_expressions:
+            return Module(ObjectCode.from_ptx(encode(text), name=settings.name or ""))
+        source = make_source(text, "ptx" if is_ptx(text) else "c++", settings)
     source = replace(with_expressions(source, name_expressions), allows_host_code=True)
     code = build(source, settings.arch, _target(settings.arch))
     warn_of(code._library.compiled.log)
     return Module(code, settings.arch)
+
+
+def _listed(given: _Code | Iterable[_Code]) -> list[_Code]:
+    # These iterate, but not over sources.
+    is_one = isinstance(given, str | bytes | bytearray | memoryview | Mapping) or hasattr(given, "read")
+    codes: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
+    for code in codes:
+        if not isinstance(code, str | bytes | os.PathLike):
+            raise TypeError(f"compile takes source, a path or a list of those, not {type(code).__name__}")
+    if not codes:
+        raise InvalidValueError("the list of sources to compile is empty")
+    return codes
+
+
+def _path_of(code: _Code) -> Path | None:
+    if isinstance(code, bytes) or (isinstance(code, str) and not _FILE_NAME.fullmatch(code)):
+        return None
+    return Path(code).absolute()
+
+
+def _read(code: _Code, settings: ProgramOptions, *, has_name: bool) -> tuple[str, ProgramOptions]:
+    if (path := _path_of(code)) is None:
+        return decode(code) if isinstance(code, bytes) else tidy(str(code)), settings
+    text = read_text(path)
+    if path.suffix.lower() == ".ptx" and not is_ptx(text):
+        raise InvalidValueError(f"{path} is not PTX, which starts with a .version directive")
+    return text, _for_file(path, settings, has_name=has_name, is_cxx=not is_ptx(text))
+
+
+def _linked_source(codes: Sequence[_Code], settings: ProgramOptions) -> Source:
+    if settings.relocatable_device_code is False:
+        raise InvalidValueError("several sources are linked, so relocatable_device_code cannot be False")
+    units: dict[str, Source] = {}
+    for number, code in enumerate(codes, 1):
+        if (path := _path_of(code)) and path.suffix.lower() in (*_BINARIES, ".o", ".a", ".ltoir"):
+            raise InvalidValueError(f"{path.name} is already compiled; link it with cuore.Linker")
+        text, own = _read(code, replace(settings, name=f"source_{number}"), has_name=False)
+        unit = Source(text, own.name or "", "ptx") if is_ptx(text) else make_source(text, "c++", own)
+        if unit.name in units:
+            raise InvalidValueError(f"{unit.name} is listed twice")
+        units[unit.name] = embed_headers(replace(unit, allows_host_code=True))
+    flags = next((unit.flags for unit in units.values() if unit.language == "c++"), ())
+    is_named = settings.name not in (None, ProgramOptions.name)
+    name = str(settings.name) if is_named else " + ".join(Path(each).name for each in units)
+    return Source("", name, flags=flags, is_self_contained=True, units=tuple(units.values()))
 
 
 def _for_file(path: Path, settings: ProgramOptions, *, has_name: bool, is_cxx: bool) -> ProgramOptions:

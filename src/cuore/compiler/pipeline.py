@@ -60,6 +60,10 @@ def compile_source(source: Source, arch: str, target: Target, store: ProgramCach
 
     `store` takes the place of the cache on disk.
     """
+    if source.units:
+        from cuore.compiler.units import compile_units
+
+        return compile_units(source, arch, target, store)
     _check_target(source, arch, target)
     source = includes.embed_headers(source)
     if not _is_repeatable(source):

@@ -72,8 +72,8 @@ def test_templates_are_instantiated_on_demand(device):
     assert module["scale< short >"] == module["blas::scale<short>"]
     with pytest.raises(KeyError, match=re.escape('did you mean "scale<int>"')):
         module["blas::scael<int>"]
-    with pytest.raises(AttributeError, match="is a template"):
-        _ = module.scale
+    assert module.scale.deduce(x, 7) == module["scale<short>"]
+    assert module["scale<int>"].name == "blas::scale<int>"
     with pytest.raises(cuore.NVRTCError, match="flaot"):
         module["blas::scale<flaot>"]
 

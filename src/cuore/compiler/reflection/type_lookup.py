@@ -1,6 +1,7 @@
 """The layout of any type of a program, by its name."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from cuore.compiler.pipeline import compile_source
@@ -22,12 +23,19 @@ def find_layout(name: str, compiled: Compiled, source: Source | None, arch: str)
             return layout
     if source is None or source.language != "c++":
         raise InvalidValueError(f"the layout of {name} needs the C++ source, which this code does not have")
+    if source.units:
+        from cuore.compiler.units import units_of
+
+        *first, source = sorted(units_of(source), key=lambda unit: unit.language == "c++")
+        for unit in first:
+            with suppress(InvalidValueError):
+                return find_layout(name, compiled, unit, arch)
     # A kernel that points to the type gets its layout as any other does.
     text = (
         f'{source.text}\n#line 1 "{_KERNEL}"\nusing {_KERNEL}_t = {name};\n'
         f"__global__ void {_KERNEL}({_KERNEL}_t* value, unsigned* size) {{ *size = sizeof *value; }}\n"
     )
-    flags = tuple(flag for flag in source.flags if flag != "--std=c++03")
+    flags = tuple(flag for flag in source.flags if flag not in ("--std=c++03", "--dlink-time-opt"))
     try:
         kernels = compile_source(
             replace(source, text=text, flags=flags, name_expressions=()), arch, "ptx"

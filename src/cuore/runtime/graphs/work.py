@@ -42,6 +42,7 @@ def kernel_work(context: Context, config: LaunchConfig, kernel: Kernel, args: Se
             args[0].launch(stream, config, kernel)
         else:
             _native.launch(stream, config, kernel, *args)
+            kernel = kernel.deduce(*args)
     (function, module_data), blocks, cluster, packed, *memory = uses.described
     arguments = graphs.Arguments(packed, [slot.offset for slot in kernel._function(context).slots], *memory)
     shape = blocks, config.block, config.shmem_size, cluster, config.is_cooperative, config.priority

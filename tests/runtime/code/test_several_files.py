@@ -1,0 +1,76 @@
+"""`cuore.compile` on a list of sources."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import cuore
+from cuore import InvalidValueError
+
+KERNELS = """#include "common.cuh"
+static __device__ float own() { return 1; }
+__global__ void apply(float* x) {
+    x[threadIdx.x] = twice(x[threadIdx.x]) + bias + own();
+}
+"""
+FUNCTIONS = """#include "common.cuh"
+struct Hidden { short a; double b; };
+__device__ float bias = 10;
+static __device__ float own() { return 2; }
+__device__ float twice(float x) { return own() * x; }
+template <class T> __global__ void biased(T* x) { *x = bias; }
+"""
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("été 2")
+    (folder / "common.cuh").write_text("__device__ float twice(float);\nextern __device__ float bias;\n")
+    (folder / "kernels.cu").write_text(KERNELS, newline="\r\n")
+    (folder / "functions.cu").write_text(FUNCTIONS, encoding="utf-8-sig")
+    return [folder / "kernels.cu", str(folder / "functions.cu")]
+
+
+def test_the_files_make_one_module(device, files):
+    module, x, y = cuore.compile(files), np.ones(2, "f4"), np.zeros(1, "i4")
+    module.globals["bias"] = 20
+    pickle.loads(pickle.dumps(module)).apply[1, 2](x)
+    module.biased[1, 1](y)
+    assert (x.tolist(), y.tolist()) == ([23, 23], [20])
+    assert module.dtype("Hidden").itemsize == 16
+    with pytest.raises(cuore.ArgumentError, match="float64"):
+        module.apply[1, 2](np.ones(2))
+
+
+def test_the_checker_names_the_file(cpu, files):
+    module = cuore.compile(files)
+    with pytest.raises(cuore.KernelCheckError, match=r"(?s)argument x .*kernels\.cu:4"), cuore.check():
+        module.apply[1, 2](np.ones(1, "f4"))
+
+
+@pytest.mark.parametrize("options", [{}, {"link_time_optimization": True}], ids=["plain", "lto"])
+def test_texts_link_with_ptx_and_share_the_options(device, options):
+    settings = {"relocatable_device_code": True}
+    ptx = cuore.Program("__device__ int one() { return 1; }", "c++", settings).compile("ptx").code
+    kernel = "__device__ int one(), n(); __global__ void k(int* x) { *x = one() + n() + N; }"
+    module = cuore.compile((kernel, "__device__ int n() { return N; }", ptx), define_macro="N=3", **options)
+    module.k[1, 1](x := np.zeros(1, "i4"))
+    assert x[0] == 7
+
+
+def test_mistakes_are_named(device, files):
+    with pytest.raises(cuore.CUDAError, match="twice"):
+        cuore.compile([files[0], "__device__ float bias;"])
+    with pytest.raises(cuore.NVRTCError, match=r"source_2\(1\)"):
+        cuore.compile([files[0], "oops oops;"])
+    with pytest.raises(InvalidValueError, match="listed twice"):
+        cuore.compile([files[0], files[0]])
+    with pytest.raises(InvalidValueError, match="empty"):
+        cuore.compile([])
+    with pytest.raises(InvalidValueError, match=r"cuore\.Linker"):
+        cuore.compile([files[0], "other.cubin"])
+    with pytest.raises(FileNotFoundError, match=r"absent\.cu"):
+        cuore.compile([files[0], "absent.cu"])
+    with pytest.raises(TypeError, match="a list of those, not int"):
+        cuore.compile([files[0], 3])
