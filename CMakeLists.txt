@@ -8,6 +8,8 @@ set(CUORE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# cuore has no C++ modules, and looking for them would turn the unity build off.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -105,6 +107,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC takes each file of a folder for a header, where this would be a mistake.
   target_compile_options(cuore_core PUBLIC -Wno-subobject-linkage)
+  # GCC allows a large file less inlining than the same code in small ones, which would slow launches.
+  target_compile_options(_native PRIVATE --param=inline-unit-growth=100 $<$<PLATFORM_ID:Linux>:-fno-plt>)
 endif()
 
 if(MINGW)
