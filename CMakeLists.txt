@@ -116,6 +116,8 @@ if(MINGW)
   target_compile_options(cuore_core PUBLIC -Wa,-mbig-obj,-muse-unaligned-vector-move)
   # The extension must not need the compiler's own DLLs.
   target_link_options(_native PRIVATE -static $<$<CONFIG:Release>:-s>)
+  # It emits the initialiser of an inline thread_local variable as a strong symbol, in each file that uses one.
+  target_link_options(_native PRIVATE -Wl,--allow-multiple-definition)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION cuore)

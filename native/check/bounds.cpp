@@ -1,14 +1,11 @@
 #include "check/bounds.h"
 
-#include <sys/uio.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstring>
 #include <span>
 
 #include "check/shadow.h"
 #include "cpu/services/known_memory.h"
+#include "os/memory.h"
 
 namespace cuore::check {
 namespace {
@@ -106,10 +103,7 @@ Object global_object(const Block& block, std::uintptr_t address, bool is_provena
 // For a launch that was given an address of unknown memory, each page that the process can reach will do.
 Object reachable_page(std::uintptr_t address, bool writes) {
   const std::uintptr_t begin = address - address % kPageBytes;
-  char byte;
-  const iovec own{&byte, 1}, there{reinterpret_cast<void*>(address), 1};
-  if (process_vm_readv(getpid(), &own, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
-  if (writes && process_vm_writev(getpid(), &there, 1, &there, 1, 0) < 0 && errno == EFAULT) return {};
+  if (!os::can_access(address, writes)) return {};
   return {
       .range = {begin, begin + kPageBytes}, .kind = Kind::Global, .is_read_only = !writes, .is_host = true};
 }

@@ -3,12 +3,7 @@
 #include <cstring>
 
 #include "check/objects.h"
-
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define CUORE_WIDE __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define CUORE_WIDE
-#endif
+#include "os/compiler.h"
 
 // Every loop has a fixed length and no branch, which is what lets compilers turn it into a few vector
 // operations.

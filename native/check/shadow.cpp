@@ -58,7 +58,7 @@ class CellStore {
     const auto start = reinterpret_cast<std::uintptr_t>(chunks_.emplace_back(kChunkBytes + kHugePage).data());
     next_ = reinterpret_cast<std::byte*>(cpu::execution::round_up(start, kHugePage));
     end_ = next_ + kChunkBytes;
-    madvise(next_, kChunkBytes, MADV_HUGEPAGE);
+    os::prefer_huge_pages(next_, kChunkBytes);
   }
 
   std::mutex mutex_;

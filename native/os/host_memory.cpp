@@ -1,17 +1,11 @@
 #include "os/host_memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <fstream>
 #include <map>
 #include <mutex>
-#include <optional>
-#include <string>
-#include <vector>
+
+#include "os/memory.h"
 
 namespace cuore::cpu {
 namespace {
@@ -20,63 +14,9 @@ namespace {
 constexpr std::size_t kStep = 64 << 20;
 constexpr std::size_t kSmallestPromise = 1 << 20;
 
-// The number after `key` in a file of such pairs or, with no key, the file's first word.
-std::optional<std::size_t> read_number(const std::string& path, const std::string& key = "") {
-  std::ifstream file(path);
-  for (std::string word; !key.empty() && file >> word && word != key;) {
-  }
-  std::size_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
-}
-
-struct ControlGroup {
-  std::string limit, usage, statistics, reclaimable;
-};
-
-// This process's control groups and their ancestors, of either version, that have a limit.
-std::vector<ControlGroup> find_limited_groups() {
-  std::vector<ControlGroup> groups;
-  std::ifstream memberships("/proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    const bool unified = line.starts_with("0::/");
-    if (!unified && line.find(":memory:/") == line.npos) continue;
-    for (std::string path = line.substr(line.find('/')) + "/"; !path.empty();) {
-      path.resize(path.rfind('/'));
-      const std::string stem = (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory") + path + "/memory.";
-      ControlGroup group = unified
-                               ? ControlGroup{stem + "max", stem + "current", stem + "stat", "inactive_file"}
-                               : ControlGroup{stem + "limit_in_bytes", stem + "usage_in_bytes", stem + "stat",
-                                              "total_inactive_file"};
-      if (read_number(group.limit).value_or(SIZE_MAX) < SIZE_MAX / 4) groups.push_back(std::move(group));
-    }
-  }
-  return groups;
-}
-
 std::size_t less(std::size_t amount, std::size_t taken) { return amount - std::min(amount, taken); }
 
-std::size_t spare_bytes() {
-  static const auto& groups = *new std::vector(find_limited_groups());
-  std::size_t spare = read_number("/proc/meminfo", "MemAvailable:").value_or(SIZE_MAX / 1024) * 1024;
-  for (const ControlGroup& group : groups) {
-    const std::size_t used = less(read_number(group.usage).value_or(0),
-                                  read_number(group.statistics, group.reclaimable).value_or(0));
-    spare = std::min(spare, less(read_number(group.limit).value_or(SIZE_MAX), used));
-  }
-  return less(spare, kStep);
-}
-
-std::size_t untouched_bytes(Range memory) {
-  const auto page = static_cast<Address>(sysconf(_SC_PAGESIZE));
-  std::array<unsigned char, 4096> resident;
-  std::size_t untouched = 0;
-  for (Address at = memory.begin / page * page; at < memory.end; at += resident.size() * page) {
-    const std::size_t pages = std::min<std::size_t>(resident.size(), (memory.end - at + page - 1) / page);
-    if (mincore(reinterpret_cast<void*>(at), pages * page, resident.data()) != 0) continue;
-    for (std::size_t index = 0; index < pages; ++index) untouched += resident[index] & 1 ? 0 : page;
-  }
-  return untouched;
-}
+std::size_t spare_bytes() { return less(os::available_bytes(), kStep); }
 
 std::atomic<std::size_t> unasked_bytes = 0;
 
@@ -103,7 +43,7 @@ struct Promises {
     std::size_t promised = 0, untouched = 0;
     for (const auto& [begin, end] : ends) promised += end - begin;
     if (bytes <= less(spare, promised)) return true;
-    for (const auto& [begin, end] : ends) untouched += untouched_bytes({begin, end});
+    for (const auto& [begin, end] : ends) untouched += os::uncounted_bytes({begin, end});
     return bytes <= less(spare, untouched);
   }
 };

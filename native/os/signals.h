@@ -1,14 +1,15 @@
 // Turns the processor's faults in kernel code into return values, and stops kernels that never return.
 #pragma once
 
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
-
 #include <atomic>
 #include <cstdint>
 #include <optional>
 
+#ifdef _WIN32
+#include "os/windows/jump.h"
+#else
+#include "os/posix/jump.h"
+#endif
 #include "os/mapping.h"
 
 namespace cuore::cpu::execution {
@@ -32,7 +33,7 @@ class SignalsBlocked {
   ~SignalsBlocked();
 
  private:
-  sigset_t before_;
+  os::SignalMask before_;
 };
 
 // One thread's protection. Guarded calls are left by a long jump, so they may hold no lock and no
@@ -40,7 +41,7 @@ class SignalsBlocked {
 class FaultGuard {
  public:
   struct JumpBuffer {
-    sigjmp_buf jump;
+    os::JumpPlace jump;
     bool stoppable;
   };
 
@@ -49,7 +50,11 @@ class FaultGuard {
   FaultGuard(const FaultGuard&) = delete;
 
   // Between these two calls, kernel code on this thread is abandoned once either flag is set.
-  void watch(const std::atomic<bool>& failed, const std::atomic<bool>& cancelled);
+  void watch(const std::atomic<bool>& failed, const std::atomic<bool>& cancelled) {
+    failed_ = &failed;
+    cancelled_ = &cancelled;
+    watching_.store(true);
+  }
   void unwatch() { watching_.store(false, std::memory_order_release); }
 
   template <class Call>
@@ -82,7 +87,7 @@ class FaultGuard {
   [[gnu::noinline]] std::optional<Abort> attempt(const Call& call, bool stoppable) {
     JumpBuffer buffer;
     buffer.stoppable = stoppable;
-    if (sigsetjmp(buffer.jump, 0) != 0) return abort_;
+    if (CUORE_SET_JUMP(buffer.jump) != 0) return abort_;
     if (stoppable)
       enter_kernel(&buffer);
     else
@@ -104,8 +109,7 @@ class FaultGuard {
   std::atomic<bool> watching_ = false;
   const std::atomic<bool>*failed_ = nullptr, *cancelled_ = nullptr;
   Abort abort_{};
-  pthread_t thread_ = pthread_self();
-  Mapping signal_stack_;
+  os::GuardedThread thread_;
 };
 
 }  // namespace cuore::cpu::execution

@@ -1,4 +1,5 @@
 // `cuore._native`. The objects on hot paths define themselves with the C API; the rest is bound here.
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
@@ -150,6 +151,12 @@ void bind_exit(nb::module_& module) {
   module.def("end_process_after", end_process_after);
 }
 
+nb::object demangle(const nb::bytes& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> text(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return text ? nb::object(nb::bytes(text.get())) : nb::none();
+}
+
 void bind_arrays(nb::module_& module) {
   module.def("array_extent", [](nb::handle value) {
     const Array array = array_of(value.ptr());
@@ -192,5 +199,6 @@ NB_MODULE(_native, module) {
   define_c_api(module.ptr());
   define_sharing(module.ptr());
   define_cpu_graphs(module.ptr());
+  module.def("demangle", demangle);
   module.def("set_hooks", set_hooks);
 }

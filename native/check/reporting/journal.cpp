@@ -1,10 +1,11 @@
 #include "check/reporting/journal.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <mutex>
+#include <system_error>
+
+#include "os/files.h"
+#include "os/process.h"
 
 namespace cuore::check {
 namespace {
@@ -52,13 +53,13 @@ class Fields {
 void append(std::string_view event, Fields fields = {}) {
   const std::lock_guard lock(journal().mutex);
   if (journal().path.empty()) return;
-  const std::string line = fields.string("event", event).number("process", getpid()).json() + '\n';
-  const int file = open(journal().path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (file < 0 || write(file, line.data(), line.size()) < 0) {
-    std::perror("cuore: the checker cannot write its log");
+  const std::string line = fields.string("event", event).number("process", os::process_id()).json() + '\n';
+  try {
+    os::append_to_file(journal().path, line);
+  } catch (const std::system_error& error) {
+    os::write_error("cuore: the checker cannot write its log: " + error.code().message() + '\n');
     journal().path.clear();
   }
-  if (file >= 0) close(file);
 }
 
 }  // namespace

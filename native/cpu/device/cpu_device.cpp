@@ -95,7 +95,7 @@ class CpuDevice final : public Device {
 
   bool knows_memory(Address address) const override { return is_known_memory(address); }
   bool is_unknown_host_memory(Address address) const override {
-    return !is_known_memory(address) && is_mapped(address);
+    return !is_known_memory(address) && os::is_mapped(address);
   }
 
   Handle handle() const override { return reinterpret_cast<Handle>(this); }
@@ -229,7 +229,7 @@ class CpuDevice final : public Device {
 
   Status create_event(Handle& event, unsigned flags) override try {
     event = flags & kInterprocessEvent
-                ? event_from(std::make_shared<SharedEvent>(create_shared_file(SharedEvent::kFileBytes)))
+                ? event_from(std::make_shared<SharedEvent>(os::create_shared_file(SharedEvent::kFileBytes)))
                 : reinterpret_cast<Handle>(new CpuEvent{!(flags & kUntimedEvent), {}, {}});
     return kSuccess;
   } catch (const std::system_error&) {

@@ -1,12 +1,14 @@
 #include "cpu/device/cpu_graphs.h"
 
 #include <algorithm>
-#include <fstream>
+#include <sstream>
+#include <system_error>
 
 #include "cpu/device/heap.h"
 #include "cpu/device/schedule.h"
 #include "cpu/services/known_memory.h"
 #include "cpu/sharing/address_space.h"
+#include "os/files.h"
 
 namespace cuore::cpu {
 
@@ -14,7 +16,7 @@ bool has_sound_addresses(const nodes::Parameters& parameters) {
   const auto is_sound = [](Address first, std::size_t size, Protection needed) {
     if (!permits({first, first + size}, needed)) return false;
     if (is_known_memory(first)) return find_known_memory(first, size).has_value();
-    return first + size > first && is_mapped(first) && is_mapped(first + size - 1);
+    return first + size > first && os::is_mapped(first) && os::is_mapped(first + size - 1);
   };
   if (const auto* copy = std::get_if<nodes::Copy>(&parameters))
     return is_sound(copy->to, copy->size, Protection::ReadWrite) &&
@@ -97,11 +99,14 @@ void CpuGraphs::destroy_graph(Handle graph) {
   }
 }
 
-Status CpuGraphs::write_dot(Handle graph, const char* path, unsigned flags) {
+Status CpuGraphs::write_dot(Handle graph, const char* path, unsigned flags) try {
   const std::lock_guard lock(mutex_);
-  std::ofstream file(path);
-  TaskGraph::of(graph).write_dot(file, flags);
-  return file.flush() ? kSuccess : kOperatingSystem;
+  std::ostringstream text;
+  TaskGraph::of(graph).write_dot(text, flags);
+  os::write_file(path, text.str());
+  return kSuccess;
+} catch (const std::system_error&) {
+  return kOperatingSystem;
 }
 
 // Memory

@@ -1,21 +1,17 @@
 #include "cpu/device/heap.h"
 #include "cpu/executor/executor.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "cpu/device/isolation.h"
 #include "cpu/sharing/shared_pool.h"
 #include "os/host_memory.h"
+#include "os/memory.h"
 #include "observer.h"
 
 namespace cuore::cpu {
 namespace {
 
 constexpr std::size_t kAlignment = 256, kHugePage = 2 << 20;
-const auto kPage = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+const auto kPage = os::page_size();
 
 Address take_block(std::size_t size, Handle pool) {
   // Kernels that load whole vectors may read up to the next multiple of the alignment, as they can on a GPU.
@@ -24,15 +20,15 @@ Address take_block(std::size_t size, Handle pool) {
   const bool huge = size >= 2 * kHugePage;
   const std::size_t alignment = huge ? kHugePage : unit;
   void* memory = map_isolated(padded, alignment);
-  if (!memory && posix_memalign(&memory, alignment, padded) != 0) return 0;
-  if (huge) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (!memory) memory = os::allocate_aligned(padded, alignment);
+  if (memory && huge) os::prefer_huge_pages(memory, size / kHugePage * kHugePage);
   return reinterpret_cast<Address>(memory);
 }
 
 void release_block(Range memory) {
   if (release_shared(memory.begin)) return;
   is_isolated_address(memory.begin) ? unmap_isolated(memory)
-                                    : std::free(reinterpret_cast<void*>(memory.begin));
+                                    : os::free_aligned(reinterpret_cast<void*>(memory.begin));
 }
 
 }  // namespace
@@ -59,11 +55,6 @@ void Heap::free(Range memory) {
   else
     release();
   used_ -= memory.end - memory.begin;
-}
-
-bool is_mapped(Address address) {
-  unsigned char resident;
-  return mincore(reinterpret_cast<void*>(address / kPage * kPage), 1, &resident) == 0;
 }
 
 }  // namespace cuore::cpu

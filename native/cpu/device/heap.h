@@ -24,7 +24,4 @@ class Heap {
   std::atomic<std::size_t> used_{0};
 };
 
-// Whether `address` lies in any memory of this process.
-bool is_mapped(Address address);
-
 }  // namespace cuore::cpu

@@ -1,8 +1,8 @@
 #include "cpu/device/isolation.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
+
+#include "os/memory.h"
 
 namespace cuore::cpu {
 namespace {
@@ -29,15 +29,13 @@ void* map_isolated(std::size_t size, std::size_t alignment) {
   const Address offset = taken.fetch_add(length + slack) % kSpan;
   if (offset + length + slack > kSpan) return nullptr;
   const Address address = round_up(kFirst + offset + kMargin, alignment);
-  void* const wanted = reinterpret_cast<void*>(address - kMargin);
-  void* const given = mmap(wanted, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (given == wanted) return reinterpret_cast<void*>(address);
-  if (given != MAP_FAILED) munmap(given, length);
-  return nullptr;
+  const Address first = address - kMargin;
+  return os::map_at({first, first + length}) ? reinterpret_cast<void*>(address) : nullptr;
 }
 
 void unmap_isolated(Range memory) {
-  munmap(reinterpret_cast<void*>(memory.begin - kMargin), mapped_size(memory.end - memory.begin));
+  const Address first = memory.begin - kMargin;
+  os::unmap({first, first + mapped_size(memory.end - memory.begin)});
 }
 
 bool is_isolated_address(Address address) { return is_on && address - kFirst < kSpan; }

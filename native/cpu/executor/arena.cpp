@@ -60,10 +60,19 @@ void Arena::prepare(Grid& grid, const Host& host) {
   if (size > memory_.size()) {
     if (!host_can_spare(grid.cluster_blocks * (frames_stride + shared_bytes + local_stride)))
       throw std::bad_alloc();
-    memory_ = Mapping(size);
+    memory_ = Mapping::sparse(size);
   }
   auto* const base =
       reinterpret_cast<std::byte*>(round_up(reinterpret_cast<std::uintptr_t>(memory_.data()), alignment));
+  // All but the gaps, whose edges a vector may reach into.
+  const auto skipped = static_cast<std::size_t>(base - memory_.data());
+  std::size_t used_from = 0;
+  for (std::size_t rank = 0; grid.cluster_blocks > 1 && rank < grid.cluster_blocks; ++rank) {
+    const std::size_t start = skipped + shared + rank * shared_stride;
+    memory_.commit(used_from, start + shared_bytes + kDataBytes);
+    used_from = start + shared_stride - kDataBytes;
+  }
+  memory_.commit(used_from, size);
   if (copies_parameters) std::copy_n(launch.parameters, kernel.parameter_bytes, base + parameters);
 
   Block block{};

@@ -1,8 +1,5 @@
 #include "cpu/executor/workers.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -14,6 +11,7 @@
 
 #include "cpu/executor/partition.h"
 #include "os/signals.h"
+#include "os/threads.h"
 
 namespace cuore::cpu::execution {
 namespace {
@@ -22,15 +20,9 @@ std::atomic<unsigned> chosen_thread_count = 0;
 std::atomic<std::uint64_t> offers = 0;
 std::atomic<unsigned> jobs_under_way = 0;
 
-unsigned usable_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return static_cast<unsigned>(CPU_COUNT(&cores));
-  return std::max(1u, std::thread::hardware_concurrency());
-}
-
 unsigned pool_threads() {
   if (const unsigned chosen = chosen_thread_count.load(std::memory_order_relaxed)) return chosen;
-  static const unsigned cores = usable_cores();
+  static const unsigned cores = os::usable_cores();
   return cores;
 }
 
@@ -55,7 +47,7 @@ class WorkerPool {
   // Never destroyed. A forked child has none of the threads, so it starts over in the same place.
   static WorkerPool& instance() {
     static WorkerPool* const pool = [] {
-      pthread_atfork(nullptr, nullptr, [] {
+      os::at_fork(nullptr, nullptr, [] {
         new (&instance()) WorkerPool;
         jobs_under_way = 0;
       });
@@ -124,7 +116,7 @@ class WorkerPool {
   }
 
   void work(std::uint64_t generation) {
-    pthread_setname_np(pthread_self(), "cuore-worker");
+    os::name_this_thread("cuore-worker");
     std::unique_lock lock(mutex_);
     while (generation == generation_) {
       if (SharedJob* job = neediest_job())

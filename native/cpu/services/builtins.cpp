@@ -1,12 +1,12 @@
 // The functions that a GPU's driver provides to kernels, and the faults that generated code detects itself.
 #include <chrono>
-#include <cstdio>
 
 #include "cpu/device/conditions.h"
 #include "cpu/executor/launch_observer.h"
 #include "cpu/services/caller.h"
 #include "cpu/services/device_heap.h"
 #include "cpu/services/services.h"
+#include "os/files.h"
 
 namespace cuore::cpu::execution {
 namespace {
@@ -101,7 +101,7 @@ void call_builtin(Block& block, std::uint32_t site, std::uint32_t warp, Lanes la
     case Builtin::AssertFail: {
       std::string report;
       for_each_caller([&](const Caller& each) { report += assertion_message(each) + '\n'; });
-      std::fwrite(report.data(), 1, report.size(), stderr);
+      os::write_error(report);
       throw Fault{.kind = FaultKind::Assert, .cause = "assert", .text = assertion_message(first)};
     }
     case Builtin::Malloc:

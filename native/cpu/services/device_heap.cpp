@@ -1,7 +1,5 @@
 #include "cpu/services/device_heap.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <iterator>
 #include <map>
@@ -12,6 +10,7 @@
 
 #include "observer.h"
 #include "os/mapping.h"
+#include "os/threads.h"
 
 namespace cuore::cpu::execution {
 namespace {
@@ -109,7 +108,7 @@ Heaps& heaps() {
     // known memory. So that one's handler must be made first.
     is_known_memory(0);
     const auto unlock = [] { heaps().mutex.unlock(); };
-    pthread_atfork([] { heaps().mutex.lock(); }, unlock, unlock);
+    os::at_fork([] { heaps().mutex.lock(); }, unlock, unlock);
     return new Heaps;
   }();
   return *instance;

@@ -108,7 +108,7 @@ class Formatter {
       print("", argument<int>());
     else if (is("fFeEgGaA"))
       print("", argument<double>());
-    else if (size.empty() || size == "h" || size == "hh")
+    else if (size.empty() || size == "h" || size == "hh" || (size == "l" && sizeof(long) == sizeof(int)))
       print(size, argument<int>());
     else
       print("ll", argument<long long>());

@@ -1,13 +1,12 @@
 #include "cpu/services/known_memory.h"
 
-#include <pthread.h>
-
 #include <iterator>
 #include <map>
 #include <mutex>
 #include <new>
 #include <shared_mutex>
 
+#include "os/threads.h"
 namespace cuore::cpu {
 namespace {
 
@@ -71,8 +70,8 @@ struct KnownMemory {
 KnownMemory& known() {
   static KnownMemory* const instance = [] {
     // A write lock belongs to a thread id, which a forked child does not share, so the child makes a new one.
-    pthread_atfork([] { known().mutex.lock(); }, [] { known().mutex.unlock(); },
-                   [] { new (&known().mutex) std::shared_mutex; });
+    os::at_fork([] { known().mutex.lock(); }, [] { known().mutex.unlock(); },
+                [] { new (&known().mutex) std::shared_mutex; });
     return new KnownMemory;
   }();
   return *instance;

@@ -1,7 +1,5 @@
 #include "cpu/sharing/address_space.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -13,8 +11,6 @@
 namespace cuore::cpu {
 namespace {
 
-constexpr int kReserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-// Linux fills a gap from its top, so the addresses just after a reservation are the last to be taken.
 constexpr std::size_t kRoomToGrow = std::size_t{64} << 30;
 
 // The reserved addresses, in pieces that each have one protection.
@@ -94,57 +90,31 @@ AddressSpace& space() {
   return *instance;
 }
 
-Address reserve_anywhere(std::size_t size, std::size_t alignment, std::size_t room) {
-  const std::size_t total = size + alignment + room;
-  void* const base = total < size ? MAP_FAILED : mmap(nullptr, total, PROT_NONE, kReserved, -1, 0);
-  if (base == MAP_FAILED) return 0;
-  const auto first = reinterpret_cast<Address>(base), begin = (first + alignment - 1) / alignment * alignment;
-  if (begin != first) munmap(base, begin - first);
-  munmap(pointer(begin + size), first + total - begin - size);
-  return begin;
-}
-
-Address reserve_at(Address hint, std::size_t size) {
-  void* const base = mmap(pointer(hint), size, PROT_NONE, kReserved, -1, 0);
-  if (base == pointer(hint)) return hint;
-  if (base != MAP_FAILED) munmap(base, size);
-  return 0;
-}
-
 }  // namespace
 
 Address reserve_addresses(std::size_t size, std::size_t alignment, Address hint) {
-  Address begin = hint && hint % alignment == 0 ? reserve_at(hint, size) : 0;
-  if (!begin) begin = reserve_anywhere(size, alignment, kRoomToGrow);
-  if (!begin) begin = reserve_anywhere(size, alignment, 0);
-  if (!begin) throw_errno();
+  Address begin = hint && hint % alignment == 0 ? os::reserve_at(hint, size) : 0;
+  if (!begin) begin = os::reserve_anywhere(size, alignment, kRoomToGrow);
+  if (!begin) begin = os::reserve_anywhere(size, alignment, 0);
+  if (!begin) os::throw_last_error();
   space().assign({begin, begin + size}, Protection::None);
   return begin;
 }
 
 void free_addresses(Range range) {
   space().assign(range, std::nullopt);
-  munmap(pointer(range.begin), range.end - range.begin);
+  os::release(range);
 }
 
-void map_file(Range range, int file) {
-  if (mmap(pointer(range.begin), range.end - range.begin, PROT_NONE, MAP_SHARED | MAP_FIXED, file, 0) ==
-      MAP_FAILED)
-    throw_errno();
-}
+void map_file(Range range, int file) { os::map_over_reserved(range, file); }
 
 void unmap_file(Range range) {
   space().assign(range, Protection::None);
-  if (mmap(pointer(range.begin), range.end - range.begin, PROT_NONE, kReserved | MAP_FIXED, -1, 0) ==
-      MAP_FAILED)
-    throw_errno();
+  os::unmap_to_reserved(range);
 }
 
-void protect(Range range, Protection protection) {
-  static_assert(PROT_READ == static_cast<int>(Protection::Read) &&
-                (PROT_READ | PROT_WRITE) == static_cast<int>(Protection::ReadWrite));
-  if (mprotect(pointer(range.begin), range.end - range.begin, static_cast<int>(protection)) != 0)
-    throw_errno();
+void set_protection(Range range, Protection protection) {
+  os::protect(range, protection);
   space().assign(range, protection);
 }
 

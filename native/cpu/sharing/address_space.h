@@ -3,12 +3,11 @@
 #pragma once
 
 #include "device.h"
+#include "os/memory.h"
 
 namespace cuore::cpu {
 
-enum class Protection { None = 0, Read = 1, ReadWrite = 3 };  // as CUmemAccess_flags
-
-inline void* pointer(Address address) { return reinterpret_cast<void*>(address); }
+using os::Protection;
 
 // At `hint` if that is free. Otherwise the addresses after the range are left free, for it to grow into.
 Address reserve_addresses(std::size_t size, std::size_t alignment, Address hint);
@@ -18,7 +17,7 @@ void free_addresses(Range range);
 void map_file(Range range, int file);
 void unmap_file(Range range);
 // Also tells the store guard and the active tool.
-void protect(Range range, Protection protection);
+void set_protection(Range range, Protection protection);
 
 // False if part of `range` is reserved and lacks that access. A copy would then end the process.
 bool permits(Range range, Protection needed);

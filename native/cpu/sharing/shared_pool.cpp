@@ -1,17 +1,12 @@
 #include "cpu/sharing/shared_pool.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <map>
 #include <mutex>
-#include <system_error>
 #include <unordered_map>
 
-#include "cpu/sharing/address_space.h"
+#include "os/memory.h"
 #include "os/shared_file.h"
 
 namespace cuore::cpu {
@@ -26,7 +21,7 @@ struct SharedPool {
 
   Address take(std::size_t bytes) {
     const auto gap = std::ranges::find_if(gaps, [&](const auto& each) { return each.second >= bytes; });
-    if (gap == gaps.end()) return 0;
+    if (gap == gaps.end() || !os::commit(os::pointer(gap->first), bytes)) return 0;
     const auto [address, room] = *gap;
     gaps.erase(gap);
     if (room > bytes) gaps[address + bytes] = room - bytes;
@@ -58,7 +53,7 @@ struct Registry {
 
   void end_if_unused(decltype(pools)::iterator pool) {
     if (!pool->second.is_closed || !pool->second.blocks.empty()) return;
-    munmap(pointer(pool->first), pool->second.size);
+    os::unmap_shared_file(os::pointer(pool->first), pool->second.size);
     pools.erase(pool);
   }
 };
@@ -74,10 +69,7 @@ Registry& registry() {
 }  // namespace
 
 Handle open_shared_pool(int file, std::size_t size) {
-  void* const base = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
-  if (base == MAP_FAILED) throw_errno();
-  madvise(base, size, MADV_DONTDUMP);  // A core dump would touch every page.
-  const auto pool = reinterpret_cast<Handle>(base);
+  const auto pool = reinterpret_cast<Handle>(os::map_shared_file(file, size));
   const std::lock_guard lock(registry().mutex);
   registry().pools.emplace(pool, SharedPool{size, {{pool, size}}});
   return pool;
@@ -101,18 +93,8 @@ int share_pages(Range pages) {
   const std::lock_guard lock(registry().mutex);
   if (const auto known = registry().pages.find(pages.begin); known != registry().pages.end())
     return known->second.file;
-  const std::size_t size = pages.end - pages.begin;
-  const int file = create_shared_file(size);
-  void* const copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (copy != MAP_FAILED) std::memcpy(copy, pointer(pages.begin), size);
-  if (copy == MAP_FAILED ||
-      mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pointer(pages.begin)) == MAP_FAILED) {
-    const std::system_error error(errno, std::generic_category());
-    if (copy != MAP_FAILED) munmap(copy, size);
-    close(file);
-    throw error;
-  }
-  registry().pages[pages.begin] = {size, file};
+  const int file = os::move_into_shared_file(pages);
+  registry().pages[pages.begin] = {pages.end - pages.begin, file};
   return file;
 }
 
@@ -122,10 +104,9 @@ bool release_shared(Address block) {
     return false;
   const std::lock_guard lock(all->mutex);
   if (const auto pages = all->pages.extract(block)) {
-    close(pages.mapped().file);
+    os::close_shared_file(pages.mapped().file);
     // Should this fail, the pages are kept from the C heap, whose contents a peer must never see.
-    return mmap(pointer(block), pages.mapped().size, PROT_READ | PROT_WRITE,
-                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED;
+    return !os::make_private({block, block + pages.mapped().size});
   }
   auto pool = all->pools.upper_bound(block);
   if (pool == all->pools.begin() || !(--pool)->second.blocks.contains(block)) return false;

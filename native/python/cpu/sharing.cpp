@@ -24,8 +24,9 @@ auto with_os_errors(Function function) {
     try {
       return function(arguments...);
     } catch (const std::system_error& error) {
-      errno = error.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
+      // Not through `errno`, since on Windows Python's C library is not ours.
+      PyErr_SetObject(PyExc_OSError,
+                      nb::make_tuple(error.code().value(), error.code().message().c_str()).ptr());
       throw nb::python_error();
     }
   };
@@ -40,7 +41,7 @@ void define_sharing(PyObject* target) {
   using Size = std::size_t;
   auto module = nb::borrow<nb::module_>(target);
   module.def("host_can_spare", host_can_spare);
-  module.def("create_shared_file", with_os_errors<Size>(create_shared_file));
+  module.def("create_shared_file", with_os_errors<Size>(os::create_shared_file));
 
   module.def("reserve_addresses", with_os_errors<Size, Size, Address>(reserve_addresses));
   module.def("free_addresses", [](Address address, Size size) { free_addresses(at(address, size)); });
@@ -50,7 +51,7 @@ void define_sharing(PyObject* target) {
   module.def("unmap_file", with_os_errors<Address, Size>(
                                [](Address address, Size size) { unmap_file(at(address, size)); }));
   module.def("protect", with_os_errors<Address, Size, int>([](Address address, Size size, int access) {
-               protect(at(address, size), static_cast<Protection>(access));
+               set_protection(at(address, size), static_cast<Protection>(access));
              }));
 
   module.def("open_shared_pool", with_os_errors<int, Size>(open_shared_pool));
@@ -58,6 +59,7 @@ void define_sharing(PyObject* target) {
   module.def("share_pages", with_os_errors<Address, Size>(
                                 [](Address address, Size size) { return share_pages(at(address, size)); }));
   module.def("admit_import", [](Address address, Size size) {
+    if (!os::commit(os::pointer(address), size)) throw std::bad_alloc();
     remember_memory(at(address, size));
     if (Observer* const observer = active_observer()) observer->mapped(at(address, size));
   });

@@ -1,13 +1,12 @@
 #include "python/objects/context.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <csignal>
 
 #include "python/objects/capture.h"
 #include "observer.h"
 #include "os/process.h"
+#include "os/threads.h"
 #include "python/cpu/bindings.h"
 #include "python/cpu/kernel_output.h"
 
@@ -50,7 +49,7 @@ thread_local struct {
 }  // namespace
 
 void watch_for_forks() {
-  pthread_atfork(nullptr, nullptr, [] {
+  os::at_fork(nullptr, nullptr, [] {
     ++fork_count;
     ++choice_epoch;
     Fences::forget_background_thread();

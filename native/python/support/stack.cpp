@@ -1,10 +1,9 @@
 #include "python/support/stack.h"
 
-#include <pthread.h>
-
 #include <cstring>
 
 #include "os/thread_state.h"
+#include "os/threads.h"
 #include "device.h"
 
 namespace cuore {
@@ -37,13 +36,7 @@ Ref call_on_new_thread(PyObject*, Args arguments) {
   int failure;
   {
     ReleasedGil released;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, bytes);
-    pthread_t thread;
-    failure = pthread_create(&thread, &attributes, Errand::run, &errand);
-    pthread_attr_destroy(&attributes);
-    if (!failure) pthread_join(thread, nullptr);
+    failure = os::run_on_new_thread(bytes, Errand::run, &errand);
   }
   if (failure)
     raise_cuore("OutOfMemoryError",

@@ -1,21 +1,12 @@
 """C++ symbol names as text, through the C++ runtime's demangler."""
 
-import ctypes
-import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from cuore import _native
 from cuore.stack import with_large_stack
 
 _LONGEST_SYMBOL = 1024  # The demangler refuses a longer one, to bound its stack.
-
-
-@functools.cache
-def _demangler() -> Callable[[bytes, None, None, None], int | None]:
-    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
-    function.restype = ctypes.c_void_p
-    return function
 
 
 def demangle(symbol: str) -> str | None:
@@ -24,13 +15,8 @@ def demangle(symbol: str) -> str | None:
     start = symbol.find("__Z") + 1 if symbol.startswith("__nv_static_") else 0
     if not symbol.startswith("_Z", start):
         return None
-    text = with_large_stack(_demangler(), symbol[start:].encode(errors="replace"), None, None, None)
-    if not text:
-        return None
-    try:
-        return ctypes.string_at(text).decode(errors="replace")
-    finally:
-        ctypes.CDLL(None).free(ctypes.c_void_p(text))
+    text = with_large_stack(_native.demangle, symbol[start:].encode(errors="replace"))
+    return text.decode(errors="replace") if text else None
 
 
 def demangle_name(symbol: str) -> str | None:

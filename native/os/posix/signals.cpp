@@ -123,7 +123,7 @@ struct FaultGuards {
 
   void interrupt() const {
     for (const FaultGuard* guard : all)
-      if (guard != current() && guard->watching_.load()) pthread_kill(guard->thread_, kInterrupt);
+      if (guard != current() && guard->watching_.load()) pthread_kill(guard->thread_.id, kInterrupt);
   }
 };
 
@@ -208,14 +208,14 @@ FaultGuard::FaultGuard() {
   stack_t stack;
   sigaltstack(nullptr, &stack);
   const bool needs_stack = stack.ss_flags & SS_DISABLE;
-  if (needs_stack) signal_stack_ = Mapping(kSignalStackBytes);
+  if (needs_stack) thread_.signal_stack = Mapping(kSignalStackBytes);
   {
     const std::lock_guard lock(guards.mutex);
     guards.all.push_back(this);
   }
   pthread_setspecific(guard_key, this);
   if (needs_stack) {
-    stack = {.ss_sp = signal_stack_.data(), .ss_flags = 0, .ss_size = signal_stack_.size()};
+    stack = {.ss_sp = thread_.signal_stack.data(), .ss_flags = 0, .ss_size = thread_.signal_stack.size()};
     sigaltstack(&stack, nullptr);
   }
   sigset_t ours;
@@ -227,19 +227,13 @@ FaultGuard::FaultGuard() {
 FaultGuard::~FaultGuard() {
   stack_t stack;
   sigaltstack(nullptr, &stack);
-  if (signal_stack_.data() && stack.ss_sp == signal_stack_.data()) {
+  if (thread_.signal_stack.data() && stack.ss_sp == thread_.signal_stack.data()) {
     stack.ss_flags = SS_DISABLE;
     sigaltstack(&stack, nullptr);
   }
   pthread_setspecific(guard_key, nullptr);
   const std::lock_guard lock(FaultGuards::instance().mutex);
   std::erase(FaultGuards::instance().all, this);
-}
-
-void FaultGuard::watch(const std::atomic<bool>& failed, const std::atomic<bool>& cancelled) {
-  failed_ = &failed;
-  cancelled_ = &cancelled;
-  watching_.store(true);
 }
 
 void FaultGuard::jump(Abort abort) {
