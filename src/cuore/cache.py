@@ -5,7 +5,6 @@ It lies in `CUORE_CACHE_DIR`, or else in the user's cache folder, and holds at m
 A cache that cannot be used is never an error: the code is compiled again.
 """
 
-import fcntl
 import functools
 import hashlib
 import os
@@ -16,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cuore import host
 from cuore.errors import InvalidValueError
 
 __all__ = ["CacheInfo", "clear", "info"]
@@ -50,7 +50,7 @@ class Store:
         path = self._file(key)
         try:
             self.require_private()
-            content = path.read_bytes()
+            content = host.despite_others(path.read_bytes)
         except OSError:
             return None
         digest, value = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
@@ -71,20 +71,21 @@ class Store:
         partial = path.with_suffix(f".{os.getpid()}-{threading.get_native_id()}")
         with self._locked_total() as tally:
             try:
-                with open(partial, "wb", opener=_open_privately) as file:
+                with open(partial, "wb", opener=host.open_privately) as file:
                     file.writelines((_checksum(key, value), value))
-                partial.replace(path)
+                host.despite_others(lambda: partial.replace(path))
             finally:
                 partial.unlink(missing_ok=True)
-            known = os.pread(tally, 20, 0)
+            known = os.read(tally, 20)
             total = int(known) + size if known.isdigit() else None
             if total is None or total > self.limit_bytes:
                 total = self._trim()
-            os.pwrite(tally, b"%020d" % total, 0)
+            os.lseek(tally, 0, os.SEEK_SET)
+            os.write(tally, b"%020d" % total)
 
     def remove(self, key: bytes) -> bool:
         try:
-            self._file(key).unlink()
+            host.despite_others(self._file(key).unlink)
         except FileNotFoundError:
             return False
         return True
@@ -93,7 +94,7 @@ class Store:
         if self.path.is_dir():
             with self._locked_total() as tally:
                 for path, _ in self.files():
-                    path.unlink(missing_ok=True)
+                    _remove(path)
                 os.ftruncate(tally, 0)
 
     def files(self) -> list[tuple[Path, os.stat_result]]:
@@ -111,9 +112,7 @@ class Store:
         self.require_private()
 
     def require_private(self) -> None:
-        status = self.path.stat()
-        if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-            raise PermissionError(f"other users can write to {self.path}; make it yours, with mode 700")
+        host.require_private(self.path)
 
     def _file(self, key: bytes) -> Path:
         return self.path / hashlib.sha256(key).hexdigest()
@@ -121,14 +120,11 @@ class Store:
     @contextmanager
     def _locked_total(self) -> Iterator[int]:
         """Lock the file that holds an upper bound on the entries' size, which spares most writes a scan."""
-        descriptor = _open_privately(self.path / "size", os.O_RDWR | os.O_CREAT)
+        descriptor = host.open_privately(self.path / "size", os.O_RDWR | os.O_CREAT)
         try:
-            with suppress(OSError):  # Some network file systems have no locks. Entries stay whole without.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield descriptor
+            with host.locked(descriptor):  # Where there are no locks, entries stay whole all the same.
+                yield descriptor
         finally:
-            with suppress(OSError):  # Closing would not unlock it if another thread has forked meanwhile.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     def _trim(self) -> int:
@@ -138,7 +134,7 @@ class Store:
         for path, status in files[:-1]:
             if total <= goal:
                 break
-            path.unlink(missing_ok=True)
+            _remove(path)
             total -= status.st_size
         return total
 
@@ -149,8 +145,9 @@ def _log(message: str, *values: object) -> None:
     logging.getLogger("cuore").debug(message, *values)
 
 
-def _open_privately(path: str | Path, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_CLOEXEC, 0o600)
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        host.despite_others(path.unlink)
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:
@@ -163,7 +160,7 @@ def folder() -> Path:
     """Where the cache lies. It need not exist yet."""
     if chosen := os.environ.get("CUORE_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()  # noqa: PTH111 (Path's raises without a home)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cuore")  # noqa: PTH111
+    return host.cache_home() / "cuore"
 
 
 def _store() -> Store:

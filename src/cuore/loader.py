@@ -1,17 +1,14 @@
 """The process's one count of users, its handle on the NVIDIA driver, and what to undo at zero."""
 
-import _ctypes
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from cuore import host
 from cuore.status import Status
 
 __all__ = ["Loader", "acquire", "release"]
-
-_DRIVER_FILE = "libcuda.so.1"
 
 
 class Loader:
@@ -35,7 +32,7 @@ class Loader:
         with self.lock:
             if self._driver is None:
                 try:
-                    library = ctypes.CDLL(_DRIVER_FILE)
+                    library = ctypes.CDLL(host.DRIVER_LIBRARY)
                 except OSError:
                     return None
                 if hasattr(library, "cuore_stand_in"):  # It is cuore's own, and leads to the CPU device.
@@ -68,8 +65,8 @@ class Loader:
 
     def _unload_driver(self) -> None:
         assert self._driver is not None
-        handle, self._driver = self._driver._handle, None
-        _ctypes.dlclose(handle)
+        library, self._driver = self._driver, None
+        host.unload(library)
 
     def _renew_lock(self) -> None:
         """A forked child must not wait for a thread that only its parent has."""
@@ -77,7 +74,7 @@ class Loader:
 
 
 LOADER = Loader()
-os.register_at_fork(after_in_child=LOADER._renew_lock)
+host.after_fork(LOADER._renew_lock)
 
 
 def acquire() -> Loader:

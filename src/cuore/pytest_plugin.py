@@ -50,17 +50,17 @@ class _CheckedRun:
 
     def __init__(self, config: pytest.Config, environment: pytest.MonkeyPatch) -> None:
         import os
-        import tempfile
+        from contextlib import ExitStack
 
         from cuore.tools import check_log
 
         self._log, self._summary = "", ""
         # Under `cuore check` and in a worker of pytest-xdist, the process that made the log reads it.
         if not os.environ.get(check_log.LOG_VARIABLE):
-            log = tempfile.NamedTemporaryFile(prefix="cuore-findings-")  # noqa: SIM115
-            config.add_cleanup(log.close)
-            self._log = log.name
-            environment.setenv(check_log.LOG_VARIABLE, log.name)
+            stack = ExitStack()
+            config.add_cleanup(stack.close)
+            self._log = stack.enter_context(check_log.temporary())
+            environment.setenv(check_log.LOG_VARIABLE, self._log)
         if self._log or hasattr(config, "workerinput"):
             check_log.append("reports_itself")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cuore
-from cuore import _native
+from cuore import _native, host
 
 SOURCE = """
 __device__ int calls;
@@ -265,7 +265,7 @@ def test_the_shadow_of_bytes_is_small_and_forgets_no_thread(cpu, module):
     data = np.arange(1 << 22).astype("u1")
     with cuore.check():
         module.invert[1 << 14, 256](data, -1)
-        thawed = 64 * max(len(os.sched_getaffinity(0)), 2) * 16 * 4096
+        thawed = 64 * max(len(host.usable_processors()), 2) * 16 * 4096
         assert _native.shadow_bytes() < 6 * data.nbytes + thawed
     races = findings_in(lambda _: module.invert[1 << 14, 256](data, data.size - 1))
     assert {who.thread for each in races for who in each.participants} == {(5, 0, 0), (255, 0, 0)}

@@ -53,7 +53,11 @@ def filled(bench, resource, values):
     return buffer
 
 
-@pytest.mark.parametrize("child", ["spawn", "forkserver"], indirect=True)
+@pytest.mark.parametrize(
+    "child",
+    ["spawn", pytest.param("forkserver", marks=pytest.mark.skip_on("windows", reason="needs fork"))],
+    indirect=True,
+)
 @pytest.mark.parametrize("kind", ["device", "pinned"])
 def test_a_kernel_of_another_process_changes_a_buffer_in_place(core, bench, child, peers, kind, is_real):
     if is_real and kind == "pinned":

@@ -54,10 +54,11 @@ def value(tmp_path):
 def program(tmp_path):
     return f"""
         import sys, numpy as np, cuore
+        from cuore import host
         out = np.zeros(1, "i4")
         cuore.compile({str(tmp_path / "k.cu")!r})["k<int>"][1, 1](out)
         heavy = [name for name in ("llvmlite", "cuore.ptx", "cuore.simt.pipeline") if name in sys.modules]
-        print(out[0], heavy, "libnvrtc" in open("/proc/self/maps").read())
+        print(out[0], heavy, bool(host.loaded_file("nvrtc")))
     """
 
 
@@ -133,7 +134,7 @@ def test_a_key_survives_a_reinstall(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
     assert fingerprint("compiler") == before
-    (copy / "include/limits.h").write_text("")
+    (copy / "cxx/include/limits.h").write_text("")
     assert fingerprint("compiler") != before
 
 
@@ -192,6 +193,7 @@ def test_threads_and_processes_share_a_cold_cache(backend, device, tmp_path, val
     assert cache.info().entries == entries
 
 
+@pytest.mark.skip_on("windows", reason="is about modes; test_host.py has access lists")
 def test_the_cache_is_private(device, folder, value, work):
     value()
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())} == {0o700, 0o600}

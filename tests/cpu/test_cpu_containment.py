@@ -108,6 +108,7 @@ def test_integer_division_never_traps(cpu, module, name, dtype):
     cpu.sync()
 
 
+@pytest.mark.skip_on("windows", reason="needs glibc's fenv.h")
 def test_kernels_and_the_host_keep_their_own_floating_point_modes(run_python):
     constants = {"aarch64": (0x400000, 2)}.get(platform.machine(), (0x800, 4))  # of fenv.h
     program = f"""
@@ -150,7 +151,7 @@ def test_ctrl_c_ends_each_kind_of_endless_kernel_in_each_kind_of_wait(run_python
             while not started[0]:
                 time.sleep(0.001)
             time.sleep(0.1)
-            os.kill(os.getpid(), signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT) if os.name == "posix" else signal.raise_signal(signal.SIGINT)
 
         def overfill():
             while True:
@@ -187,6 +188,7 @@ def test_a_thread_may_have_512_kib_of_local_memory_and_no_more(cpu):
 
 
 @pytest.mark.usefixtures("plain_allocator")
+@pytest.mark.skip_on("windows", reason="needs setrlimit")
 def test_blocks_that_do_not_fit_in_memory_are_an_error(run_python):
     program = """
         import resource, numpy as np, cuore, pytest
@@ -207,6 +209,7 @@ def test_blocks_that_do_not_fit_in_memory_are_an_error(run_python):
 
 
 @pytest.mark.usefixtures("plain_allocator")
+@pytest.mark.skip_on("windows", reason="Windows does not overcommit")
 def test_all_devices_together_promise_no_more_than_the_host_has(run_python):
     """The system would grant it all, and kill the process once it was used. Nothing is touched here."""
     program = """

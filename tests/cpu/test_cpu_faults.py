@@ -143,6 +143,7 @@ def run_script(script):
         ),
     ],
 )
+@pytest.mark.skip_on("windows", reason="is about chains of signal handlers")
 def test_crashes_of_the_host_still_reach_other_handlers(steps, reports):
     no_core_dump = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
     result = run_script(f"{no_core_dump}\n{steps}\nctypes.string_at(8)")
@@ -156,7 +157,7 @@ def test_ctrl_c_ends_an_endless_kernel():
 def interrupt():
     while not out.any():
         pass
-    os.kill(os.getpid(), signal.SIGINT)
+    os.kill(os.getpid(), signal.SIGINT) if os.name == "posix" else signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=interrupt).start()
@@ -170,6 +171,7 @@ except KeyboardInterrupt:
     assert (result.stdout, result.stderr, result.returncode) == ("interrupted\n", "", 0)
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_a_forked_child_works_or_is_told_to_spawn():
     result = run_script("""
 works()

@@ -4,6 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from cuda.bindings import driver, runtime
 from cuda.pathfinder import find_nvidia_header_directory
 
@@ -12,6 +13,7 @@ from cuore.status import Status
 NATIVE = Path(__file__).parents[2] / "native"
 
 
+@pytest.mark.skip_on("windows", reason="needs a C++ compiler")
 def test_functions_and_structures_match_cuda_h():
     headers, source = find_nvidia_header_directory("cudart"), Path(__file__).with_name("driver_abi.cpp")
     command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{NATIVE}", f"-I{headers}", source]

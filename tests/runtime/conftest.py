@@ -1,11 +1,17 @@
 """Kernels and helpers that the runtime's tests share."""
 
 import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cuore
+from cuore import host
 
 SOURCE = r"""
 struct Padded { char tag; double weight; short count; };
@@ -100,3 +106,16 @@ def gate(device, kernels):
     yield made
     made.open()
     device.sync()
+
+
+@pytest.fixture(scope="session")
+def model_driver(tmp_path_factory):
+    """The path of model_driver.cpp as a library, which has the real driver's name."""
+    if built := os.environ.get("CUORE_TEST_MODEL_DRIVER"):
+        return built
+    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
+    library = tmp_path_factory.mktemp("driver") / host.DRIVER_LIBRARY
+    options = ["-static"] if sys.platform == "win32" else ["-fPIC", "-pthread", f"-Wl,-soname,{library.name}"]
+    source = Path(__file__).with_name("model_driver.cpp")
+    subprocess.run([compiler, "-std=c++20", "-shared", *options, source, "-o", library], check=True)
+    return str(library)

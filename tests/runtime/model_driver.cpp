@@ -78,6 +78,14 @@ extern "C" {
 // Stands in for each function that has nothing to do here.
 int succeed() { return 0; }
 
+// Python can add functions, for `cuda.bindings` to find. See model_device.py.
+void* (*find_function)(const char*);
+int cuGetProcAddress_v2(const char* name, void** function, int, std::uint64_t, int*) {
+  return *function = find_function(name), 0;
+}
+int cuInit(unsigned) { return 0; }
+int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
+
 int count_events() {
   const std::lock_guard lock(driver_lock);
   return live_events;

@@ -142,16 +142,19 @@ def test_spawned_children_work_beside_their_parent(backend, run_main):
     assert run_main(body, backend) == "4 [9, 16] 25\n"
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_importing_before_a_fork_is_harmless(backend, run_main):
     body = "    cuore.Device, cuore.compile; print(in_children('fork', [3], [4]), square(5))"
     assert run_main(body, backend) == "[9, 16] 25\n"
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_a_fork_after_deinit_works(run_main):
     body = "    cuore.init(); square(2); cuore.deinit(); print(in_children('fork', [3], [4]))"
     assert run_main(body, "cpu") == "[9, 16]\n"
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_a_fork_beside_working_threads_never_hangs(backend, run_main):
     body = """
     def work():

@@ -1,9 +1,6 @@
 """The native GPU layer over a model of the driver's locking, so that these deadlocks show with no GPU."""
 
-import shutil
-import subprocess
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -38,17 +35,6 @@ def in_a_graph(stream, function):
     graph._instantiate(definition, definition.finished(), 0)
     return lambda: graph.launch(stream)
 """
-
-
-@pytest.fixture(scope="module")
-def model_driver(tmp_path_factory):
-    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
-    library = tmp_path_factory.mktemp("driver") / "model_driver.so"
-    source = Path(__file__).with_name("model_driver.cpp")
-    subprocess.run(
-        [compiler, "-std=c++20", "-shared", "-fPIC", "-pthread", source, "-o", library], check=True
-    )
-    return str(library)
 
 
 @pytest.mark.parametrize("memory", ["pinned", "managed"])

@@ -1,6 +1,9 @@
 """On the CPU device, a green context gets the same part of the threads as of the SMs."""
 
+import pytest
 
+
+@pytest.mark.skip_on("windows", reason="counts threads in /proc")
 def test_a_green_context_bounds_the_workers(run_python):
     program = """
     import cuore

@@ -101,6 +101,7 @@ def test_exit_with_live_objects_is_quiet(backend, run_python):
     )
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_a_forked_child_is_told_to_spawn(backend, run_python):
     program = """
         import os, sys, warnings, cuore, pytest

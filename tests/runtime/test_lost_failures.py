@@ -121,6 +121,7 @@ def test_an_uncollected_failure_fails_the_process(backend, program, status, word
     assert words in errors
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_an_uncollected_failure_fails_a_forked_process(run_python):
     program = """
         import multiprocessing, os, sys, time, cuore
@@ -148,6 +149,7 @@ def test_a_fault_that_loading_code_raised_is_not_raised_again_at_exit(gpu, run_p
     assert run_python(program) == "caught\n"
 
 
+@pytest.mark.skip_on("windows", reason="cannot send Ctrl-C to one process; see test_host.py")
 def test_one_ctrl_c_ends_an_endless_kernel_wherever_the_host_is():
     ready = "print('ready', flush=True); time.sleep(60)"
     programs = {
@@ -173,6 +175,7 @@ def test_one_ctrl_c_ends_an_endless_kernel_wherever_the_host_is():
 
 
 @pytest.mark.parametrize("wait", ["device", "stream", "event", "copy", "host array"])
+@pytest.mark.skip_on("windows", reason="needs SIGUSR1")
 def test_a_signal_ends_a_wait_for_a_gpu(gpu, module, wait, request):
     def interrupt(number, frame):
         raise TimeoutError

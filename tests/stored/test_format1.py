@@ -35,6 +35,7 @@ def check(code):
     return module
 
 
+@pytest.mark.skip_on("windows", reason="needs fork")
 def test_each_file_opens_in_a_process_that_has_imported_nothing(run_python):
     program = f"""
         import os, pathlib, pickle

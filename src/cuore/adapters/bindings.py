@@ -6,12 +6,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from cuore import capi
+from cuore import capi, host
 from cuore.adapters.patches import Patches
 
 
 def adapt(library: ModuleType, patches: Patches) -> None:
     """The bindings' versions are those that cuore itself requires."""
+    if host.HOST_CODE_PROBLEM and not hasattr(library, "load_nvidia_dynamic_lib"):
+        return  # There are no stand-ins, and compiling must still work.
     if library.__name__.endswith("nvrtc"):
         patches.wrap(library, "nvrtcGetCUBIN", lambda *args, **kwargs: _get_cubin(library, *args, **kwargs))
     elif hasattr(library, "load_nvidia_dynamic_lib"):

@@ -1,6 +1,7 @@
 """The `cuore` command. Each subcommand lives in a module of its own, imported only when it runs."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -15,6 +16,8 @@ DEMO_OUTPUT = Path("cuore-demo.png")
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe's code page on Windows lacks most letters.
     try:
         # What follows these commands is another program's command line, which argparse would take apart.
         if (

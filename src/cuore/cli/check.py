@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,21 +41,21 @@ def run(words: Sequence[str]) -> int:
     require_room()
     settings = [each[2:].replace("-", "_") for each in switches if each in _SETTINGS]
     program = command(arguments, is_checked=True)
-    with tempfile.NamedTemporaryFile(prefix="cuore-findings-") as log:
+    with check_log.temporary() as log:
         program.environment.update(
             CUORE_CHECK="1",
-            CUORE_CHECK_LOG=log.name,
+            CUORE_CHECK_LOG=log,
             CUORE_CHECK_OPTIONS=",".join([os.environ.get("CUORE_CHECK_OPTIONS", ""), *settings]),
             CUORE_CHECK_SUPPRESSIONS=str(Path(suppressions).absolute()) if suppressions else "",
         )
         status = _run(program)
-        outcome = check_log.read(log.name, rules)
+        outcome = check_log.read(log, rules)
     if "--github" in switches or os.environ.get("GITHUB_ACTIONS") == "true":
         sys.stderr.write(check_formats.as_annotations(outcome))
     print("\n" * bool(outcome.findings) + str(outcome), file=sys.stderr)
     require_room()  # The program may have written those files meanwhile.
     for option, path in files.items():
-        path.write_text(_FORMATS[option](outcome))
+        path.write_text(_FORMATS[option](outcome), encoding="utf-8")
     if outcome.findings or not status:
         return int(not outcome.passes)
     return status if status > 0 else 128 - status

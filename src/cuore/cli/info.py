@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cuore import __version__, cache
+from cuore import __version__, cache, host
 from cuore.backends.base import BackendName
 from cuore.cli.cache import describe
 from cuore.compiler import libraries, nvcc, nvjitlink, nvrtc
@@ -127,7 +127,8 @@ def _survey_libraries(report: Report) -> None:
                 report.problems.append(f"{header} is missing for this NVRTC; run `pip install {wheel}`")
     with report.noting_problems():
         found["nvJitLink"] = "{}.{} at {}".format(*nvjitlink.version(), libraries.load("nvJitLink"))
-    found["nvcc"] = str(nvcc.find() or "not found; only files that also hold host code need it")
+    absence = f"not used ({host.HOST_CODE_PROBLEM})" if host.HOST_CODE_PROBLEM else "not found"
+    found["nvcc"] = str(nvcc.find() or f"{absence}; only files that also hold host code need it")
     for package in _PACKAGES:
         try:
             found[package] = metadata.version(package)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from cuore import host
 from cuore.errors import InvalidValueError
 
 _STARTUP = Path(__file__).parents[1] / "compat" / "startup"
@@ -19,14 +20,7 @@ class Command(NamedTuple):
 
 
 def become(words: Sequence[str]) -> NoReturn:
-    """Replace this process with the program, which so has its own arguments, signals and exit status."""
-    import signal
-
-    executable, arguments, environment = command(words)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    sys.stdout.flush()
-    os.execve(executable, arguments, environment)
+    host.become(*command(words))
 
 
 def command(words: Sequence[str], *, is_checked: bool = False) -> Command:
@@ -34,6 +28,8 @@ def command(words: Sequence[str], *, is_checked: bool = False) -> Command:
     path = None if words[0].endswith(".cu") else _find_program(words[0])
     if not path and not words[0].endswith(".cu"):
         return Command(sys.executable, [sys.executable, *words], redirecting_environment(words))
+    if path and host.HOST_CODE_PROBLEM:  # It gets no stand-ins, but may be Python's, as pytest is.
+        return Command(path, [*words], redirecting_environment([]))
     from cuore import capi
     from cuore.adapters.choice import uses_cpu
     from cuore.cli import programs
@@ -67,10 +63,7 @@ def _find_program(word: str) -> str | None:
         import shutil
 
         return None if Path(word, "__main__.py").exists() else shutil.which(word)
-    with Path(word).open("rb") as file:
-        start = file.readline(200)
-    is_script = start.startswith(b"#!") and b"python" not in start and os.access(word, os.X_OK)
-    return str(Path(word).absolute()) if is_script or start.startswith(b"\x7fELF") else None
+    return str(Path(word).absolute()) if host.is_program(Path(word)) else None
 
 
 def redirecting_environment(arguments: Sequence[str]) -> dict[str, str]:

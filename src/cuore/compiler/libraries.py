@@ -5,16 +5,14 @@ has already loaded, as PyTorch does, or else that of `cuda-bindings`, which the 
 Libraries that are not in wheels are left to `cuda-pathfinder`.
 """
 
-import ctypes
 import functools
 import hashlib
 import os
-import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from cuore import host
 from cuore.errors import NVRTCError
 
 Name = Literal["nvrtc", "nvJitLink", "nvvm"]
@@ -31,9 +29,9 @@ class _Library(NamedTuple):
 
 
 _LIBRARIES: dict[Name, _Library] = {
-    "nvrtc": _Library("NVRTC", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda_nvrtc/lib"),
-    "nvJitLink": _Library("nvJitLink", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12", "nvjitlink/lib"),
-    "nvvm": _Library("libNVVM", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm/lib64"),
+    "nvrtc": _Library("NVRTC", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "cuda_nvrtc"),
+    "nvJitLink": _Library("nvJitLink", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12", "nvjitlink"),
+    "nvvm": _Library("libNVVM", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm"),
 }
 
 
@@ -63,10 +61,7 @@ def load(name: Name) -> Path | None:
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     if path := locate(name):
-        # NVRTC opens its builtins by name, and the wheel of 13.0 has no search path that leads to them.
-        for file in (path, *path.parent.glob(f"lib{name}-builtins.so.*")):
-            with suppress(OSError):
-                ctypes.CDLL(str(file), ctypes.RTLD_GLOBAL if file is path else ctypes.RTLD_LOCAL)
+        host.preload(path, name)
     try:
         found = load_nvidia_dynamic_lib(name).abs_path
     except DynamicLibNotFoundError as error:
@@ -94,34 +89,25 @@ def identify(name: Name) -> str:
 
 def locate(name: Name) -> Path | None:
     """The file of the library, if it is loaded or in a wheel."""
-    return _loaded(name) or choose_wheel(name, _preferred_major(), [Path(entry) for entry in sys.path])
+    return host.loaded_file(name) or choose_wheel(
+        name, _preferred_major(), [Path(entry) for entry in sys.path]
+    )
 
 
 def choose_wheel(name: Name, major: int, roots: list[Path]) -> Path | None:
     """Find the library of that major version of CUDA or, failing that, the newest that is supported."""
     found: dict[int, Path] = {}
     for root in (root / "nvidia" for root in reversed(roots)):
-        folders = {int(folder.name[2:]): folder / "lib" for folder in root.glob("cu[0-9][0-9]")}
+        folders = {int(folder.name[2:]): folder for folder in root.glob("cu[0-9][0-9]")}
         for version, folder in ({12: root / _LIBRARIES[name].cuda12_folder} | folders).items():
-            if version <= _NEWEST_MAJOR and (files := sorted(folder.glob(f"lib{name}.so*"))):
+            if version <= _NEWEST_MAJOR and (files := host.wheel_files(folder, name)):
                 found[version] = files[0].resolve()
     return found.get(major) or (found[max(found)] if found else None)
 
 
 def _preferred_major() -> int:
-    if (nvrtc := _loaded("nvrtc")) and (match := re.search(r"\.so\.(\d+)", nvrtc.name)):
-        return int(match[1])
+    if (nvrtc := host.loaded_file("nvrtc")) and (major := host.major_version(nvrtc)):
+        return major
     import cuda.bindings
 
     return int(cuda.bindings.__version__.partition(".")[0])
-
-
-def _loaded(name: Name) -> Path | None:
-    try:
-        mappings = os.fsdecode(Path("/proc/self/maps").read_bytes())
-    except OSError:
-        return None
-    if f"/lib{name}.so" not in mappings:
-        return None
-    paths = re.findall(rf" (/[^\n]*/lib{name}\.so[.\d]*)$", mappings, re.MULTILINE)
-    return Path(paths[0]) if paths else None

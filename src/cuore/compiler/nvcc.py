@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from cuore import host
 from cuore.compiler.cxx import diagnostics
 from cuore.compiler.cxx.includes import INCLUDE_PATH, PRE_INCLUDE, name_files, rename_includes
 from cuore.compiler.libraries import Stamp
@@ -22,8 +23,11 @@ from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError, NVRTCError
 
 HOW_TO_GET = (
-    "Install nvcc, from the CUDA Toolkit or with `pip install nvidia-cuda-nvcc`, and a host compiler such as "
-    "g++; or put the host code within `#ifndef __CUDACC_RTC__`."
+    f"Put the host code within `#ifndef __CUDACC_RTC__`. Otherwise nvcc must compile it; "
+    f"{host.HOST_CODE_PROBLEM}."
+    if host.HOST_CODE_PROBLEM
+    else "Install nvcc, from the CUDA Toolkit or with `pip install nvidia-cuda-nvcc`, and a host compiler "
+    "such as g++; or put the host code within `#ifndef __CUDACC_RTC__`."
 )
 # What nvcc and the host's preprocessor read that can change their output.
 _ENVIRONMENT = (
@@ -46,6 +50,8 @@ def find() -> Path | None:
 
 
 def find_all() -> Iterator[Path]:
+    if host.HOST_CODE_PROBLEM:
+        return iter(())
     homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")]
     wheels = [folder for entry in sys.path for folder in Path(entry, "nvidia").glob("cu[0-9]*/bin")]
     folders = [

@@ -3,13 +3,13 @@
 import functools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from cuore.compiler import libraries
-from cuore.compiler.cxx import diagnostics, headers
+from cuore.compiler.cxx import diagnostics, file_names, headers
 from cuore.compiler.source import Source
 from cuore.compiler.text import encode, tidy
 from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError
@@ -96,11 +96,14 @@ def include_paths() -> tuple[Path, ...]:
 class Compilation:
     """One run of NVRTC. It is valid inside the `with` block of `run`, which makes it."""
 
-    def __init__(self, handle: Any, status: Any, name: str) -> None:
+    def __init__(self, handle: Any, status: Any, name: str, paths: Mapping[str, bytes]) -> None:
+        """`paths` has those that NVRTC was given in another spelling."""
         self._handle, self._action = handle, f"Compiling {name}"
         _logger.debug("%s: %s", self._action, status.name)
         self.status = status
-        self.log = self.output("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        self.log = (
+            file_names.restore_log(self.output("ProgramLog"), paths).rstrip(b"\0").decode(errors="replace")
+        )
 
     def error(self, log: str, advice: str | None = None) -> CUDAError:
         """The error for a run that has failed, with `log` in place of its own."""
@@ -112,7 +115,7 @@ class Compilation:
         buffer = bytearray(size)
         if size:
             _call(f"nvrtcGet{kind}", self._handle, buffer)
-        return bytes(buffer)
+        return file_names.restore_ptx(bytes(buffer)) if kind == "PTX" else bytes(buffer)
 
     def lowered_name(self, expression: str) -> str:
         """Return the symbol of one of the source's name expressions."""
@@ -127,9 +130,10 @@ class Compilation:
 
 def create(source: Source) -> Any:
     """Return an `nvrtcProgram`. The caller destroys it."""
-    names = [_encode(name, "a header's name") for name, _ in source.headers]
-    texts = [_encode(text, name) for name, text in source.headers]
-    text, name = _encode(source.text, source.name), _encode(source.name, "the program's name")
+    program, *included = file_names.in_memory(source)
+    names = [_encode(name, "a header's name") for name, _ in included]
+    texts = [_encode(text, name) for name, text in included]
+    text, name = _encode(program[1], source.name), _encode(program[0], "the program's name")
     name = name.replace(b'"', b"'")  # NVRTC's assembler cannot read one back from line information.
     if name.startswith(b"-"):  # NVRTC would take it for an option.
         name = b"./" + name
@@ -143,13 +147,14 @@ def destroy(handle: Any) -> None:
 @contextmanager
 def run(source: Source, flags: Sequence[str]) -> Iterator[Compilation]:
     """Compile `source` with `flags` in place of its own. The caller checks the result."""
-    arguments = [_encode(flag, "an option") for flag in flags]
+    options, paths = file_names.respell_options(source, flags)
+    arguments = [_encode(option, "an option") for option in options]
     handle = create(source)
     try:
         for expression in source.name_expressions:
             _call("nvrtcAddNameExpression", handle, _encode(expression, "a name expression"))
         (status,) = with_large_stack(_api().nvrtcCompileProgram, handle, len(arguments), arguments)
-        yield Compilation(handle, status, source.name)
+        yield Compilation(handle, status, source.name, paths)
     finally:
         destroy(handle)
 

@@ -1,6 +1,6 @@
 """`benchmark`, which times a function's work on the device."""
 
-import ctypes
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from functools import cache, partial
 from operator import index
 from typing import Any
 
+from cuore import host
 from cuore.errors import InvalidValueError
 from cuore.runtime.context import Context
 from cuore.runtime.graphs.function_capture import require_callable
@@ -115,7 +116,7 @@ def _sample(
     first, *others = streams
     start, end = first._create_event(_TIMED), first._create_event(_TIMED)
     if head_start_ms:
-        host_launch(first, _sleep_function(), user_data=int(head_start_ms * 1e3))
+        host_launch(first, _sleep_function(), user_data=math.ceil(head_start_ms * host.SLEEP_UNITS_PER_MS))
     first.record(start)
     for other in others:
         other.wait(start)
@@ -130,7 +131,4 @@ def _sample(
     return (end - start) / calls, host_ms / calls
 
 
-@cache
-def _sleep_function() -> Callable[..., object]:
-    """The C library's `usleep`, as a host function whose data is the microseconds."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("usleep", ctypes.CDLL(None)))
+_sleep_function = cache(host.sleep_function)

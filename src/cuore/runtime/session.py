@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from operator import index
 from typing import TYPE_CHECKING, SupportsIndex
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends.base import Backend, BackendName, Placement
 from cuore.backends.cpu.backend import CpuBackend
 from cuore.backends.gpu.probe import start_driver
@@ -255,4 +255,4 @@ def _disown_after_fork() -> None:
 
 
 atexit.register(_finish_pending_work)
-os.register_at_fork(after_in_child=_disown_after_fork)
+host.after_fork(_disown_after_fork)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from cuore import cache
+from cuore import cache, host
 from cuore.errors import InvalidValueError
 from cuore.simt.abi import IMAGE_SYMBOL
 from cuore.simt.info import DEFAULT_STACK_BYTES, Dimensions, KernelInfo, ModuleInfo, Specialization
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from cuore.simt.translation import Translation
 
 _Value = TypeVar("_Value")
-# The lines of /proc/cpuinfo that tell what code a processor runs.
-_PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags")
 
 
 class CompiledModule:
@@ -109,7 +107,7 @@ def _code_generator() -> tuple[object, ...]:
     """Tells one LLVM and processor from another, without loading LLVM."""
     spec = importlib.util.find_spec("llvmlite")
     version = Path(spec.origin).with_name("_version.py") if spec and spec.origin else None
-    return platform.machine(), _processor(), version.read_bytes() if version and version.exists() else None
+    return _processor(), version.read_bytes() if version and version.exists() else None
 
 
 def _processor() -> object:
@@ -117,13 +115,8 @@ def _processor() -> object:
         from cuore.simt.target import Target
 
         return Target.this_arm()
-    try:
-        with Path("/proc/cpuinfo").open() as lines:
-            first = [line.partition(":") for line in iter(lambda: lines.readline().strip(), "")]
-    except OSError:
-        first = []
-    if fields := [value for name, _, value in first if name.strip() in _PROCESSOR_FIELDS]:
-        return fields
+    if identity := host.processor_identity():
+        return identity
     from cuore.simt.llvm import jit
 
     return jit.choose_target()

@@ -1,10 +1,10 @@
 """`system.Device`."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from cuore import host
 from cuore.errors import InvalidValueError
 from cuore.runtime import device
 from cuore.runtime.session import session
@@ -299,9 +299,7 @@ class Device(Subject):
         return (cls._from_handle(library, handle) for handle in handles)
 
     def _affinity(self, function: str, scope: AffinityScope | str) -> list[int]:
-        words = self._ask(
-            function, os.sysconf("SC_NPROCESSORS_CONF") // WORD_BITS + 1, AffinityScope(scope).code
-        )
+        words = self._ask(function, host.processor_count() // WORD_BITS + 1, AffinityScope(scope).code)
         return [i for i in range(len(words) * WORD_BITS) if int(words[i // WORD_BITS]) >> i % WORD_BITS & 1]
 
 

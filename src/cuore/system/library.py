@@ -1,14 +1,13 @@
 """What answers the queries: NVML for GPUs, and functions of the same names for the CPU device."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
+from cuore import host
 from cuore.runtime.device import Device
 from cuore.runtime.session import session
 from cuore.system import exceptions
@@ -93,23 +92,21 @@ class CpuLibrary:
 
     def device_get_memory_info_v2(self, handle: int) -> SimpleNamespace:
         total = _cpu(handle)._hardware.memory_bytes
-        available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
-        free = min(int(available) << 10, total)
+        free = min(host.available_bytes(), total)
         return SimpleNamespace(free=free, total=total, used=total - free, reserved=0)
 
     def device_get_cpu_affinity_within_scope(self, handle: int, words: int, scope: int) -> list[int]:
-        return _to_words(os.sched_getaffinity(0), words)
+        return _to_words(host.usable_processors(), words)
 
     def device_get_memory_affinity(self, handle: int, words: int, scope: int) -> list[int]:
-        nodes = {int(path.name[4:]) for path in Path("/sys/devices/system/node").glob("node[0-9]*")}
-        return _to_words(nodes or {0}, words)
+        return _to_words(host.numa_nodes(), words)
 
     def system_get_topology_gpu_set(self, processor: int) -> range:
-        return range(self.device_get_count_v2() if processor in os.sched_getaffinity(0) else 0)
+        return range(self.device_get_count_v2() if processor in host.usable_processors() else 0)
 
     def system_get_process_name(self, pid: int) -> str:
         try:
-            return os.fsdecode(Path(f"/proc/{pid:d}/cmdline").read_bytes().partition(b"\0")[0])
+            return host.process_name(pid)
         except OSError:
             raise exceptions.NotFoundError(f"there is no process {pid}") from None
 

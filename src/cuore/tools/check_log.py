@@ -8,11 +8,13 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cuore import host
 from cuore.findings import Finding, Participant, merge
 from cuore.tools.suppressions import Rule, reason_to_allow
 
@@ -51,15 +53,28 @@ class Outcome:
 def append(event: str, **fields: object) -> None:
     if log := os.environ.get(LOG_VARIABLE):
         line = json.dumps({"event": event, "process": os.getpid(), **fields}, default=asdict) + "\n"
-        with Path(log).open("ab", buffering=0) as file:  # One write, since processes share the file.
-            file.write(line.encode())
+        host.append(log, line.encode())
+
+
+@contextmanager
+def temporary() -> Iterator[str]:
+    """The path of a new log. It is not held open, since on Windows that would keep other processes out."""
+    import tempfile
+
+    descriptor, path = tempfile.mkstemp(prefix="cuore-findings-")
+    os.close(descriptor)
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            Path(path).unlink()
 
 
 def read(path: str, rules: Sequence[Rule] = ()) -> Outcome:
     """It leaves out the findings of a process that has logged `reports_itself`."""
     outcome, started, quiet = Outcome(), Counter[int](), set[int]()
     unworded: defaultdict[int, list[Any]] = defaultdict(list)
-    with Path(path).open(errors="replace") as lines:
+    with Path(path).open(encoding="utf-8", errors="replace") as lines:
         for entry in _entries(lines, quiet):
             match entry["event"]:
                 case "reports_itself":

@@ -35,12 +35,12 @@ class Subject:
     def is_users(self, file: str) -> bool:
         if self._own_name(file):
             return True
-        if _VENDOR_PATH.search(file):
+        if _VENDOR_PATH.search(Path(file).as_posix()):
             return False
         if not self.source:
             return True
         folders = [os.fspath(each) for each in (*nvrtc.include_paths(), stand_ins.FOLDER)]
-        is_stand_in = file.endswith(self._stand_in_paths) and not Path(file).exists()
+        is_stand_in = Path(file).as_posix().endswith(self._stand_in_paths) and not Path(file).exists()
         return not is_stand_in and not file.startswith(tuple(folders))
 
     def display_name(self, file: str) -> str:
@@ -95,7 +95,9 @@ class Subject:
 
     def _own_name(self, file: str) -> str | None:
         matches = (
-            name for name in self._texts if file == name or file.endswith("/" + name.removeprefix("./"))
+            name
+            for name in self._texts
+            if file == name or Path(file).as_posix().endswith("/" + name.removeprefix("./"))
         )
         return max(matches, key=len, default=None)
 

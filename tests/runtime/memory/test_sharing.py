@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import cuore
+from cuore import host
 from cuore.backends.memory import Location
 from cuore.backends.virtual import Access, Properties
 
@@ -26,6 +27,8 @@ def store():
 
 def shared_files():
     gc.collect()
+    if sys.platform == "win32":  # Handles are small multiples of 4.
+        return (sum(host.file_name(handle) is not None for handle in range(4, 2048, 4)),)
     links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
     files = [path for path in links if "cuore-" in str(path.readlink())]
     return len(files), Path("/proc/self/maps").read_text().count("memfd:cuore-")

@@ -1,7 +1,6 @@
 """`torch.cuda` and `torch.accelerator`: one device, whose work is done by the time that each call returns."""
 
 import itertools
-import os
 import sys
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from cuore import host
 from cuore.adapters.patches import Patches
 from cuore.adapters.torch.placement import DEVICE, Usage, await_kernels, names_device
 from cuore.errors import UnsupportedError
@@ -174,8 +174,7 @@ def _properties() -> SimpleNamespace:
 
 def _memory() -> tuple[int, int]:
     """The bytes that are free, and those that there are."""
-    page = os.sysconf("SC_PAGE_SIZE")
-    return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+    return host.free_bytes(), host.physical_bytes()
 
 
 def _memory_stats() -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The device's random numbers. They come from a CPU generator of its own, and are not those of a GPU."""
 
-import os
 import threading
 from functools import cache
 from typing import Any
 
 import torch
 
+from cuore import host
 from cuore.adapters.patches import Patches
 from cuore.adapters.torch.placement import CPU, DEVICE, names_device
 
@@ -102,7 +102,7 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+host.after_fork(_renew_lock)
 
 
 def adapt(patches: Patches) -> None:

@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import platform
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NoReturn
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends import tool
 from cuore.backends.base import BackendName, Limit, LoadedCode, Placement
 from cuore.backends.cpu.attributes import ATTRIBUTES
@@ -33,15 +31,6 @@ def _count_from_environment(name: str, default: int, most: int) -> int:
     return int(text)
 
 
-def _memory_bytes() -> int:
-    """The memory that this process may use: the machine's, or its control group's if that is less."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return physical
-
-
 def _raise_status(code: int, action: str, fault: "_native._Fault | None", family: str | None) -> NoReturn:
     from cuore.backends.cpu.faults import describe_fault
 
@@ -56,17 +45,12 @@ def _raise_status(code: int, action: str, fault: "_native._Fault | None", family
 class CpuDevice:
     def __init__(self, ordinal: int, count: int) -> None:
         self._ordinal = ordinal
-        self.memory_bytes = _memory_bytes()
+        self.memory_bytes = host.usable_bytes()
         self._limits = CpuLimits(ordinal, count, self.memory_bytes)
 
     @cached_property
     def name(self) -> str:
-        try:
-            lines = Path("/proc/cpuinfo").read_text().splitlines()
-        except OSError:
-            lines = []
-        models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-        return f"CPU ({next(models, platform.machine())})"
+        return f"CPU ({host.processor_name()})"
 
     @property
     def uuid(self) -> bytes:
@@ -80,7 +64,7 @@ class CpuDevice:
         return self._ordinal if name == "pci_bus_id" else ATTRIBUTES.get(name, 0)
 
     def open(self) -> _native.Context:
-        return _native.open_cpu(self._ordinal, _memory_bytes(), _raise_status, POOL)
+        return _native.open_cpu(self._ordinal, host.usable_bytes(), _raise_status, POOL)
 
     def priority_range(self, context: _native.Context) -> tuple[int, int]:
         return 0, -5
@@ -137,7 +121,7 @@ class CpuBackend:
     raised_statuses = frozenset[int]()
 
     def __init__(self) -> None:
-        self.host_threads = _count_from_environment("CUORE_CPU_THREADS", len(os.sched_getaffinity(0)), 4096)
+        self.host_threads = _count_from_environment("CUORE_CPU_THREADS", len(host.usable_processors()), 4096)
         count = _count_from_environment("CUORE_CPU_DEVICES", 1, _native.MOST_CPU_DEVICES)
         self.devices = [CpuDevice(ordinal, count) for ordinal in range(count)]
         _native.set_thread_count(self.host_threads)

@@ -1,20 +1,19 @@
 """The anonymous files behind the CPU device's virtual and shared memory.
 
 They have no path, and vanish with their last descriptor or mapping. Another process gets one as a descriptor,
-or opens the owner's under /proc, which Linux allows only the same user to do.
+or opens the owner's, which the system allows only the same user to do.
 """
 
 import errno
 import os
-import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from cuore import host
 from cuore.backends.sharing import HANDLE_BYTES
 from cuore.status import Status
 
-_LINK = re.compile(r"/memfd:cuore-([0-9a-f]{32}) \(deleted\)")
 _HANDLE = struct.Struct("=16sIIQQ24x")  # The file's name, its process and descriptor, an offset and a size.
 assert _HANDLE.size == HANDLE_BYTES
 
@@ -31,23 +30,15 @@ def os_errors(action: str) -> Iterator[None]:
         raise status.error(f"{action} failed: {error.strerror}{advice}") from error
 
 
-def name_of(file: int, process: int | str = "self") -> bytes | None:
-    """The random name of a shared file, or None if the descriptor is anything else."""
-    with suppress(OSError):
-        if found := _LINK.fullmatch(os.readlink(f"/proc/{process}/fd/{file}")):  # noqa: PTH115
-            return bytes.fromhex(found[1])
-    return None
-
-
 def checked_size(file: int) -> int:
     """The size of a file that the user says came from an export."""
-    if name_of(file) is None:
+    if host.file_name(file) is None:
         raise Status.INVALID_VALUE.error(f"the file descriptor {file} is no export of a CPU device")
-    return os.fstat(file).st_size
+    return host.file_size(file)
 
 
 def make_handle(file: int, offset: int = 0, size: int = 0) -> bytes:
-    return _HANDLE.pack(name_of(file), os.getpid(), file, offset, size)
+    return _HANDLE.pack(host.file_name(file), os.getpid(), file, offset, size)
 
 
 def read_handle(handle: bytes) -> tuple[bytes, int, int]:
@@ -61,12 +52,9 @@ def open_handle(handle: bytes, what: str) -> int:
     name, process, theirs, _, _ = _HANDLE.unpack(handle)
     if process == os.getpid():
         raise Status.INVALID_VALUE.error(f"this process exported that {what}, so only others can open it")
-    if name_of(theirs, process) == name:
-        with os_errors(f"opening a shared {what}"):
-            file = os.open(f"/proc/{process}/fd/{theirs}", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
-        if name_of(file) == name:  # The exporter may have closed it meanwhile.
+    with os_errors(f"opening a shared {what}"):
+        if (file := host.open_file(name, process, theirs)) is not None:
             return file
-        os.close(file)
     raise Status.INVALID_HANDLE.error(
         f"the shared {what} cannot be opened: its exporter has closed it, has ended or is another user's, or "
         "the handle is not a CPU device's"

@@ -1,16 +1,14 @@
 """The CPU device's pools, allocations and events that other processes can use."""
 
 import mmap
-import os
 import weakref
 from dataclasses import dataclass
 from threading import Lock
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends.cpu.shared_files import (
     checked_size,
     make_handle,
-    name_of,
     open_handle,
     os_errors,
     read_handle,
@@ -20,7 +18,7 @@ from cuore.backends.memory import Location, MemoryKind, Pool
 from cuore.status import Status
 
 # A pool's file is sparse, so this costs only addresses. Twice the memory allows for gaps between blocks.
-_UNLIMITED = 2 * os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+_UNLIMITED = 2 * host.physical_bytes()
 
 
 class SharedPool(Pool):
@@ -28,9 +26,9 @@ class SharedPool(Pool):
 
     def __init__(self, context: _native.Context, kind: MemoryKind, file: int, max_size: int = 0) -> None:
         self.file = file
-        self.size = os.fstat(file).st_size
-        self.name = name_of(file)
-        self._close_file = weakref.finalize(self, os.close, file)
+        self.size = host.file_size(file)
+        self.name = host.file_name(file)
+        self._close_file = weakref.finalize(self, host.close_file, file)
         self._close_file.atexit = False
         with os_errors("mapping a shared pool"):
             super().__init__(context, kind, _native.open_shared_pool(file, self.size), max_size)
@@ -72,12 +70,12 @@ class CpuSharing:
 
     def export_pool(self, pool: Pool) -> int:
         with os_errors("exporting a pool"):
-            return os.dup(_shared(pool).file)
+            return host.duplicate_file(_shared(pool).file)
 
     def import_pool(self, kind: MemoryKind, file: int) -> Pool:
         checked_size(file)
         with os_errors("importing a pool"):
-            return SharedPool(self._context, kind, os.dup(file))
+            return SharedPool(self._context, kind, host.duplicate_file(file))
 
     def export_pointer(self, pool: Pool, address: int, size: int) -> bytes:
         shared = _shared(pool)
@@ -119,7 +117,7 @@ class CpuSharing:
                         mapped = checked_size(file)
                         _opened[name] = _Opened(_native.open_shared_pool(file, mapped), min(size, mapped))
                 finally:
-                    os.close(file)
+                    host.close_file(file)
                 _native.admit_import(_opened[name].address, _opened[name].size)
             _opened[name].opens += 1
             return _opened[name].address
@@ -141,8 +139,8 @@ class CpuSharing:
 
     def open_event(self, handle: bytes) -> int:
         file = open_handle(handle, "event")
-        if os.fstat(file).st_size != _native.SHARED_EVENT_BYTES or read_handle(handle)[2]:
-            os.close(file)
+        if host.file_size(file) != _native.SHARED_EVENT_BYTES or read_handle(handle)[2]:
+            host.close_file(file)
             raise Status.INVALID_HANDLE.error("the handle is not an event's")
         with os_errors("opening a shared event"):
             return _native.open_shared_event(file)

@@ -1,12 +1,11 @@
 """The CPU device's virtual memory: shared files, mapped into reserved addresses under the driver's rules."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from threading import RLock
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends.cpu.shared_files import checked_size, os_errors
 from cuore.backends.memory import Location
 from cuore.backends.virtual import Access, HandleType, Properties
@@ -72,9 +71,9 @@ class CpuVirtualMemory:
         with os_errors(f"creating {size} bytes of physical memory"):
             file = _native.create_shared_file(size)
             try:
-                os.posix_fallocate(file, 0, size)  # Running out later would end the process.
+                host.fill_file(file, size)
             except BaseException:
-                os.close(file)
+                host.close_file(file)
                 raise
         return _add_physical(file, size, properties)
 
@@ -131,12 +130,12 @@ class CpuVirtualMemory:
             physical = _find(handle)
             if physical.properties.handle_type != HandleType.POSIX_FD:
                 raise Status.INVALID_VALUE.error("the memory was not created with an exportable handle type")
-            return os.dup(physical.file)
+            return host.duplicate_file(physical.file)
 
     def import_handle(self, file: int) -> int:
         size = checked_size(file)
         with os_errors("importing memory"):
-            own = os.dup(file)
+            own = host.duplicate_file(file)
         return _add_physical(own, size, Properties(Location("device", self._ordinal)))
 
 
@@ -149,7 +148,7 @@ def _add_physical(file: int, size: int, properties: Properties) -> int:
 
 def _free_if_unused(physical: _Physical) -> None:
     if not physical.handles and not physical.mappings:
-        os.close(_physical.pop(physical.handle).file)
+        host.close_file(_physical.pop(physical.handle).file)
 
 
 def _find(handle: int) -> _Physical:

@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends.gpu.calls import check, entered
 from cuore.backends.gpu.memory import GpuMemory, pool_properties
 from cuore.backends.gpu.virtual import POSIX_FD
@@ -21,6 +21,7 @@ class GpuSharing:
         self._memory = memory
 
     def create_pool(self, kind: MemoryKind, location: Location, max_size: int) -> Pool:
+        _require_descriptors()
         properties = pool_properties(location, max_size)
         properties.handleTypes = POSIX_FD
         handle = self._call("creating a shared pool", driver.cuMemPoolCreate, properties)
@@ -31,6 +32,7 @@ class GpuSharing:
         return int(self._call("exporting a pool", export, pool.handle, POSIX_FD, 0))
 
     def import_pool(self, kind: MemoryKind, file: int) -> Pool:
+        _require_descriptors()
         handle = self._call("importing a pool", driver.cuMemPoolImportFromShareableHandle, file, POSIX_FD, 0)
         return self._memory.adopt(kind, int(handle), is_owned=True)
 
@@ -67,6 +69,11 @@ class GpuSharing:
     def _call(self, action: str, function: Any, *arguments: object) -> Any:
         with entered(self._context):
             return check(function(*arguments), action)
+
+
+def _require_descriptors() -> None:
+    if not host.GPU_SHARES_MEMORY:  # The type and the first words are cuda.core's.
+        raise RuntimeError("IPC is not available on Windows for a GPU's pools; copy through the host")
 
 
 def _to_bytes(opaque: Any) -> bytes:

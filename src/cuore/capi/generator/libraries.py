@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from cuore import cache
+from cuore import cache, host
 from cuore.errors import UnsupportedError
 
 _SOURCES = Path(__file__).parent
@@ -29,6 +29,10 @@ def include_folders() -> tuple[Path, ...]:
 
 @functools.cache
 def folder() -> Path:
+    if host.HOST_CODE_PROBLEM:
+        raise UnsupportedError(
+            f"this needs host code built with stand-ins for CUDA's libraries; {host.HOST_CODE_PROBLEM}"
+        )
     # Installing a package changes its folder's time, which is far quicker to read than its version.
     roots = [Path(entry, name) for entry in sys.path if entry for name in ("nvidia", "cuda")]
     stamps = [(str(each), each.stat().st_mtime_ns) for root in roots for each in root.glob("*/include")]

@@ -129,17 +129,18 @@ class _Embedder:
         return PRE_INCLUDE + (self.find(name, True, "", Path()) or name)
 
     def find(self, name: str, quoted: bool, memory_name: str, folder: Path | None) -> str | None:
-        sibling = os.path.normpath(Path(memory_name).parent / name)
+        sibling = Path(os.path.normpath(Path(memory_name).parent / name)).as_posix()
         if found := next((each for each in (sibling, name) if each in self.in_memory), None):
             return found
         places = [folder, *self.folders, self.home] if quoted else self.folders
-        for place in [Path(name).parent] if name.startswith("/") else places:
+        is_absolute = Path(name).is_absolute()
+        for place in [Path(name).parent] if is_absolute else places:
             if place is not None and os.path.isfile(place / name):  # noqa: PTH113 (Path's raises on long names)
-                return None if is_cudas(place) and not name.startswith("/") else self.take(place / name)
+                return None if is_cudas(place) and not is_absolute else self.take(place / name)
         return None
 
     def take(self, path: Path) -> str:
-        name = str(path.resolve())
+        name = path.resolve().as_posix()
         if re.search(r'["\\\n]', name):  # An #include line cannot spell it.
             raise _CannotFollowError
         if name not in self.texts:
@@ -163,7 +164,7 @@ def stamp_headers(source: Source, flags: Sequence[str], stand_ins: Mapping[str, 
         for path in _candidates(name, beside, folders, searched):
             if path not in stamps:
                 stamps[path], included = _scan(path)
-                found |= {(each, path.rpartition("/")[0]) for each in included}
+                found |= {(each, os.path.dirname(path)) for each in included}  # noqa: PTH120
         waiting += found - seen
         seen |= found
     return list(stamps.values())

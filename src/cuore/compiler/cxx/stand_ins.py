@@ -78,8 +78,8 @@ _OTHERS = {
     "strings.h": "#include <string.h>",
     "sys/types.h": "#include <stdint.h>\n"
     "typedef unsigned char u_char, u_int8_t;\ntypedef unsigned short ushort, u_short, u_int16_t;\n"
-    "typedef unsigned int uint, u_int, u_int32_t;\ntypedef unsigned long ulong, u_long, u_int64_t;\n"
-    "typedef long ssize_t, off_t;",
+    "typedef unsigned int uint, u_int, u_int32_t;\ntypedef unsigned long ulong, u_long;\n"
+    "typedef size_t u_int64_t;\ntypedef ptrdiff_t ssize_t, off_t;",
     # NVRTC has the device side of the runtime built in, all but these two headers.
     "cuda_runtime.h": "#define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__\n"
     "#include <cuda_device_runtime_api.h>\n#include <library_types.h>\n"

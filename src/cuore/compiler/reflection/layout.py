@@ -1,5 +1,6 @@
 """How a C++ type lies in memory, and what its name alone tells of that."""
 
+import ctypes
 import functools
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Literal
 from cuore.compiler.reflection.demangle import outside_brackets
 
 POINTER_SIZE = 8
+_LONG_SIZE = ctypes.sizeof(ctypes.c_long)  # Kernels have the host's types, and on Windows this is 4.
 # NumPy's name and the size of each number type, as the demangler spells it.
 _NUMBERS = {
     "bool": ("bool", 1),
@@ -21,10 +23,10 @@ _NUMBERS = {
     "char16_t": ("uint16", 2),
     "int": ("int32", 4),
     "unsigned int": ("uint32", 4),
-    "wchar_t": ("int32", 4),
+    "wchar_t": ("int32", 4) if ctypes.sizeof(ctypes.c_wchar) == 4 else ("uint16", 2),
     "char32_t": ("uint32", 4),
-    "long": ("int64", 8),
-    "unsigned long": ("uint64", 8),
+    "long": (f"int{8 * _LONG_SIZE}", _LONG_SIZE),
+    "unsigned long": (f"uint{8 * _LONG_SIZE}", _LONG_SIZE),
     "long long": ("int64", 8),
     "unsigned long long": ("uint64", 8),
     "__int128": (None, 16),

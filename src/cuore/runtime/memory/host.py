@@ -1,9 +1,8 @@
 """`Host`, the host as a place for managed memory."""
 
-from pathlib import Path
 from typing import ClassVar, NoReturn, Self
 
-from cuore import stored
+from cuore import host, stored
 from cuore.errors import InvalidValueError
 
 
@@ -47,6 +46,6 @@ class Host:
 
 def existing_numa_node(numa_id: int) -> int:
     """`numa_id`, checked to be a node of this machine. Every machine has node 0."""
-    if numa_id != 0 and not Path(f"/sys/devices/system/node/node{numa_id}").exists():
+    if numa_id not in host.numa_nodes():
         raise InvalidValueError(f"numa_id must be >= 0 and name a NUMA node of this machine, not {numa_id}")
     return numa_id

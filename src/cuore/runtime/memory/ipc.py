@@ -1,6 +1,5 @@
 """Sharing pools and their buffers with other processes."""
 
-import os
 import weakref
 from multiprocessing import context, reduction
 from operator import index
@@ -8,6 +7,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 from uuid import UUID
 
+from cuore import host
 from cuore.backends.memory import Pool
 from cuore.backends.sharing import HANDLE_BYTES, Sharing
 from cuore.errors import InvalidValueError
@@ -41,7 +41,7 @@ class IPCAllocationHandle(Closeable):
         """Takes over the descriptor."""
         self = object.__new__(cls)
         self._file, self._uuid = handle, uuid
-        self._close = weakref.finalize(self, os.close, handle)
+        self._close = weakref.finalize(self, host.close_file, handle)
         return self
 
     @property
@@ -75,13 +75,11 @@ class IPCAllocationHandle(Closeable):
 def _send_handle(handle: IPCAllocationHandle) -> tuple[Any, ...]:
     if starting := context.get_spawning_popen():  # It passes on its descriptors only after the pickling.
         vars(starting).setdefault("cuore_handles", []).append(handle)
-    return _receive_handle, (reduction.DupFd(int(handle)), handle.uuid)
+    return _receive_handle, (host.send_file(int(handle)), handle.uuid)
 
 
 def _receive_handle(duplicate: Any, uuid: UUID | None) -> IPCAllocationHandle:
-    file = duplicate.detach()
-    os.set_inheritable(file, False)
-    return IPCAllocationHandle._init(file, uuid)
+    return IPCAllocationHandle._init(host.receive_file(duplicate), uuid)
 
 
 reduction.register(IPCAllocationHandle, _send_handle)

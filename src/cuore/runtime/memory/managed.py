@@ -1,12 +1,13 @@
 """Managed memory, which the host and the devices share and which moves to whoever uses it."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import index
 from typing import Any, cast
 
 from cuore.backends.memory import Advice, Location, Memory
-from cuore.errors import InvalidValueError
+from cuore.errors import CUDAWarning, InvalidValueError
 from cuore.runtime.device import Device
 from cuore.runtime.memory.buffer import Buffer
 from cuore.runtime.memory.host import Host, existing_numa_node
@@ -110,13 +111,21 @@ class ManagedMemoryResource(PoolResource):
         state = session().find(None)
         if not state.hardware.attribute("managed_memory"):
             raise Status.NOT_SUPPORTED.error(f"{state.device!r} has no managed memory")
+        self._is_concurrent = bool(state.hardware.attribute("concurrent_managed_access"))
+        if not self._is_concurrent:
+            warnings.warn(
+                f"{state.device!r} has no concurrent managed access: the process crashes if the host touches "
+                "any managed memory while any kernel runs. Synchronise the device first",
+                CUDAWarning,
+                stacklevel=2,
+            )
         self._preferred = _preferred_location(read_options(ManagedMemoryResourceOptions, options), state)
         self._open(state, self._preferred, None if options is None else 0)
 
     def allocate(self, size: int, stream: IsStreamType | None = None) -> ManagedBuffer:
         """A buffer for work that `stream`, or else the default stream, is given from now on."""
         buffer = cast(ManagedBuffer, super().allocate(size, stream))
-        if self._preferred and size:
+        if self._preferred and size and self._is_concurrent:  # The driver takes no advice otherwise.
             self._state.memory.advise(buffer._address, size, "preferred_location", True, self._preferred)
         return buffer
 

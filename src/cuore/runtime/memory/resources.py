@@ -1,13 +1,12 @@
 """The built-in resources for device and pinned memory."""
 
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import index
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
-from cuore import _native
+from cuore import _native, host
 from cuore.backends.memory import Location, MemoryKind, Pool
 from cuore.errors import InvalidValueError
 from cuore.runtime.closing import Closeable
@@ -299,7 +298,7 @@ class ShareablePoolResource(PoolResource):
             self = cls.__new__(cls)
             self._state, self._is_mapped = state, True
             self._pool = state.memory.sharing.import_pool(cls._kind, int(handle))
-            self._share(os.dup(int(handle)), uuid)
+            self._share(host.duplicate_file(int(handle)), uuid)
         return self
 
     def _open_for_ipc(self, state: DeviceState, location: Location, max_size: int) -> None:

@@ -1,12 +1,12 @@
 """`VirtualMemoryResource`, whose buffers can grow."""
 
-import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import index
 from typing import TYPE_CHECKING, Any, Self
 
+from cuore import host
 from cuore.backends.memory import Location, Pool
 from cuore.backends.virtual import Access, HandleType, Properties
 from cuore.errors import InvalidValueError
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from cuore.runtime.device import Device
 
 _ACCESS: dict[str | None, Access] = {"rw": Access.READ_WRITE, "r": Access.READ, None: Access.NONE}
+_DEFAULT_HANDLE_TYPE = VirtualMemoryHandleType.POSIX_FD if host.GPU_SHARES_MEMORY else None
 _CHOICES: dict[str, Sequence[str | None]] = {
     "allocation_type": ["pinned"],
     "location_type": ["device", "host", "host_numa"],
@@ -49,8 +50,9 @@ class VirtualMemoryResourceOptions(Options):
     """Only "pinned", which means that the memory does not move."""
     location_type: VirtualMemoryLocationType | str = VirtualMemoryLocationType.DEVICE
     """"device", "host" or "host_numa"."""
-    handle_type: VirtualMemoryHandleType | str | None = VirtualMemoryHandleType.POSIX_FD
-    """How buffers reach other processes. "host" needs None, which keeps them in this one."""
+    handle_type: VirtualMemoryHandleType | str | None = _DEFAULT_HANDLE_TYPE
+    """How buffers reach other processes. None keeps them in this one: "host" needs it, and Windows has it by
+    default."""
     granularity: VirtualMemoryGranularityType | str = VirtualMemoryGranularityType.RECOMMENDED
     """Which of the device's units sizes are rounded up to."""
     gpu_direct_rdma: bool = False
@@ -133,7 +135,9 @@ class VirtualMemoryFdBufferDescriptor(IPCBufferDescriptor):
         if not 0 <= self._size <= sum(self.sizes):
             raise InvalidValueError(f"the size must be from 0 to {sum(self.sizes)}, not {size}")
         self.handles = tuple(
-            fd if isinstance(fd, IPCAllocationHandle) else IPCAllocationHandle._init(os.dup(fd), None)
+            fd
+            if isinstance(fd, IPCAllocationHandle)
+            else IPCAllocationHandle._init(host.duplicate_file(fd), None)
             for fd in given
         )
         return self
@@ -264,6 +268,9 @@ class VirtualMemoryResource(MemoryResource):
         needs = {
             "virtual_memory_management_supported": True,
             "gpu_direct_rdma_supported": config.gpu_direct_rdma,
+            "handle_type_posix_file_descriptor_supported": (
+                config.handle_type == "posix_fd" and not host.GPU_SHARES_MEMORY
+            ),
             "handle_type_fabric_supported": config.handle_type == "fabric",
             "handle_type_win32_kmt_handle_supported": config.handle_type == "win32_kmt",
         }

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
 import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cuore import host
 from cuore.simt.llvm.relocations import MACHINES, Machine, Route
 
 _HEADER = struct.Struct("<4s14xH20xQ12xH2x")
@@ -74,7 +74,7 @@ class _Loading:
         self.names = self.content(sections[table.link])
         self.stubs = end + -end % _STUB.size
         size = self.stubs + _STUB.size * len(self.symbols)
-        self.memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        self.memory = host.code_memory(size)
         self.base = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
 
     def finish(self, symbol: bytes) -> NativeCode:
@@ -87,9 +87,7 @@ class _Loading:
             if section.kind == _RELOCATIONS and section.target in self.places:
                 for offset, kind, index, addend in _RELOCATION.iter_unpack(self.content(section)):
                     self.relocate(self.places[section.target] + offset, kind, index, addend)
-        if _c_library().mprotect(
-            ctypes.c_void_p(self.base), ctypes.c_size_t(len(self.memory)), mmap.PROT_READ | mmap.PROT_EXEC
-        ):
+        if not host.make_executable(self.base, len(self.memory)):
             raise _BeyondThisLoaderError
         if not self.machine.has_coherent_instruction_cache:
             _clear_instruction_cache(self.base, self.base + len(self.memory))
@@ -125,11 +123,6 @@ class _Loading:
         return self.image[section.offset : section.offset + section.size]
 
 
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
 def _clear_instruction_cache(start: int, end: int) -> None:
     try:
         _compiler_runtime()["__clear_cache"](ctypes.c_void_p(start), ctypes.c_void_p(end))
@@ -144,7 +137,6 @@ def _compiler_runtime() -> ctypes.CDLL:
 
 @functools.cache
 def _outside_address(name: str) -> int:
-    try:
-        return ctypes.cast(_c_library()[name], ctypes.c_void_p).value or 0
-    except AttributeError:
-        raise _BeyondThisLoaderError from None
+    if not (address := host.c_function(name)):
+        raise _BeyondThisLoaderError
+    return address

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from cuore.errors import InvalidValueError
+from cuore.host import code_triple
 from cuore.simt.llvm.elf_loader import NativeCode
 from cuore.simt.target import LEVELS, Target
 
@@ -78,7 +79,9 @@ def load_object(image: bytes, symbol: str) -> NativeCode:
 @cache
 def _host() -> Target:
     return Target.describe(
-        llvm.get_default_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        code_triple(llvm.get_default_triple()),
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
     )
 
 

@@ -1,10 +1,10 @@
 """`cupy.cuda.Device`. There is one, the CPU device."""
 
-import os
 import re
 from typing import Any, Self, SupportsInt
 
 import cuore
+from cuore import host
 from cuore.adapters.cupy._absent import refuse, refuser
 from cuore.status import Status
 
@@ -47,8 +47,7 @@ class Device:
 
     @property
     def mem_info(self) -> tuple[int, int]:
-        page = os.sysconf("SC_PAGE_SIZE")
-        return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+        return host.free_bytes(), host.physical_bytes()
 
     @property
     def attributes(self) -> dict[str, int]:
