@@ -23,7 +23,7 @@ __global__ void shared(Address* out) {
     __shared__ char before[3];
     __shared__ __align__(ALIGN) char fixed[8];
     extern __shared__ __align__(ALIGN) char dynamic[];
-    before[threadIdx.x % 3] = 0;
+    ((volatile char*)before)[blockIdx.x % 3] = 0;
     out += 3 * blockIdx.x;
     out[0] = Address(fixed); out[1] = Address(dynamic); out[2] = Address(before[blockIdx.x % 3] + fixed);
 }

@@ -122,6 +122,15 @@ EFFECTS = {
     "interleave_grid_stride": (FIRST_INDEX + strided("%n"), lambda g: count(g, "cuore_slice") == 1),
     "leave_ssa": (COUNTING, lambda g: not any(block.phis for block in g.blocks)),
     "regroup_remainders": (with_remainder("and.b32 %j, %j, 3"), lambda g: len(find_loops(g)) == 3),
+    "serialize_stragglers": (
+        (
+            "ld.global.u32 %j, [%at]; and.b32 %j, %j, 255; mov.u32 %i, 0; mov.f32 %f0, 0f00000000;"
+            "next: mad.lo.u32 %t, %i, 64, %j; mad.wide.u32 %to, %t, 4, %data; ld.global.f32 %f1, [%to+256];"
+            "ld.global.f32 %f2, [%to+512]; fma.rn.f32 %f0, %f1, %f2, %f0; add.s32 %i, %i, 1;"
+            "setp.lt.u32 %p, %i, %j; @%p bra next; st.global.f32 [%at], %f0;"
+        ),
+        lambda g: count(g, "cuore_leader") == 1,
+    ),
 }
 
 # For each part of code generation: a kernel, a processor, an instruction, and whether it adds some of those.
@@ -161,28 +170,29 @@ LOWERINGS = {
 }
 
 
-def compile_for(body, level="avx512"):
+def compile_for(body, level="avx512", threads=THREADS):
     module, target = ptx.parse(kernel(body)), Target.x86_level(level)
     layout = ModuleLayout(module)
     prepared = pipeline.prepare(layout, module.functions["k"], target)
-    pipeline.generate(layout, prepared, (THREADS, 1, 1), target)
+    pipeline.generate(layout, prepared, (threads, 1, 1), target)
     return prepared.graph
 
 
 @pytest.fixture
 def dump(monkeypatch, capsys):
-    def compile_and_dump(stages, body, level="avx512", disabled=""):
+    def compile_and_dump(stages, body, level="avx512", disabled="", threads=THREADS):
         monkeypatch.setenv("CUORE_DUMP", stages)
         monkeypatch.setenv("CUORE_DISABLE_PASSES", disabled)
-        compile_for(body, level)
+        compile_for(body, level, threads)
         return capsys.readouterr().err
 
     return compile_and_dump
 
 
 def test_every_pass_has_a_case():
-    """The checker's tests are those of `instrument`."""
-    assert {*EFFECTS, *LOWERINGS, "inline_calls", "instrument"} == {*pipeline.REQUIRED, *pipeline.OPTIONAL}
+    """The checker's tests are those of `instrument`, and `fuse_blocks` has a file of its own."""
+    others = "inline_calls", "instrument", "fuse_blocks"
+    assert {*EFFECTS, *LOWERINGS, *others} == {*pipeline.REQUIRED, *pipeline.OPTIONAL}
 
 
 @pytest.mark.parametrize("name", EFFECTS)
@@ -211,7 +221,7 @@ def test_the_part_of_code_generation_has_its_effect(name, dump):
     assert on > off if is_added else on < off
 
 
-@pytest.mark.parametrize("name", pipeline.OPTIONAL)
+@pytest.mark.parametrize("name", [name for name in pipeline.OPTIONAL if name in EFFECTS | LOWERINGS])
 @pytest.mark.usefixtures("cpu", "unrolls_tiles")
 def test_an_optional_pass_changes_no_result(name, monkeypatch):
     text, results = kernel((EFFECTS | LOWERINGS)[name][0]).encode(), []
@@ -301,6 +311,22 @@ def test_rows_that_lie_far_apart_are_transposed(accesses, dump):
     )
     assert "vunpckl" in dump("asm", rows)
     assert "vunpckl" not in dump("asm", rows, disabled="coalesce_accesses")
+
+
+def test_a_small_block_gathers_only_for_its_threads(dump):
+    body = (
+        "ld.global.u32 %i, [%at]; and.b32 %i, %i, 252; ld.shared.u32 %j, [%i+1024]; st.global.u32 [%at], %j;"
+    )
+    assert [dump("asm", body, threads=threads).count("gatherd") for threads in (16, 17)] == [1, 2]
+
+
+@pytest.mark.parametrize(("shift", "instruction"), [(40, "vcvtdq2ps"), (12, "vcvtpd2ps")])
+def test_a_short_integer_is_converted_in_one_step(shift, instruction, dump):
+    load = "mad.wide.u32 %to, %t, 8, %data; ld.global.u64 %to, [%to];"
+    body = load + "shr.u64 %to, %to, {}; cvt.rn.f32.u64 %f0, %to; st.global.f32 [%at], %f0;"
+    short, long = (dump("asm", body.format(count), "avx2") for count in (shift, 1))
+    assert instruction in short
+    assert short.count("pd") < long.count("pd") / 2
 
 
 def test_every_stage_can_be_dumped(dump):

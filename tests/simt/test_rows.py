@@ -1,4 +1,6 @@
-"""A thread for each row: accesses that are joined after a test, and gathers that are replayed."""
+"""A thread for each row: accesses that are joined after a test, replayed gathers, and ragged loops."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -20,6 +22,14 @@ __global__ void products(const int* x, const int* weights, int* y, int n, int ou
             for (int j = 0; j < n; j++) sum += weights[o * n + j] * x[row * n + j];
         y[row * pitch + o] = sum;
     }
+}
+__global__ void ragged(const int* start, const int* column, const float* value, const float* x, float2* out,
+                       int rows) {
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    float sum = 0, count = 0;
+    for (int j = start[row]; j < start[row + 1] && sum <= 99; j++) sum += value[j] + x[column[j]], count++;
+    out[row] = {sum, count};
 }
 __global__ void wrapping(const unsigned char* data, unsigned first, unsigned pitch, unsigned* out) {
     unsigned i = first + threadIdx.x * pitch;
@@ -81,3 +91,18 @@ def test_the_guard_covers_the_end_of_each_row(cpu):
     with pytest.raises(cuore.KernelFaultError, match=rf"4-byte store.* offset {4 * (31 * 12 + 6)} "):
         kernel[1, 32](np.ones(32 * 12, "i4"), memory[: 31 * 12 + 6], 0, 8, 32)
     assert not memory[31 * 12 + 6 :].any()
+
+
+def test_the_last_lanes_of_a_ragged_loop_keep_their_order_of_rounding(module):
+    rng, rows = np.random.default_rng(0), 150
+    starts = np.r_[0, np.minimum(rng.zipf(1.5, rows) - 1, 300).cumsum()].astype("i4")
+    columns, x = rng.integers(0, rows, starts[-1], "i4"), rng.random(rows, "f4")
+    values, expected = rng.random(starts[-1], "f4"), np.zeros((rows, 2), "f4")
+    for row, (first, stop) in enumerate(itertools.pairwise(starts)):
+        for term in values[first:stop] + x[columns[first:stop]]:
+            if expected[row, 0] > 99:
+                break
+            expected[row] += term, np.float32(1)
+    out = np.full_like(expected, -1)
+    module.ragged[3, 64](starts, columns, values, x, out, rows)
+    np.testing.assert_array_equal(out, expected)

@@ -31,7 +31,10 @@ def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> N
     builder.jump("entry")
     _write_body(warp, tape)
     frame_bytes = round_up(warp.frame.size, 64)
-    _Scheduler(warp, prod(block), frame_bytes).write()
+    if warp.fused:
+        warp.fused.write(warp.flow.start)
+    else:
+        _Scheduler(warp, prod(block), frame_bytes).write()
     run = f'@"{name}.cpu"'  # Debuggers demangle it, and the suffix keeps it apart from the C library's names.
     builder.define(f"internal i32 {run}(ptr %context, ptr %strand) noinline")
     door = Builder(builder.unit)

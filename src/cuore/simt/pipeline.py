@@ -9,8 +9,10 @@ from cuore.ptx import ir
 from cuore.simt import instructions  # noqa: F401 (importing the instructions declares them)
 from cuore.simt.abi import Space
 from cuore.simt.analysis.cache import cached_by, contents
+from cuore.simt.analysis.fusion import choose_fusion
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
 from cuore.simt.codegen.context import Executor
+from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.instrumentation import Instrumentation
 from cuore.simt.codegen.special_registers import Dimensions, check_special_registers, special_registers
 from cuore.simt.codegen.warp import Warp
@@ -31,6 +33,7 @@ from cuore.simt.passes.order_blocks import order_blocks
 from cuore.simt.passes.propagate_copies import propagate_copies
 from cuore.simt.passes.regroup_remainders import regroup_remainders
 from cuore.simt.passes.remove_dead_code import remove_dead_code
+from cuore.simt.passes.serialize_stragglers import serialize_stragglers
 from cuore.simt.passes.simplify_cfg import simplify_cfg
 from cuore.simt.passes.sink_loads import sink_loads
 from cuore.simt.passes.unroll_tiles import unroll_tiles
@@ -43,9 +46,16 @@ REQUIRED = (
 # These move or reschedule a thread's instructions, so a tool may do without them.
 _REORDERING = (
     "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
+    "serialize_stragglers",
 )  # fmt: skip
 # These are part of writing the LLVM IR, and leave the graph as it is.
-_IN_CODEGEN = ("coalesce_accesses", "replay_gathers", "speculate_shapes", "scalarize_conditions")
+_IN_CODEGEN = (
+    "fuse_blocks",
+    "coalesce_accesses",
+    "replay_gathers",
+    "speculate_shapes",
+    "scalarize_conditions",
+)
 OPTIONAL = ("propagate_copies", *_REORDERING, *_IN_CODEGEN)  # They change only speed.
 _STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm", "asm")
 
@@ -105,18 +115,26 @@ def generate(
         Space.PARAM: kernel.parameters.end,
     }
     specials = special_registers(block, space_bytes)
-    special_shapes = {name: register.shape for name, register in specials.items()}
-    analyse = partial(ShapeAnalysis, specials=special_shapes, partial_warps=prod(block) % WARP != 0)
-    find_shapes, graph = cached_by(contents)(analyse), kernel.graph.copy()
+    graph, unit = kernel.graph.copy(), Unit(target, has_line_table=has_line_table)
+    executor = Executor(Builder(unit), kernel.function.name, kernel.alignment)
     passes = _manage(graph, kernel.function, tool)
+    fusion = None if tool or "fuse_blocks" in passes.disabled else choose_fusion(graph, block)
+    if fused := FusedBlocks(executor, fusion) if fusion else None:
+        fused.replace_indices(specials)
+    unit.lanes = WARP if fusion else min(1 << (prod(block) - 1).bit_length(), WARP)
+    special_shapes = {name: register.shape for name, register in specials.items()}
+    partial_warps = (fusion.extent if fusion else prod(block)) % WARP != 0
+    find_shapes = cached_by(contents)(
+        partial(ShapeAnalysis, specials=special_shapes, partial_warps=partial_warps)
+    )
     passes.run(regroup_remainders, find_shapes(graph))
+    if not tool:
+        passes.run(serialize_stragglers, find_shapes(graph))
     analysis = find_shapes(graph)
     passes.dump("graph", lambda: str(graph))
     passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))
 
-    unit = Unit(target, has_line_table=has_line_table)
-    executor = Executor(Builder(unit), kernel.function.name, kernel.alignment)
-    warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled)
+    warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled, fused)
     if tool:
         tool.begin(warp, kernel.variables)
     write_kernel(warp, kernel.function.name, block, layout.data_bytes)

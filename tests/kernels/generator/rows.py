@@ -13,7 +13,7 @@ _ROW = _MOST_STEPS * _MOST_ELEMENTS + _MOST_SHIFT + 1
 class RowWriter(ValueWriter):
     """A thread's rows in `out` may overlap, in some lanes only. Those in `table` are only read."""
 
-    def _rows(self):
+    def _rows(self, context):
         rng = self.rng
         element, count = rng.choice(_TYPES), rng.randrange(2, _MOST_ELEMENTS + 1)
         size = int(element[1:]) // 8
@@ -29,8 +29,12 @@ class RowWriter(ValueWriter):
 
         rows = [row() for _ in range(rng.randrange(1, 4))]
         with self._counting(rng.choice((1, 3, self._few(3)))):
-            with self._counting(rng.choice((_MOST_STEPS, self._few(3), self._few(3)))) as step:
+            out = self._label()
+            with self._counting(rng.choice((_MOST_STEPS, self._few(3), self._length()))) as step:
                 self._step(rows, element, count, step)
+                if self.chance(0.4):
+                    self._statements(context.inner(mask=None, loops=2, escapes=((out, None),)), 1)
+            self._place(out)
             if self.chance(0.5) and (written := [each for each in rows if each[0] == "out"]):
                 _, first, start = rng.choice(written)
                 index = self.do("add.s32", first, self.do("and.b32", self.value(), 15))
@@ -39,6 +43,12 @@ class RowWriter(ValueWriter):
 
     def _few(self, most):
         return self.do("and.b32", self.rng.choice((self.uniform, self.value))(), most)
+
+    def _length(self):
+        """Loaded by each thread, as a sparse row's is. Few are the longest."""
+        offset = self.do("mul.wide.u32", self.do("and.b32", self.thread, 255), 4)
+        self.emit(lang.Load((word := self.register("r"),), lang.Place("table", offset, 0, "u32")))
+        return self.do("and.b32", self.do("and.b32", word, self.do("shr.u32", word, 8)), _MOST_STEPS)
 
     @contextmanager
     def _counting(self, turns):

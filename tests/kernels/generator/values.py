@@ -1,6 +1,7 @@
 """Writes straight-line code: mostly the index arithmetic that the shape analysis reasons about."""
 
 from contextlib import contextmanager
+from operator import mul
 
 from generator import language as lang
 from generator.language import BITS, BY_MNEMONIC, OPERATIONS
@@ -37,12 +38,15 @@ def edge_number(rng, bits=32):
 class ValueWriter:
     """`known` are the registers that may be read here, and `variables` those that may be assigned again."""
 
-    def __init__(self, rng, program, function):
+    def __init__(self, rng, program, function, *, solitary):
         self.rng, self.program, self.function = rng, program, function
         self.emit = function.body.append
         specials = {name: self.register("r") for name in lang.SPECIALS}
         for name, register in specials.items():
             self.emit(lang.ReadSpecial(register, name))
+        self.solitary, self.shape = solitary, program.block
+        if solitary:
+            self._hide_blocks(specials)
         self.lane, self.axes = specials["laneid"], [specials[f"tid.{axis}"] for axis in "xyz"]
         self.grid_width = specials["nctaid.x"]
         self.thread = self._linear(specials, "tid", "ntid")
@@ -52,6 +56,16 @@ class ValueWriter:
         self.known = ["ra", "rb", self.do("mad.lo.s32", self.unchanging[4], self.unchanging[5], self.axes[0])]
         self.variables, self.flag = [], None
         self.digest = self.do("mov.b32", 0)
+
+    def _hide_blocks(self, specials):
+        """Has the program know only its global indices, and so take its whole grid for one block."""
+        self.shape = tuple(map(mul, self.program.block, self.program.grid))
+        for axis in "xyz":
+            thread, size, block, count = (f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid"))
+            specials[thread] = self.do("mad.lo.s32", specials[block], specials[size], specials[thread])
+            specials[size] = self.do("mul.lo.s32", specials[size], specials[count])
+            specials[block], specials[count] = self.do("mov.b32", 0), self.do("mov.b32", 1)
+        specials["laneid"] = self.do("and.b32", specials["tid.x"], 31)
 
     def _linear(self, specials, index, extent):
         plane = self.do("mad.lo.s32", specials[f"{index}.z"], specials[f"{extent}.y"], specials[f"{index}.y"])

@@ -22,6 +22,7 @@ _BLOCKS = [
     (48, 2, 1), (256, 1, 1), (16, 16, 1),
 ]  # fmt: skip
 _GRIDS = [(1, 1, 1), (2, 1, 1), (2, 1, 1), (3, 1, 1), (1, 2, 1), (2, 1, 2)]
+_SOLITARY_GRIDS = [(3, 1, 1), (5, 1, 1), (2, 2, 1), (1, 3, 1), (1, 1, 3), (2, 1, 2)]
 _ELEMENTS = [
     ("u32", 1), ("u32", 1), ("u32", 1), ("u32", 2), ("u32", 4), ("u8", 1), ("s8", 1), ("u8", 4),
     ("u16", 1), ("s16", 2), ("u64", 1), ("u64", 2),
@@ -58,8 +59,10 @@ def generate(seed):
     scalars = (-rng.randrange(1, 40) % 2**32, *numbers, _FULL, rng.randrange(1, 4))
     program = lang.Program(rng.choice(_GRIDS), rng.choice(_BLOCKS), scalars, rng.randbytes(lang.TABLE_BYTES))
     program.functions = [lang.Function(name) for name in ("k", "f", "g")[: rng.choice((1, 1, 1, 2, 3))]]
+    if solitary := seed % 6 == 2:  # Its threads never cooperate.
+        program.functions, program.grid = program.functions[:1], rng.choice(_SOLITARY_GRIDS)
     for function in program.functions:
-        _FunctionWriter(rng, program, function).write(walks_rows=seed % 3 == 0)
+        _FunctionWriter(rng, program, function, solitary=solitary).write(walks_rows=seed % 3 == 0)
     return program
 
 
@@ -68,7 +71,7 @@ class _FunctionWriter(RowWriter):
         rng, program = self.rng, self.program
         self.is_kernel = self.function is program.functions[0]
         self.walks_left = 2 * (walks_rows and self.is_kernel)
-        self.threads, self.blocks = prod(program.block), prod(program.grid)
+        self.threads, self.blocks = prod(self.shape), 1 if self.solitary else prod(program.grid)
         self.budget = rng.choice((4, 8, 14, 22)) if self.is_kernel else rng.choice((2, 5))
         # Leaving out many kinds of statement makes the others meet more often.
         self.calls_left = 3 if self.is_kernel else 2
@@ -79,6 +82,9 @@ class _FunctionWriter(RowWriter):
         self.variables = [self.do("mov.b32", rng.choice((0, self.uniform(), self.index()))) for _ in range(3)]
         self.variables.append(self.do("mov.b64", self.value("d")))
         self.flag = self.do("mov.pred", rng.choice((self.condition, self._block_condition))())
+        if self.solitary:
+            self.appetite |= dict.fromkeys(("local", "lock"), 0)
+            self.appetite |= dict.fromkeys(("loop", "tangle"), rng.choice((0, 0, 1)))
         if self.appetite["local"]:
             for offset in range(0, lang.LOCAL_BYTES, 16):
                 place = lang.Place("local", self.do("mov.b64", 0), offset, "u32")
@@ -86,6 +92,8 @@ class _FunctionWriter(RowWriter):
         mask = rng.choice((_FULL, _FULL, "rmask")) if self.is_kernel else "rmask"
         if self.is_kernel and self.chance(0.2):  # most real kernels never wait, and are compiled differently
             mask, self.appetite["lock"], self.appetite["stride"] = None, 0, 3
+        if self.solitary:
+            mask, self.appetite["stride"] = None, 0
         if self.is_kernel:
             self.results = self._allocate(self.blocks * self.threads * 4)
             self._statements(Context(mask, whole_block=bool(mask)), rng.randrange(1, 6))
@@ -115,7 +123,7 @@ class _FunctionWriter(RowWriter):
             self.budget -= 1
             if self.walks_left and context.loops < 2 and not context.locked and self.chance(0.4):
                 self.walks_left -= 1
-                self._rows()
+                self._rows(context)
             kinds = self._kinds(context if self.budget > 0 else context._replace(depth=4))
             (kind,) = self.rng.choices(list(kinds), [w * self.appetite[kind] for kind, w in kinds.items()])
             getattr(self, f"_{kind}")(context)
@@ -406,7 +414,7 @@ class _FunctionWriter(RowWriter):
 
     def _own_index(self):
         """Differs between a block's threads, and is the same whenever a thread comes here."""
-        rng, (x, y, z), (width, height, _) = self.rng, self.axes, self.program.block
+        rng, (x, y, z), (width, height, _) = self.rng, self.axes, self.shape
         index = self.thread
         if self.chance(0.4):
             fast, slow, extent = rng.choice(((x, y, width), (y, x, height)))

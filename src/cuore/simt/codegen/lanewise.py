@@ -30,6 +30,8 @@ def lower_lanewise(warp: Warp, op: Op) -> None:
             return warp.fit_result(op, index, warp.known(written, lane))
         if lane is None and op.opcode in ("div", "rem") and _has_uniform_divisor(warp, op):
             runs[lane] = _divide_together(warp, op)
+        if lane is None and op.opcode == "cvt" and (short := _convert_short(warp, op)):
+            runs[lane] = [short]
         if lane not in runs:
             runs[lane] = _run(op, [warp.read(op, source, lane) for source in range(len(op.sources))])
         return warp.fit_result(op, index, runs[lane][index])
@@ -70,6 +72,19 @@ def _run(op: Op, sources: Sequence[Value]) -> Sequence[Value]:
     results = op.declaration.lower(op, *sources)
     assert results is not None
     return [results] if isinstance(results, Value) else results
+
+
+def _convert_short(warp: Warp, op: Op) -> Value | None:
+    """A float from a 64-bit integer that is known to be shorter, as the top bits of a random number are."""
+    if op.type not in ("u64", "s64") or op.modifiers[:-1] not in (("rn", "f32"), ("rn", "f64")):
+        return None
+    low, high = lane_interval(warp.shape(op, 0)).bounds(signed=op.signed)
+    if warp.builder.target.int64_conversions or low < 0 or high >> 52:
+        return None
+    if not high >> 31:
+        return warp.read(op, 0).resize(32).convert("sitofp", element_of(op.types[0]))
+    exact = (warp.read(op, 0) | 0x433 << 52).bitcast("double") - 2.0**52
+    return exact if "f64" in op else exact.convert("fptrunc", "float")
 
 
 def _has_uniform_divisor(warp: Warp, op: Op) -> bool:

@@ -12,10 +12,11 @@ from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.alignment import Alignments
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
 from cuore.simt.analysis.shapes.shape import Shape
-from cuore.simt.analysis.shapes.speculation import speculate_shapes
+from cuore.simt.analysis.shapes.speculation import find_clamped, speculate_shapes
 from cuore.simt.codegen.context import Executor
 from cuore.simt.codegen.flow import Flow
 from cuore.simt.codegen.frame import Frame
+from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.instrumentation import Instrumentation
 from cuore.simt.codegen.registers import Registers, expand
 from cuore.simt.codegen.special_registers import SpecialRegister
@@ -57,6 +58,7 @@ class Warp:
         space_bytes: Mapping[abi.Space, int],
         tool: Instrumentation | None = None,
         disabled: Collection[str] = (),
+        fused: FusedBlocks | None = None,
     ) -> None:
         self.executor, self.analysis, self.space_bytes = executor, analysis, space_bytes
         self.builder, self._specials, self.tool = executor.builder, specials, tool
@@ -66,7 +68,7 @@ class Warp:
         self.alignments = Alignments(analysis, space_bytes[abi.Space.PARAM])
         self.iterations_left = self.builder.alloca("i32")  # until a spin loop yields
         self.slice_left = self.builder.alloca("i32")  # until a grid-stride loop yields
-        self.disabled = disabled
+        self.disabled, self.fused = disabled, fused
         self._looping = find_innermost_loops(analysis.graph)
         self._position, self._inline_bytes_left = 0, _INLINE_BYTES
         self.recorder: Recorder | None = None
@@ -90,6 +92,10 @@ class Warp:
     @cached_property
     def likely_shapes(self) -> Mapping[str, Shape]:
         return {} if "speculate_shapes" in self.disabled else speculate_shapes(self.analysis)
+
+    @cached_property
+    def clamped(self) -> Collection[str]:
+        return find_clamped(self.analysis)
 
     @cached_property
     def has_generic_locals(self) -> bool:

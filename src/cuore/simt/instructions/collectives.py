@@ -222,6 +222,19 @@ def _first(warp: Warp, op: Op) -> None:
     warp.write(op, 0, warp.read_first(op, 0))
 
 
+@declare("cuore_leader", "", "pred =", manual="", traits=Trait.REMOVABLE)
+def _leader(warp: Warp, op: Op) -> None:
+    """Holds in the first running lane."""
+    mask = warp.mask
+    warp.write(op, 0, (mask & -mask).bitcast("i1"))
+
+
+@declare("cuore_few", "", "pred = u32", manual="", traits=Trait.UNIFORM | Trait.REMOVABLE)
+def _few(warp: Warp, op: Op) -> None:
+    """Whether at most that many lanes are running."""
+    warp.write(op, 0, warp.mask.intrinsic("ctpop").compare("ule", warp.read(op, 0, 0)))
+
+
 def converge(warp: Warp, instruction: ir.Instruction) -> None:
     """Gathers all the warp's live lanes, for a `Trait.CONVERGED` instruction. Call it before any read."""
     if warp.flow.may_part:

@@ -263,6 +263,7 @@ class Unit:
     def __init__(self, target: Target, *, has_line_table: bool = False) -> None:
         self.target = target
         self.line_table = LineTable(_FIRST_FREE_NODE) if has_line_table else None
+        self.lanes = WARP  # a power of two, from which on no lane ever runs
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.outlined: dict[object, tuple[str, str, int]] = {}

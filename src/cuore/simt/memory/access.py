@@ -48,23 +48,21 @@ class Pattern(NamedTuple):
     wrap: Wrap | None = None
     scale: int = 0
 
-    def pointers(self, operands: Sequence[Value], distance: int = 0) -> Value:
-        """The vector of addresses, moved by `distance` bytes."""
+    def pointers(self, operands: Sequence[Value], distance: int = 0, lanes: int = WARP) -> Value:
+        """The addresses of the first `lanes`, moved by `distance` bytes."""
         builder, first = operands[0].builder, operands[0]
         groups, near = len(set(self.leaders)), max(map(abs, self.offsets)) < 1 << 30
         if groups == 1 and near and not self.wrap:
-            return first.offset(distance).offset(builder.vector("i32", self.offsets))
+            return first.offset(distance).offset(builder.vector("i32", self.offsets[:lanes]))
         if groups:
             parts = [pointer.convert("ptrtoint", "i64") + distance for pointer in operands[:groups]]
-            return expand(self.leaders, self.offsets, self.wrap, [*parts, *operands[groups:]]).convert(
-                "inttoptr", "ptr"
-            )
+            whole = expand(self.leaders, self.offsets, self.wrap, [*parts, *operands[groups:]])
+            return whole.shuffle(range(lanes)).convert("inttoptr", "ptr")
         if not self.scale:
-            return first.offset(distance)
+            return first.shuffle(range(lanes)).offset(distance)
         index = operands[1] + builder.vector("i32", self.offsets) if any(self.offsets) else operands[1]
-        return builder.assign(
-            f"getelementptr [{self.scale} x i8], {first.offset(distance)}, {index}", "ptr", WARP
-        )
+        start, index = first.offset(distance), index.shuffle(range(lanes))
+        return builder.assign(f"getelementptr [{self.scale} x i8], {start}, {index}", "ptr", lanes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -142,10 +142,9 @@ def _outside(
 ) -> list[Value]:
     """Whether bytes `start` to `end` from some lane's base may lie outside the `size` bytes at `begin`."""
     shape, conditions = addresses.shape, []
+    leaders = shape.leaders[: warp.builder.unit.lanes]
     for group, base in zip(shape.groups or (0,), addresses.base, strict=True):
-        offsets = [
-            offset for offset, leader in zip(shape.offsets, shape.leaders, strict=False) if leader == group
-        ]
+        offsets = [offset for offset, leader in zip(shape.offsets, leaders, strict=False) if leader == group]
         first, last = start + min(offsets, default=0), end - 1 + max(offsets, default=0)
         if max(abs(first), abs(last)) >> (base.bits - 2):
             return [warp.builder.constant("i1", 1)]
@@ -160,11 +159,10 @@ def _validate_lanes(warp: Warp, access: Access, addresses: Addresses) -> None:
     def validate(context: Value, site: Value, number: Value, mask: Value, *operands: Value) -> None:
         report_access(context, site, number, mask, addresses.pattern.pointers(operands))
 
-    builder, executor = warp.builder, warp.executor
-    common = (
-        executor.context_pointer,
-        builder.constant("i32", warp.executor.tables.site_of(access)),
-        executor.warp_number,
-        warp.mask,
-    )
-    builder.outline(("check", addresses.pattern), validate, *common, *addresses.operands, cold=True)
+    builder, executor, key = warp.builder, warp.executor, ("check", addresses.pattern)
+    site = builder.constant("i32", executor.tables.site_of(access))
+    if warp.fused:
+        warp.fused.validate(site, warp.mask, key, addresses.pattern.pointers, *addresses.operands)
+    else:
+        common = executor.context_pointer, site, executor.warp_number, warp.mask
+        builder.outline(key, validate, *common, *addresses.operands, cold=True)

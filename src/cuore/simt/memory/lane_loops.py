@@ -75,6 +75,11 @@ def at_each_address(
     return map_lanes(mask, [indices, *vectors], from_index, elements, brief=brief)
 
 
+def repeated(vector: Value) -> Value:
+    """A whole warp's vector, from that of the lanes which a small block has."""
+    return vector.shuffle([lane % vector.lanes for lane in range(WARP)])
+
+
 def _spill(vectors: Sequence[Value]) -> Callable[[Value], list[Value]]:
     """Puts vectors in memory, and returns what reads one lane's elements."""
     buffers = [(vector.builder.buffer(WARP * vector.bits // 8), vector) for vector in vectors]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from cuore.simt.ir.layout import round_up
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.memory.lane_loops import repeated
 from cuore.simt.target import Target
 
 _WORD, _WIDEST_PIECE = 4, 16
@@ -66,9 +67,10 @@ def load_records(access: Access, pointers: Value, mask: Value, *, inline: bool) 
     """A call costs as much again as the loads, and `inline` code takes longer to compile."""
     builder, layout = mask.builder, _Layout.of(access)
     table, width = _spill(layout, pointers, mask), layout.width(builder.target)
+    firsts = range(0, builder.unit.lanes, width)
 
     def outlined(scratch: Value) -> None:
-        with scratch.builder.repeat(WARP // width) as part:
+        with scratch.builder.repeat(len(firsts)) as part:
             first = part.resize(64) * width
             columns = _load_part(layout, scratch.offset(first * 8))
             for place, column in zip(
@@ -77,11 +79,13 @@ def load_records(access: Access, pointers: Value, mask: Value, *, inline: bool) 
                 place.store(column)
 
     if inline:
-        parts = [_load_part(layout, table.offset(first * 8)) for first in range(0, WARP, width)]
-        columns = [builder.concatenate(column) for column in zip(*parts, strict=True)]
+        parts = [_load_part(layout, table.offset(first * 8)) for first in firsts]
+        columns = [repeated(builder.concatenate(column)) for column in zip(*parts, strict=True)]
     else:
         builder.outline(("load", layout), outlined, table)
-        columns = [place.load(layout.element, WARP) for place in layout.places(table)]
+        columns = [
+            repeated(place.load(layout.element, len(firsts) * width)) for place in layout.places(table)
+        ]
     values = []
     for at in range(0, access.size, access.element_bytes):
         number = next(n for n, start in enumerate(layout.columns) if 0 <= at - start < layout.unit)
@@ -99,15 +103,16 @@ def store_records(
         own = values[start // size : (start + layout.unit) // size]
         shifted = (value.as_integer().resize(8 * layout.unit) << 8 * size * n for n, value in enumerate(own))
         columns.append(reduce(Value.__or__, shifted).bitcast(layout.element))
+    firsts = range(0, builder.unit.lanes, width)
 
     def outlined(scratch: Value) -> None:
-        with scratch.builder.repeat(WARP // width) as part:
+        with scratch.builder.repeat(len(firsts)) as part:
             first = part.resize(64) * width
             places = layout.places(scratch.offset(first * layout.unit))
             _store_part(layout, scratch.offset(first * 8), [at.load(layout.element, width) for at in places])
 
     if inline:
-        for first in range(0, WARP, width):
+        for first in firsts:
             parts = [column.shuffle(range(first, first + width)) for column in columns]
             _store_part(layout, table.offset(first * 8), parts)
     else:
@@ -125,32 +130,36 @@ def _spill(layout: _Layout, pointers: Value, mask: Value) -> Value:
     return scratch
 
 
-def _pieces(layout: _Layout, table: Value) -> list[list[Value]]:
-    """For each piece, where one register's worth of lanes have it. LLVM would rather extract the pointers."""
-    lanes = range(layout.width(table.target))
-    records = [table.offset(8 * lane).load("ptr", align=8, volatile=True) for lane in lanes]
-    return [[record.offset(start) if start else record for record in records] for start in layout.pieces]
+def _record(table: Value, lane: int) -> Value:
+    """LLVM would rather extract the pointer from its vector, which is slower."""
+    return table.offset(8 * lane).load("ptr", align=8, volatile=True)
 
 
 def _load_part(layout: _Layout, table: Value) -> list[Value]:
-    units, columns = layout.units, []
+    """The columns, for one register's worth of lanes."""
+    builder, units, width = table.builder, layout.units, layout.width(table.target)
     kind = (layout.element, units) if layout.piece == _WIDEST_PIECE else (f"i{8 * layout.piece}", 1)
-    for starts in _pieces(layout, table):
-        rows = ([start.load(*kind) for start in starts[row::units]] for row in range(units))
-        columns += _transposed([table.builder.concatenate(row).bitcast(layout.element) for row in rows])
-    return columns
+    rows = []
+    for row in range(units):
+        records = (_record(table, lane) for lane in range(row, width, units))
+        pieces = [[record.offset(start).load(*kind) for start in layout.pieces] for record in records]
+        rows.append(
+            [builder.concatenate(piece).bitcast(layout.element) for piece in zip(*pieces, strict=True)]
+        )
+    return [column for piece in zip(*rows, strict=True) for column in _transposed(list(piece))]
 
 
 def _store_part(layout: _Layout, table: Value, columns: Sequence[Value]) -> None:
     units = layout.units
-    for number, starts in enumerate(_pieces(layout, table)):
-        rows = _transposed(list(columns[number * units : (number + 1) * units]))
-        for lane, start in enumerate(starts):
-            row, first = rows[lane % units], lane - lane % units
+    pieces = [_transposed(list(columns[first : first + units])) for first in range(0, len(columns), units)]
+    for lane in range(layout.width(table.target)):
+        record, first = _record(table, lane), lane - lane % units
+        for start, rows in zip(layout.pieces, pieces, strict=True):
+            row = rows[lane % units]
             if layout.piece == _WIDEST_PIECE:
-                start.store(row.shuffle(range(first, first + units)))
+                record.offset(start).store(row.shuffle(range(first, first + units)))
             else:
-                start.store(row.bitcast(f"i{8 * layout.piece}").lane(lane // units))
+                record.offset(start).store(row.bitcast(f"i{8 * layout.piece}").lane(lane // units))
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

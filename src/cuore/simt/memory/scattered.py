@@ -8,10 +8,10 @@ from functools import partial
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import WARP, Value
 from cuore.simt.memory.access import Addresses, Pattern
-from cuore.simt.memory.lane_loops import at_each_address
+from cuore.simt.memory.lane_loops import at_each_address, repeated
 from cuore.simt.memory.whole import load_whole, store_whole
 
-_WORD = 4
+_WORD, _NARROWEST = 4, 8
 _FEWEST_WORTH_FILLING = 6
 
 
@@ -25,9 +25,10 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
     builder, element, pattern = mask.builder, access.element, addresses.pattern
 
     def gathered(operands: Sequence[Value], lanes: Value) -> list[Value]:
-        zero = lanes.builder.constant(element, 0, WARP)
-        pointers = (pattern.pointers(operands, part * access.element_bytes) for part in range(access.count))
-        return [lanes.builder.call("llvm.masked.gather", element, WARP, at, lanes, zero) for at in pointers]
+        return [
+            _gather(element, pattern, operands, at, lanes)
+            for at in range(0, access.size, access.element_bytes)
+        ]
 
     def lane_by_lane(lanes: Value, *operands: Value) -> list[Value]:
         read = partial(load_whole, access=access)
@@ -37,16 +38,23 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         inner = lanes.builder
         if access.indivisible:
             return inner.concatenate(lane_by_lane(lanes, *operands))
-        if not pattern.leaders and not inner.target.gathers:
-            is_sparse = lanes.intrinsic("ctpop").compare("ult", _FEWEST_WORTH_FILLING)
+
+        def some() -> list[Value]:
+            if pattern.wrap or inner.target.gathers:
+                return lane_by_lane(lanes, *operands)
+            is_sparse = lanes.intrinsic("ctpop").compare(
+                "ult", _FEWEST_WORTH_FILLING * inner.unit.lanes // WARP
+            )
             arms = lambda: lane_by_lane(lanes, *operands), lambda: _fill(access, pattern, lanes, operands)
-            return inner.concatenate(inner.choose(is_sparse, *arms))
-        everyone = inner.constant("i1", 1, WARP)
-        arms = (
-            lambda: _pick(access, pattern, operands) if is_fixed else gathered(operands, everyone),
-            lambda: lane_by_lane(lanes, *operands),
+            return inner.choose(is_sparse, *arms)
+
+        if not is_fixed or inner.unit.lanes < WARP:
+            return inner.concatenate(some())
+        if mask.known:
+            return inner.concatenate(_pick(access, pattern, operands))
+        return inner.concatenate(
+            inner.choose(lanes.compare("eq", -1), lambda: _pick(access, pattern, operands), some)
         )
-        return inner.concatenate(inner.choose(lanes.compare("eq", -1), *arms))
 
     is_fixed = bool(pattern.leaders) and not pattern.wrap and not access.indivisible
     # Loads from constant offsets need no vector of addresses.
@@ -56,8 +64,27 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
         return [_gather_from_words(access, addresses, mask)]
     if _is_inline(access, addresses):
         return gathered(addresses.operands, mask.bitcast("i1"))
-    key = "gather", pattern, element, access.count, access.alignment, access.indivisible, access.is_atomic
+    key = (
+        "gather",
+        pattern,
+        element,
+        access.count,
+        access.alignment,
+        access.indivisible,
+        access.is_atomic,
+        mask.known,
+    )
     return split(builder.outline(key, outlined, mask, *addresses.operands))
+
+
+def _gather(element: str, pattern: Pattern, operands: Sequence[Value], distance: int, lanes: Value) -> Value:
+    builder, pointers = lanes.builder, pattern.pointers(operands, distance, _width(lanes))
+    own, zero = lanes.shuffle(range(pointers.lanes)), builder.constant(element, 0, pointers.lanes)
+    return repeated(builder.call("llvm.masked.gather", element, pointers.lanes, pointers, own, zero))
+
+
+def _width(mask: Value) -> int:
+    return max(mask.builder.unit.lanes, _NARROWEST)
 
 
 def _places(pattern: Pattern, pointers: Sequence[Value]) -> list[tuple[Value, int]]:
@@ -83,7 +110,9 @@ def _fill(access: Access, pattern: Pattern, mask: Value, operands: Sequence[Valu
     A loop over the mask would end at a mispredicted branch, and its results would wait for its stores.
     """
     builder = mask.builder
-    places = operands[1] + builder.vector("i32", pattern.offsets) if pattern.scale else operands[0]
+    places = (
+        operands[1] + builder.vector("i32", pattern.offsets) if pattern.scale else pattern.pointers(operands)
+    )
     size, spilt = places.bits // 8, builder.buffer(WARP * places.bits // 8)
     spilt.store(places, align=64)
     with builder.when(mask.compare("ne", -1)):
@@ -95,11 +124,11 @@ def _fill(access: Access, pattern: Pattern, mask: Value, operands: Sequence[Valu
         return operands[0].offset(place.resize(64, signed=True) * pattern.scale) if pattern.scale else place
 
     columns: list[list[Value]] = [[] for _ in range(access.count)]
-    for lane in range(WARP):
+    for lane in range(builder.unit.lanes):
         start = pointer(lane)
         for part, column in enumerate(columns):
             column.append(start.offset(part * access.element_bytes).load(access.element))
-    return [builder.concatenate(column) for column in columns]
+    return [repeated(builder.concatenate(column)) for column in columns]
 
 
 def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Value:
@@ -109,13 +138,11 @@ def _gather_from_words(access: Access, addresses: Addresses, mask: Value) -> Val
         start, indices = addresses.operands
         skew = start.convert("ptrtoint", "i32") & _WORD - 1
         places = indices + builder.vector("i32", pattern.offsets) + skew.splat()
-        aligned = start.offset(-skew).offset(places & -_WORD)
+        aligned = Pattern(scale=1), [start.offset(-skew), places & -_WORD]
     else:
         places = pattern.pointers(addresses.operands).convert("ptrtoint", "i64")
-        aligned = (places & -_WORD).convert("inttoptr", "ptr")
-    words = builder.call(
-        "llvm.masked.gather", "i32", WARP, aligned, mask.bitcast("i1"), builder.constant("i32", 0, WARP)
-    )
+        aligned = Pattern(), [(places & -_WORD).convert("inttoptr", "ptr")]
+    words = _gather("i32", *aligned, 0, mask.bitcast("i1"))
     return (words >> ((places.resize(32) & _WORD - 1) << 3)).resize(8 * access.size)
 
 
@@ -140,8 +167,9 @@ def scatter(access: Access, addresses: Addresses, values: Sequence[Value], mask:
         builder.outline(key, outlined, mask, *values, *addresses.operands)
         return
     for part, value in enumerate(values):
-        pointers = pattern.pointers(addresses.operands, part * access.element_bytes)
-        builder.call("llvm.masked.scatter", "void", 1, value, pointers, mask.bitcast("i1"))
+        pointers = pattern.pointers(addresses.operands, part * access.element_bytes, _width(mask))
+        own, lanes = (each.shuffle(range(pointers.lanes)) for each in (value, mask.bitcast("i1")))
+        builder.call("llvm.masked.scatter", "void", 1, own, pointers, lanes)
 
 
 def split(joined: Value) -> list[Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cuore.simt.abi import Space
@@ -16,6 +17,7 @@ from cuore.simt.memory.access import Addresses, Pattern, in_window
 from cuore.simt.memory.segments import find_segments
 
 _MAX_OFFSET = 1 << 20
+_INNER_LANE = 5  # It is at neither end of a row of 4, 8, 16 or 32.
 
 
 class Speculation(NamedTuple):
@@ -39,8 +41,12 @@ def speculate_pattern(warp: Warp, access: Access, addresses: Addresses) -> Specu
     if access.space is Space.LOCAL and not likely.is_uniform:
         return None
     actual = addresses.operands[1] if scale else addresses.base[0]
-    leaders = [actual.lane(leader) for leader in likely.groups]
-    expected = expand(likely.leaders, [offset // (scale or 1) for offset in likely.offsets], None, leaders)
+    steps = [offset // (scale or 1) for offset in likely.offsets]
+    # Every row of a tile has its ends in the warp. They are the first to be clamped, and are often idle then.
+    is_tile = access.is_windowed and access.register in warp.clamped
+    samples = map(partial(_inner_lane, likely), likely.groups) if is_tile else likely.groups
+    leaders = [actual.lane(lane) - steps[lane] for lane in samples]
+    expected = expand(likely.leaders, steps, None, leaders)
     holds = (actual.compare("ne", expected).bitcast("i32") & warp.mask).compare("eq", 0)
     if scale:  # 32-bit indices match only modulo 2**32, so they must also be clear of the wraparound
         for leader in leaders:
@@ -54,3 +60,8 @@ def speculate_pattern(warp: Warp, access: Access, addresses: Addresses) -> Specu
     pointers = tuple(leader.convert("inttoptr", "ptr") for leader in leaders)
     found = replace(addresses, pattern=pattern, operands=pointers, shape=shape, base=tuple(leaders))
     return Speculation(holds, found.moved(access.address.offset))
+
+
+def _inner_lane(shape: Shape, group: int) -> int:
+    lanes = [lane for lane, leader in enumerate(shape.leaders) if leader == group]
+    return lanes[min(len(lanes) // 2, _INNER_LANE)]

@@ -113,12 +113,13 @@ def _prefetch(warp: Warp, access: Access, addresses: Addresses, segments: Sequen
     if access.is_windowed or not access.register:
         return
     done = warp.registers.notes[access.register].checked
+    distance = _PREFETCH_DISTANCE * (1 + (access.size > 4))
     for segment in segments:
         for at in range(segment.start, segment.start + segment.length * access.element_bytes, _CACHE_LINE):
             line = "prefetch", segment.group, round((at + access.address.offset) / _CACHE_LINE)
             if line not in done:
                 done.add(line)
-                ahead = addresses.operands[segment.group].offset(at + _PREFETCH_DISTANCE)
+                ahead = addresses.operands[segment.group].offset(at + distance)
                 warp.builder.call("llvm.prefetch", "void", 1, ahead, "i32 0", "i32 3", "i32 1")
 
 

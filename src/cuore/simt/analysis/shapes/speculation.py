@@ -22,6 +22,18 @@ def speculate_shapes(analysis: ShapeAnalysis) -> Mapping[str, Shape]:
     return _Speculation(analysis.graph, analysis.specials, partial_warps=False).shapes
 
 
+def find_clamped(analysis: ShapeAnalysis) -> set[str]:
+    """The registers that derive from an index which each lane may have moved back within bounds."""
+    return analysis.chains.dependents(
+        name
+        for op in analysis.graph.ops()
+        if op.opcode in ("min", "max", "selp", "abs")
+        for name in op.writes
+        if analysis.shapes[name].is_varying
+        and any(any(each.offsets) or each.is_varying for each in analysis.source_shapes(op)[:2])
+    )
+
+
 class _Speculation(ShapeAnalysis):
     def diverges(self, block: Block) -> bool:
         return False

@@ -84,10 +84,15 @@ def _from_integer(op: Op, x: Value) -> Value:
         return _finish(op, x.convert(operation, "float"))
     if x.bits == 32:
         return _finish(op, x.convert(operation, "double"))
-    high = (x >> 32).resize(32).convert(operation, "double") * 2.0**32
-    low = x.resize(32).convert("uitofp", "double")
+    # Each half becomes the fraction of a power of two, which is then taken away.
+    bias = 2.0**84 + 2.0**63 * op.signed
+    high, low = (
+        (half | exponent << 52).bitcast("double")
+        for half, exponent in (((x ^ op.signed << 63) >> 32, 0x453), (x & 0xFFFFFFFF, 0x433))
+    )
     if target == "f64" and mode == "rn":
-        return _finish(op, high + low)
+        return _finish(op, high - (bias + 2.0**52) + low)
+    high, low = high - bias, low - 2.0**52
     return _finish(op, rounding.add_keeping_zero(high, low, mode if target == "f64" else "odd"))
 
 
