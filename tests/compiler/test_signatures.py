@@ -206,3 +206,76 @@ def test_a_symbol_too_long_for_the_demangler_keeps_its_name_and_types(name, coun
     parameters = ", ".join(["const float*", *["char"] * count])
     kernels = kernels_of(f"namespace outer {{ __global__ void {name}({parameters}) {{}} }}")
     assert find_kernel(kernels, name, "k.cu").signature == f"outer::{name}({parameters})"
+
+
+@pytest.fixture
+def passes(monkeypatch, tmp_path):
+    """Lists the runs of NVRTC, from an empty cache."""
+    done, run = [], nvrtc.run
+    monkeypatch.setenv("CUORE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(nvrtc, "run", lambda source, flags: done.append(flags) or run(source, flags))
+    return done
+
+
+PLAIN = r"""
+#define WIDTH 3 * 3
+#ifdef NEVER
+__device__ int helper() { return 1; }
+#endif
+__constant__ float weights[WIDTH] = {1, 2}; __device__ const short table[2][3] = {}; __device__ int* where;
+static __device__ unsigned long long total = 7;
+__device__ float2 points[WIDTH];
+extern "C" __global__ void __launch_bounds__(WIDTH) first(
+    const float* __restrict__ a, float const* const b,  // a comment, with a ; and a {
+    unsigned c, long long int d, const size_t e, unsigned char** f, uint4 g, signed char h, void* i, bool j
+) { total += table[c][d]; }
+extern "C" { __global__ void second(short unsigned* a, const double4* b) {} }"""
+RECORDS = """
+struct Pair { float a; int b; }; typedef struct { char c[3]; } Tag; enum class Mode : unsigned char { on };
+__device__ Pair pairs[4];
+extern "C" __global__ void k(Pair a, const Tag* b, Mode c) {}"""
+
+
+@pytest.mark.parametrize(("text", "count"), [(PLAIN, 1), (RECORDS, 2)], ids=["numbers", "records"])
+def test_plain_declarations_are_read_as_the_compiler_reads_them_in_fewer_passes(passes, text, count):
+    read = compile_source(Source(text), "sm_90", "ptx")
+    assert len(passes) == count
+    asked = compile_source(Source(f"#if 1\n{text}\n#endif"), "sm_90", "ptx")
+    assert len(passes) > 2 * count
+    assert read.kernels == asked.kernels
+    assert [replace(each, symbol="") for each in read.variables] == [
+        replace(each, symbol="") for each in asked.variables
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '#define float double\nextern "C" __global__ void k(float* x) {}',
+        (
+            '#if 0\nextern "C" __global__ void k(float* x) {}\n#else\n'
+            'extern "C" __global__ void k(double* x) {}\n#endif'
+        ),
+        'extern "C" __global__ void k(\n#if 0\nfloat\n#else\ndouble\n#endif\n* x) {}',
+        'namespace a { using float2 = double; extern "C" __global__ void k(float2* x) {} }',
+        '#if 1\nnamespace a {\n#endif\nusing float2 = double; extern "C" __global__ void k(float2* x) {} }',
+        (
+            '// \\\nextern "C" __global__ void k(float* x) {}\n'
+            'typedef double real; extern "C" __global__ void k(real* x) {}'
+        ),
+        '__global__ void k(float* x);\n#define K k\nextern "C" __global__ void K(double* x) {}',
+    ],
+)
+def test_a_declaration_that_may_mean_something_else_is_left_to_the_compiler(text):
+    [kernel] = kernels_of(text)
+    assert kernel.signature == "k(double*)"
+
+
+def test_a_template_instance_asks_nothing_that_its_module_has_asked(passes):
+    text = f"{RECORDS}\ntemplate <class T> __global__ void fill(T* x) {{}}"
+    base = compile_source(Source(text), "sm_90", "ptx")
+    passes.clear()
+    instance = compile_source(Source(text, name_expressions=("fill<int>",)), "sm_90", "ptx")
+    assert len(passes) == 1
+    assert {each.signature for each in set(instance.kernels) - set(base.kernels)} == {"fill<int>(int*)"}
+    assert instance.variables == base.variables

@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from cuore import cache
 from cuore.compiler import entries, images, libraries, nvcc, nvjitlink, nvvm
-from cuore.compiler.assembly import assembler, hazards
+from cuore.compiler.assembly import assembler, hazards, pruning
 from cuore.compiler.cxx import headers, includes
 from cuore.compiler.libraries import Stamp
-from cuore.compiler.reflection.probe import Compilation, Runner, describe, describe_without_source
+from cuore.compiler.reflection.probe import Compilation, Runner, Symbols, describe, describe_without_source
 from cuore.compiler.source import Compiled, Source, Target, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError, NVRTCError
@@ -69,16 +69,28 @@ def compile_source(source: Source, arch: str, target: Target, store: ProgramCach
     if not _is_repeatable(source):
         return _compile(source, arch, target).compiled
     read, write = (cache.read, cache.write) if store is None else (store.get, store.__setitem__)
+    if compiled := _recall(source, arch, target, read):
+        return compiled
+    base = (
+        _recall(replace(source, name_expressions=()), arch, target, read) if source.name_expressions else None
+    )
+    result = _compile(source, arch, target, (base.kernels, base.variables) if base else ((), ()))
     key = cache_key(source, arch, target)
-    if compiled := entries.decode(read(key)):
-        return compiled
-    # What nvcc makes depends on more, which is looked at only now, since most programs do not need it.
-    nvccs_key = cache.make_key(key, nvcc.identify(), packages=()) if source.allows_host_code else key
-    if source.allows_host_code and (compiled := entries.decode(read(nvccs_key))):
-        return compiled
-    result = _compile(source, arch, target)
-    write(nvccs_key if result.is_nvccs else key, entries.encode(result.compiled, result.stamps))
+    write(_nvccs_key(key) if result.is_nvccs else key, entries.encode(result.compiled, result.stamps))
     return result.compiled
+
+
+def _recall(
+    source: Source, arch: str, target: Target, read: Callable[[bytes], bytes | None]
+) -> Compiled | None:
+    key = cache_key(source, arch, target)
+    compiled = entries.decode(read(key))
+    return entries.decode(read(_nvccs_key(key))) if source.allows_host_code and not compiled else compiled
+
+
+def _nvccs_key(key: bytes) -> bytes:
+    """What nvcc makes depends on more, which is looked at last, since most programs do not need it."""
+    return cache.make_key(key, nvcc.identify(), packages=())
 
 
 def cache_key(source: Source, arch: str, target: str) -> bytes:
@@ -110,9 +122,10 @@ def _check_target(source: Source, arch: str, target: Target) -> None:
         raise InvalidValueError("LTO-IR needs C++ source, and this program is PTX")
 
 
-def _compile(source: Source, arch: str, target: Target) -> _Result:
+def _compile(source: Source, arch: str, target: Target, earlier: Symbols = ((), ())) -> _Result:
+    """`earlier` is what the same source was found to define, with other name expressions."""
     if source.language == "c++":
-        return _compile_cxx(source, arch, target)
+        return _compile_cxx(source, arch, target, earlier)
     if source.language == "ptx":
         return _Result(_assemble(encode(source.text), source.name, arch, source.flags, target))
     flags = [f"-arch=compute_{split_arch(arch)[1]}", *source.flags]
@@ -126,7 +139,7 @@ def _compile(source: Source, arch: str, target: Target) -> _Result:
     return _Result(replace(compiled, log=log + compiled.log))
 
 
-def _compile_cxx(source: Source, arch: str, target: Target) -> _Result:
+def _compile_cxx(source: Source, arch: str, target: Target, earlier: Symbols) -> _Result:
     from cuore.compiler import device_runtime
     from cuore.compiler.cxx import dialect
 
@@ -134,17 +147,19 @@ def _compile_cxx(source: Source, arch: str, target: Target) -> _Result:
     is_open = source.allows_host_code and not any(flag.startswith(_RELOCATABLE) for flag in flags)
     if is_open and device_runtime.is_used_by(source):
         flags.append(f"{_RELOCATABLE}=true")
+    refusal = None
     try:
-        return _with_nvrtc(source, [*flags, *[_LTO] * (target == "ltoir")], arch, target)
+        if not dialect.is_for_nvcc(source):
+            return _with_nvrtc(source, [*flags, *[_LTO] * (target == "ltoir")], arch, target, earlier)
     except dialect.NeedsNvcc as need:
         refusal = need
     flags.append(f"--gpu-architecture={arch}")
     try:
         with nvcc.run(source, flags) as result:
             result.check()
-            compiled, stamps = _collect(nvcc.run, source, flags, result, target), result.stamps()
+            compiled, stamps = _collect(nvcc.run, source, flags, result, target, earlier), result.stamps()
     except (NVRTCError, InvalidValueError):
-        if refusal.is_sure:
+        if refusal is None or refusal.is_sure:
             raise
         raise refusal.error from None
     if target == "ptx" and arch.startswith("sm_"):
@@ -152,7 +167,7 @@ def _compile_cxx(source: Source, arch: str, target: Target) -> _Result:
     return _Result(compiled, stamps, is_nvccs=True)
 
 
-def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target) -> _Result:
+def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target, earlier: Symbols) -> _Result:
     """Only a real architecture makes NVRTC assemble its PTX, which takes as long again.
 
     PTX for a real architecture must fail here if it would on a GPU, so it is assembled if that can happen.
@@ -177,7 +192,8 @@ def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target)
     def attempt(choice: Sequence[str]) -> tuple[Compiled, list[str]]:
         with dialect.compile(source, [*choice, *flags]) as (result, all_flags):
             used = all_flags[len(choice) :]
-            compiled = _collect(dialect.run, source, [real if needs_sass else virtual, *used], result, target)
+            probe_flags = [real if needs_sass else virtual, *used]
+            compiled = _collect(dialect.run, source, probe_flags, result, target, earlier)
             has_pch = any(flag.startswith(_PCH_FLAGS) for flag in flags)
             return replace(compiled, pch_status=result.pch_status() if has_pch else None), used
 
@@ -194,14 +210,15 @@ def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target)
 
 
 def _collect(
-    run: Runner, source: Source, flags: Sequence[str], result: Compilation, target: Target
+    run: Runner, source: Source, flags: Sequence[str], result: Compilation, target: Target, earlier: Symbols
 ) -> Compiled:
-    ptx = assembler.apply_options(result.output("PTX").rstrip(b"\0"), flags)
+    lowered = {expression: result.lowered_name(expression) for expression in source.name_expressions}
+    ptx = pruning.without_library_constants(result.output("PTX").rstrip(b"\0"), lowered.values())
+    ptx = assembler.apply_options(ptx, flags)
     code = assembler.limit_registers(ptx, flags) if target == "ptx" else result.output(target.upper())
     if not code:
         raise NVRTCError(f"the compiler made no {target} of {source.name} with {' '.join(source.flags)}")
-    lowered = {expression: result.lowered_name(expression) for expression in source.name_expressions}
-    kernels, variables = describe(run, source, flags, ptx.decode(errors="replace"), lowered)
+    kernels, variables = describe(run, source, flags, ptx.decode(errors="replace"), lowered, earlier)
     code = images.embed_ptx(code, ptx) if target == "cubin" else code
     return Compiled(code, result.log, kernels, tuple(lowered.items()), variables=variables)
 

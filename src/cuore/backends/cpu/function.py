@@ -96,12 +96,7 @@ class CpuFunction:
         return self._attributes.get(name, 0)
 
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
-        # The assembler keeps a kernel within its declared bounds, so only other large blocks need ask it.
-        if (
-            prod(block) > _ALWAYS_FITTING_THREADS
-            and not self._has_bounds
-            and prod(block) > 32 * self._resident_warps()
-        ):
+        if not self._has_registers_for(prod(block)):
             raise self._too_many_registers(prod(block))
         if wants_line_tables() and not self._tool:
             self._module = self._code.with_line_information(SOURCES.get(self))
@@ -144,6 +139,15 @@ class CpuFunction:
         from cuore.compiler.assembly.resources import Resources, measure
 
         return measure(self._code.ptx, self._name) or Resources(REGISTERS, self._local_bytes, 0)
+
+    def _has_registers_for(self, threads: int) -> bool:
+        """The assembler is slow, so it is asked last. It keeps a kernel within its declared bounds."""
+        if threads <= _ALWAYS_FITTING_THREADS or self._has_bounds:
+            return True
+        from cuore.compiler.assembly.resources import plainly_fits
+
+        each = 128 if threads <= 512 else 64
+        return plainly_fits(self._code.ptx, self._name, each) or threads <= 32 * self._resident_warps()
 
     def _resident_warps(self) -> int:
         """How many a multiprocessor has registers for."""

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from cuore import cache
 from cuore.compiler import libraries, nvjitlink
-from cuore.compiler.assembly import assembler
+from cuore.compiler.assembly import assembler, pruning
 from cuore.compiler.text import encode
 
-_ENTRY = re.compile(r"^(?:\.visible |\.weak )?\.entry ([\w$]+)\([^;{]*\{.*?^\}$", re.MULTILINE | re.DOTALL)
+_REGISTERS = re.compile(r"\.reg\s+\.(?!pred)([^;]*);")
+_PLAIN_RANGE = re.compile(r"[bfsu](16|32|64)\s+%\w+<(\d{1,9})>")
 
 
 class Resources(NamedTuple):
@@ -19,6 +20,19 @@ class Resources(NamedTuple):
     registers: int
     stack_bytes: int
     spill_bytes: int
+
+
+def plainly_fits(ptx: str, kernel: str, registers: int) -> bool:
+    """Whether a kernel is so small that the assembler need not be asked, where a thread may have 64 or more.
+
+    A compiler gives each value a register of its own, and the assembler has far fewer of them alive at once.
+    """
+    text = pruning.text_of_kernel(ptx, kernel)
+    if text is None or re.search(r"\bcall\b|\.local\b", text):
+        return False
+    ranges = [_PLAIN_RANGE.fullmatch(each) for each in _REGISTERS.findall(text)]
+    declared = sum(int(each[2]) * (2 if each[1] == "64" else 1) if each else registers for each in ranges)
+    return 2 * declared <= registers
 
 
 def measure(ptx: str, kernel: str) -> Resources | None:
@@ -30,7 +44,7 @@ def measure(ptx: str, kernel: str) -> Resources | None:
     )
     if (stored := cache.read(key)) is None:
         # The other kernels are left out for speed, unless something refers to them.
-        alone = _ENTRY.sub(lambda entry: entry[0] if entry[1] == kernel else "", ptx)
+        alone = pruning.with_one_kernel(ptx, kernel)
         found = next(filter(None, (_assemble(text, kernel) for text in dict.fromkeys([alone, ptx]))), None)
         cache.write(key, stored := json.dumps(found).encode())
     return Resources(*numbers) if (numbers := json.loads(stored)) else None

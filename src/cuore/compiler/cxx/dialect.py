@@ -16,11 +16,12 @@ from glob import glob
 
 from cuore import cache
 from cuore.compiler import nvcc, nvrtc
-from cuore.compiler.cxx import diagnostics, includes, stand_ins
+from cuore.compiler.cxx import diagnostics, includes, precompiled, stand_ins
 from cuore.compiler.cxx.diagnostics import Diagnostic
 from cuore.compiler.cxx.includes import INCLUDE_PATH, PRE_INCLUDE
 from cuore.compiler.cxx.stand_ins import LONG_LONG_INT64
 from cuore.compiler.libraries import Stamp
+from cuore.compiler.reflection.declarations import has_main
 from cuore.compiler.source import Source
 from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.errors import CUDAError
@@ -85,12 +86,16 @@ class NeedsNvcc(Exception):  # noqa: N818
 
 
 def run(source: Source, flags: Sequence[str]) -> AbstractContextManager[nvrtc.Compilation]:
-    """`nvrtc.run` with the stand-in headers that are held in memory."""
+    """`nvrtc.run` with the stand-in headers that are held in memory, and with headers precompiled."""
     needs_none = "include" not in source.text and not source.headers
     if needs_none and not any(flag.startswith((PRE_INCLUDE, _OWN)) for flag in flags):
         return nvrtc.run(source, flags)
     edited = tuple((name, _edit(name, text, flags)) for name, text in source.headers)
     source = replace(source, text=_edit(source.name, source.text, flags), headers=edited)
+    return precompiled.run(_run_with_stand_ins, source, flags, partial(stamp_headers, source, flags))
+
+
+def _run_with_stand_ins(source: Source, flags: Sequence[str]) -> AbstractContextManager[nvrtc.Compilation]:
     folders = includes.flag_values(flags, INCLUDE_PATH)
     users = [folder for folder in includes.user_folders(source) if not includes.is_cudas(folder)]
     headers = {
@@ -140,6 +145,12 @@ def first_flags(source: Source, flags: Sequence[str]) -> list[str]:
     if includes.mentions(source, _THRUST_POLICY) and not _has_host_syntax(source):
         flags += [flag for flag in _THRUST if flag not in flags]
     return flags
+
+
+def is_for_nvcc(source: Source) -> bool:
+    """Whether nvcc can be given the program, on which NVRTC is sure to fail after parsing its headers."""
+    is_host_program = _DEFAULT_DEVICE not in source.flags and has_main(source.text)
+    return source.allows_host_code and is_host_program and nvcc.find() is not None
 
 
 @contextmanager

@@ -9,10 +9,12 @@ the machine, so only their sizes and modification times are recorded.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cuore import cache
+from cuore.compiler import entries
 from cuore.compiler.libraries import Stamp
 from cuore.compiler.source import Source
 from cuore.compiler.text import COMMENT_OR_LITERAL, read_text, require_shallow, require_size, tidy
@@ -35,8 +37,6 @@ _SPLIT_TOKEN = re.compile(
 )
 _PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _CUDA_MARKERS = ("cuda_runtime_api.h", "cuda/std/version")
-
-_scanned: dict[str, tuple[Stamp, list[str]]] = {}
 
 
 class _CannotFollowError(Exception):
@@ -154,8 +154,26 @@ def stamp_headers(source: Source, flags: Sequence[str], stand_ins: Mapping[str, 
     """Stamp every file that a self-contained source may include, directly or through other headers."""
     folders, in_memory = flag_values(flags, INCLUDE_PATH), dict(source.headers)
     texts = (source.text, *in_memory.values())
-    names = [name for text in texts for name in _names_in(text.encode(errors="replace"))]
-    waiting = [(name, "") for name in (*names, *flag_values(flags, PRE_INCLUDE))]
+    named = {name for text in texts for name in _names_in(text.encode(errors="replace"))}
+    names = sorted(named.union(flag_values(flags, PRE_INCLUDE)).difference(in_memory))
+    if not names:
+        return []
+    # Following CUB's headers takes a fifth as long as compiling them, and an edit seldom changes the list.
+    key = cache.make_key("headers", names, folders, list(in_memory), packages=("compiler",))
+    stamps = entries.current_stamps(cache.read(key))
+    if stamps is None:
+        stamps = _follow(names, folders, in_memory, stand_ins)
+        # A header that is added changes its folder's stamp. Those end in a slash.
+        places = {*folders, *(stamp.path.rpartition("/")[0] for stamp in stamps)}
+        stamps += (Stamp.of(f"{place}/") for place in places)
+        cache.write(key, entries.encode_stamps(stamps))
+    return [stamp for stamp in stamps if not stamp.path.endswith("/")]
+
+
+def _follow(
+    names: Sequence[str], folders: Sequence[str], in_memory: Iterable[str], stand_ins: Mapping[str, str]
+) -> list[Stamp]:
+    waiting = [(name, "") for name in names]
     searched: dict[str, str | None] = dict.fromkeys((*in_memory, *stand_ins))
     stamps: dict[str, Stamp] = {}
     seen = set(waiting)
@@ -167,7 +185,7 @@ def stamp_headers(source: Source, flags: Sequence[str], stand_ins: Mapping[str, 
                 found |= {(each, os.path.dirname(path)) for each in included}  # noqa: PTH120
         waiting += found - seen
         seen |= found
-    return list(stamps.values())
+    return sorted(stamps.values())
 
 
 def _candidates(
@@ -184,12 +202,10 @@ def _candidates(
 
 def _scan(path: str) -> tuple[Stamp, list[str]]:
     stamp = Stamp.of(path)
-    if path not in _scanned or _scanned[path][0] != stamp:
-        try:
-            _scanned[path] = stamp, _names_in(Path(path).read_bytes())
-        except OSError:
-            return stamp, []
-    return _scanned[path]
+    try:
+        return stamp, _names_in(Path(path).read_bytes())
+    except OSError:
+        return stamp, []
 
 
 def _names_in(content: bytes) -> list[str]:

@@ -2,7 +2,8 @@
 
 A mangled name lists them, except that an `extern "C"` kernel has none and a template's may be left
 unresolved, as in `typename Traits<T>::type`. For those kernels a syntax-only pass instantiates a template
-on the kernel's type, and the symbol of that instance is read instead. So it does for variables.
+on the kernel's type, and the symbol of that instance is read instead. So it does for variables. Those that
+are plainly declared need no such pass: see `declarations.py`.
 
 No name tells the layout of a struct or an enum. If a kernel or a variable has one, that pass makes debug
 information as well, which does.
@@ -15,8 +16,9 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
-from cuore.compiler.images import list_declarations, list_entries
+from cuore.compiler.images import Declaration, list_declarations, list_entries
 from cuore.compiler.reflection.debug_types import DebugTypes
+from cuore.compiler.reflection.declarations import Declarations
 from cuore.compiler.reflection.demangle import split_call
 from cuore.compiler.reflection.layout import Layout, built_in
 from cuore.compiler.signature import KernelSymbol, Parameter, parse_parameter, parse_symbol
@@ -76,37 +78,73 @@ class _Answers(NamedTuple):
 
 
 def describe(
-    run: Runner, source: Source, flags: Sequence[str], ptx: str, lowered: Mapping[str, str]
+    run: Runner, source: Source, flags: Sequence[str], ptx: str, lowered: Mapping[str, str], earlier: Symbols
 ) -> Symbols:
     """Describe the kernels and variables in `ptx`, which came of `source`.
 
-    `lowered` has the symbol of each name expression. What C++ cannot name from outside keeps what its symbol
-    says.
+    `lowered` has the symbol of each name expression. `earlier` is what a build with other name expressions
+    has found, which is not asked again. What C++ cannot name from outside keeps what its symbol says.
     """
-    entries, expressions = list_entries(ptx), {symbol: expression for expression, symbol in lowered.items()}
-    kernels, variables = [parse_symbol(symbol) for symbol in entries], _variables(ptx)
+    entries = list_entries(ptx)
+    declarations = {each.symbol: each for each in list_declarations(ptx) if each.space in ("global", "const")}
+    kernels = {each.symbol: each for each in earlier[0] if each.symbol in entries}
+    variables = {each.symbol: each for each in earlier[1] if each.symbol in declarations}
+    new_kernels, new_variables = _describe(
+        run,
+        source,
+        flags,
+        {symbol: count for symbol, count in entries.items() if symbol not in kernels},
+        [each for symbol, each in declarations.items() if symbol not in variables],
+        {symbol: expression for expression, symbol in lowered.items()},
+    )
+    kernels |= {each.symbol: each for each in new_kernels}
+    variables |= {each.symbol: each for each in new_variables}
+    return (
+        tuple(kernels[symbol] for symbol in entries),
+        tuple(variables[symbol] for symbol in declarations if symbol in variables),
+    )
+
+
+def _describe(
+    run: Runner,
+    source: Source,
+    flags: Sequence[str],
+    entries: Mapping[str, int],
+    declarations: Sequence[Declaration],
+    expressions: Mapping[str, str],
+) -> Symbols:
+    kernels = [parse_symbol(symbol) for symbol in entries]
+    variables = [(variable, each) for each in declarations if (variable := name_variable(each))]
+    written: dict[str, str | None] = {symbol: "void (*)()" for symbol, count in entries.items() if not count}
+    if variables or any(each.parameters is None and entries[each.symbol] for each in kernels):
+        text = Declarations(source)
+        written = {symbol: text.of_kernel(symbol) for symbol in entries} | written
+        written |= {variable.symbol: text.of_variable(variable.name, each) for variable, each in variables}
     questions = {
-        kernel.symbol: _declare(kernel.symbol, expressions.get(kernel.symbol, kernel.name), count)
-        for kernel in kernels
-        if (count := entries[kernel.symbol]) and _is_unresolved(kernel)
+        each.symbol: _declare(each.symbol, expressions.get(each.symbol, each.name), entries[each.symbol])
+        for each in kernels
+        if not written.get(each.symbol) and _is_unresolved(each)
     }
     questions |= {
         each.symbol: f"typedef decltype(&{each.name}) type_{each.symbol};"
-        for each in variables
-        if "(" not in each.name
+        for each, _ in variables
+        if not written.get(each.symbol) and "(" not in each.name
     }
-    # If the symbols already show that layouts are needed, one pass gives both them and the names.
-    known: Symbols = tuple(each for each in kernels if each.symbol not in questions), ()
+    plain = (
+        tuple(_with_parameters(each, written.get(each.symbol) or "") for each in kernels),
+        tuple(with_type(each, written.get(each.symbol) or "") for each, _ in variables),
+    )
+    # If what is known already shows that layouts are needed, one pass gives both them and the names.
+    known: Symbols = tuple(each for each in plain[0] if each.symbol not in questions), plain[1]
     answers = None
     if _lacks_layouts(known, entries, {}):
         answers = _ask(run, source, flags, questions | _type_questions(known), debug=True)
     if answers is None and questions:
         answers = _ask(run, source, flags, questions, debug=False)
     answers = answers or _Answers({}, "")
-    types = {**answers.types, **{symbol: "void (*)()" for symbol, count in entries.items() if count == 0}}
     named = (
-        tuple(_with_parameters(each, types.get(each.symbol, "")) for each in kernels),
-        tuple(with_type(each, types[each.symbol]) if each.symbol in types else each for each in variables),
+        tuple(_with_parameters(each, answers.types.get(each.symbol, "")) for each in plain[0]),
+        tuple(with_type(each, answers.types.get(each.symbol, "")) for each in plain[1]),
     )
     symbols = _with_layouts(named, entries, answers)
     if not _lacks_layouts(symbols, entries, answers.types):
