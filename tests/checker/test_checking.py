@@ -319,6 +319,19 @@ def test_work_on_two_streams(cpu, module, order, reader):
     assert found == [("race", ["put", reader])] * (order in ("nothing", "the host, for the wrong stream"))
 
 
+def test_a_stream_that_carries_on_anothers_work_is_not_ordered_with_its_later_work(cpu, module):
+    def work(device):
+        first, second, third = (device.create_stream() for _ in range(3))
+        data, out = zeroed(device), zeroed(device)
+        module.put[1, 1, first](data, 5, 1)
+        second.wait(first)
+        module.put[1, 1, second](data, 5, 2)
+        third.wait(first)
+        module.get[1, 1, third](out, data, 5)
+
+    assert [each.kind for each in findings_in(work)] == ["race"]
+
+
 def test_streams_may_work_on_different_parts_of_a_buffer(cpu, module):
     def work(device):
         data = zeroed(device)

@@ -3,6 +3,7 @@
 import functools
 import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -211,3 +212,19 @@ def test_an_array_passes_through_many_streams(device, module, x):
     for digit, each in enumerate(streams[1:], 1):
         module.append[1, 1, each](x, digit)
     assert x.item() == 91234567
+
+
+@pytest.mark.skip_on("windows", reason="counts threads in /proc")
+def test_streams_that_wait_for_others_hold_no_threads(device, module, gate):
+    def threads():
+        return len(list(Path("/proc/self/task").iterdir()))
+
+    x, streams = cuore.zeros(1, "int32"), [device.create_stream() for _ in range(200)]
+    device.sync()
+    gate.hold(streams[0])
+    before = threads()
+    for number, stream in enumerate(streams):
+        module.append[1, 1, stream](x, number % 10 if number > 194 else 0)
+    assert threads() < before + 10
+    gate.open()
+    assert x.item() == 56789

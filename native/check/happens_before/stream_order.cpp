@@ -7,7 +7,7 @@
 namespace cuore::check {
 namespace {
 
-constexpr std::uint64_t kEveryStream = 0;
+constexpr std::uint64_t kEveryChain = 0;
 
 const Observer* the_order = nullptr;
 
@@ -18,7 +18,7 @@ struct Position : PositionRecord {
     std::vector<bool> ancestors;  // by node; its length is this node's index
   };
 
-  std::uint64_t stream, serial;
+  std::uint64_t chain, serial;
   StreamClock clock;
   std::vector<Step> path{};
 };
@@ -29,15 +29,15 @@ const Position* own(const StreamPosition& position) {
                                                       : nullptr;
 }
 
-bool covers(const StreamClock& clock, std::uint64_t stream, std::uint64_t serial) {
-  return std::ranges::any_of(std::array{stream, kEveryStream}, [&](std::uint64_t key) {
+bool covers(const StreamClock& clock, std::uint64_t chain, std::uint64_t serial) {
+  return std::ranges::any_of(std::array{chain, kEveryChain}, [&](std::uint64_t key) {
     const auto found = clock.find(key);
     return found != clock.end() && found->second >= serial;
   });
 }
 
 void join(StreamClock& into, const StreamClock& from) {
-  for (const auto& [stream, serial] : from) into[stream] = std::max(into[stream], serial);
+  for (const auto& [chain, serial] : from) into[chain] = std::max(into[chain], serial);
 }
 
 }  // namespace
@@ -46,14 +46,27 @@ StreamOrder::StreamOrder(std::string_view name) : Observer(name) { the_order = t
 
 // Adds what the stream's next work follows implicitly: all that the host has waited for and, between the
 // legacy stream and the blocking ones, the other side's earlier work.
-StreamClock& StreamOrder::advance(StreamId id) {
-  StreamClock& clock = streams_.try_emplace(id.serial, Stream{id, {}}).first->second.clock;
-  join(clock, host_);
-  if (id.kind == StreamId::Kind::NonBlocking) return clock;
+StreamOrder::Stream& StreamOrder::advance(StreamId id) {
+  Stream& stream = streams_.try_emplace(id.serial, Stream{id, {}}).first->second;
+  join(stream.clock, host_);
+  if (id.kind == StreamId::Kind::NonBlocking) return stream;
   const auto partner = id.kind == StreamId::Kind::Legacy ? StreamId::Kind::Blocking : StreamId::Kind::Legacy;
   for (const auto& [_, other] : streams_)
-    if (other.id.device == id.device && other.id.kind == partner) join(clock, other.clock);
-  return clock;
+    if (other.id.device == id.device && other.id.kind == partner) join(stream.clock, other.clock);
+  return stream;
+}
+
+// A stream keeps its own chain while it can, so there are never more chains than streams. A new one is named
+// by the serial number of its first work.
+std::uint64_t StreamOrder::chain_for(const Stream& stream) const {
+  const auto follows_all_of = [&](std::uint64_t chain) {
+    const auto end = chain_ends_.find(chain);
+    return end != chain_ends_.end() && covers(stream.clock, chain, end->second);
+  };
+  if (follows_all_of(stream.chain)) return stream.chain;
+  for (const auto& [chain, _] : stream.clock)
+    if (follows_all_of(chain)) return chain;
+  return serial_ + 1;
 }
 
 // Once the host has waited for every stream, one entry replaces them all, so the clocks stay small.
@@ -62,19 +75,21 @@ void StreamOrder::compact() {
     for (const auto& [key, latest] : stream.clock)
       if (!covers(host_, key, latest)) return;
   streams_.clear();
-  host_ = {{kEveryStream, serial_}};
+  chain_ends_.clear();
+  host_ = {{kEveryChain, serial_}};
 }
 
-StreamPosition StreamOrder::enqueued(StreamId stream) {
+StreamPosition StreamOrder::enqueued(StreamId id) {
   const std::lock_guard lock(mutex_);
-  StreamClock& clock = advance(stream);
-  clock[stream.serial] = ++serial_;
-  return std::make_shared<const Position>(Position{{*this}, stream.serial, serial_, clock});
+  Stream& stream = advance(id);
+  stream.chain = chain_for(stream);
+  stream.clock[stream.chain] = chain_ends_[stream.chain] = ++serial_;
+  return std::make_shared<const Position>(Position{{*this}, stream.chain, serial_, stream.clock});
 }
 
 void StreamOrder::stream_waits(StreamId stream, const StreamPosition& event) {
   const std::lock_guard lock(mutex_);
-  if (const Position* const position = own(event)) join(advance(stream), position->clock);
+  if (const Position* const position = own(event)) join(advance(stream).clock, position->clock);
 }
 
 void StreamOrder::host_waited(const StreamPosition& event) {
@@ -92,13 +107,14 @@ void StreamOrder::host_waited_for_device(const void* device) {
 
 bool StreamOrder::has_host_waited(const StreamPosition& work) {
   const std::lock_guard lock(mutex_);
-  return covers(host_, own(work)->stream, own(work)->serial);
+  return covers(host_, own(work)->chain, own(work)->serial);
 }
 
 void StreamOrder::forget_streams() {
   const std::lock_guard lock(mutex_);
   streams_.clear();
-  host_ = {{kEveryStream, serial_}};
+  chain_ends_.clear();
+  host_ = {{kEveryChain, serial_}};
 }
 
 StreamPosition StreamOrder::graph_node(std::span<const StreamPosition> earlier_nodes,
@@ -129,7 +145,7 @@ bool precedes(const StreamPosition& first, const StreamPosition& second) {
     const std::size_t node = from.ancestors.size();
     if (node != to.ancestors.size()) return node < to.ancestors.size() && to.ancestors[node];
   }
-  return covers(later->clock, earlier->stream, earlier->serial);
+  return covers(later->clock, earlier->chain, earlier->serial);
 }
 
 }  // namespace cuore::check

@@ -8,7 +8,11 @@
 
 namespace cuore::check {
 
-// A vector clock over streams: for each, the serial number of the latest work that is known to have ended.
+// A vector clock over chains: for each, the serial number of the latest work that is known to have ended.
+//
+// A chain is work that is totally ordered. It is one stream's until another stream, which has waited for all
+// of it and has no chain of its own, carries it on. So work that goes from stream to stream keeps clocks
+// short.
 using StreamClock = std::map<std::uint64_t, std::uint64_t>;
 
 // The part of the checker's observer that follows streams. There is only one.
@@ -33,13 +37,16 @@ class StreamOrder : public Observer {
   struct Stream {
     StreamId id;
     StreamClock clock;
+    std::uint64_t chain = 0;  // that of its latest work
   };
 
-  StreamClock& advance(StreamId id);
+  Stream& advance(StreamId id);
+  std::uint64_t chain_for(const Stream& stream) const;
   void compact();
 
   std::mutex mutex_;
   std::map<std::uint64_t, Stream> streams_;
+  StreamClock chain_ends_;
   StreamClock host_;  // all the host's threads count as one
   std::uint64_t serial_ = 0;
 };

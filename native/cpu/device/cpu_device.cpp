@@ -50,8 +50,11 @@ Status status_of(FaultKind kind) {
 std::atomic<std::uint64_t> streams_made = 0;
 
 struct CpuStream {
+  explicit CpuStream(std::shared_ptr<QueueThreads> threads)
+      : queue(std::make_shared<Queue>(std::move(threads))) {}
+
   const std::uint64_t serial = ++streams_made;
-  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  const std::shared_ptr<Queue> queue;
   unsigned flags = 0;
   int priority = 0;
   Partition partition;
@@ -84,13 +87,13 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(int ordinal_, std::size_t memory_bytes)
       : Device("cpu", ordinal_, {.shares_host_memory = true, .guards_stores = true}), heap_(memory_bytes) {
-    streams_.push_back(std::make_unique<CpuStream>());
+    streams_.push_back(std::make_unique<CpuStream>(threads_));
     legacy_ = streams_.front().get();
   }
 
   ~CpuDevice() override {
     cancel();
-    for (const auto& stream : streams_) stream->queue->close();
+    threads_->close();
   }
 
   bool knows_memory(Address address) const override { return is_known_memory(address); }
@@ -197,7 +200,7 @@ class CpuDevice final : public Device {
 
   Status create_stream(Handle& stream, unsigned flags, int priority) override {
     std::lock_guard lock(mutex_);
-    CpuStream& created = *streams_.emplace_back(std::make_unique<CpuStream>());
+    CpuStream& created = *streams_.emplace_back(std::make_unique<CpuStream>(threads_));
     created.flags = flags;
     created.priority = priority;
     stream = reinterpret_cast<Handle>(&created);
@@ -220,7 +223,6 @@ class CpuDevice final : public Device {
   void destroy_stream(Handle stream) override {
     std::lock_guard lock(mutex_);
     find(stream).destroyed = true;
-    find(stream).queue->close();
     std::erase_if(streams_, [](const auto& known) { return known->destroyed && known->queue->is_idle(); });
   }
 
@@ -273,8 +275,9 @@ class CpuDevice final : public Device {
     if (Observer* const observer = active_observer())
       observer->stream_waits(identify(find(stream)), read_event(event).position);
     const Mark mark = read_event(event).mark;
-    return mark.is_reached() || mark.queue == find(stream).queue ? kSuccess
-                                                                 : enqueue(find(stream), waiting_for(mark));
+    if (mark.is_reached() || mark.queue == find(stream).queue) return kSuccess;
+    return mark.queue->is_of(*threads_) ? enqueue(find(stream), {}, &mark)
+                                        : enqueue(find(stream), waiting_for_other_device(mark));
   }
 
   Status elapsed_ms(float& ms, Handle start, Handle end) override {
@@ -379,11 +382,11 @@ class CpuDevice final : public Device {
     return marks;
   }
 
-  std::function<void()> waiting_for(Mark mark) {
+  // Its work may never end, so cancelling this device gives up on it.
+  std::function<void()> waiting_for_other_device(Mark mark) {
     return [this, mark = std::move(mark)] {
-      // Another device's work may never end, so cancelling this device gives up on it.
       while (!mark.await(next_check()))
-        if (cancelled_ && !owns(*mark.queue)) return;
+        if (cancelled_) return;
     };
   }
 
@@ -430,14 +433,10 @@ class CpuDevice final : public Device {
     });
   }
 
-  bool owns(const Queue& queue) {
-    std::lock_guard lock(mutex_);
-    return std::ranges::any_of(streams_, [&](const auto& stream) { return stream->queue.get() == &queue; });
-  }
-
   // Bookkeeping, which runs even after a fault. An empty task only takes on the stream's dependencies.
-  Status enqueue(CpuStream& stream, std::function<void()> task) try {
-    for (Mark& mark : implicit_dependencies(stream)) stream.queue->push(waiting_for(std::move(mark)));
+  Status enqueue(CpuStream& stream, std::function<void()> task, const Mark* after = nullptr) try {
+    for (Mark& mark : implicit_dependencies(stream)) stream.queue->push_wait(std::move(mark));
+    if (after) stream.queue->push_wait(*after);
     if (task) stream.queue->push(std::move(task));
     return kSuccess;
   } catch (const std::system_error&) {
@@ -515,6 +514,7 @@ class CpuDevice final : public Device {
   }
 
   Heap heap_;
+  const std::shared_ptr<QueueThreads> threads_ = std::make_shared<QueueThreads>();
   mutable std::mutex mutex_;  // guards `streams_` and `fault_`
   std::vector<std::unique_ptr<CpuStream>> streams_;
   CpuStream* legacy_;
