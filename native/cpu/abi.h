@@ -205,7 +205,7 @@ struct KernelImage {
   const Slot* slots;
   const char* text;  // starts with the kernel's name
   // Null unless the kernel is instrumented. Then `tool` names the `Observer` that takes its calls of
-  // `Services::observe`, and `instrumentation` is that tool's tables. Such a kernel has no barrier loop.
+  // `Services::observe`, and `instrumentation` is that tool's tables.
   const char* tool;
   const void* instrumentation;
   std::uint32_t site_count;

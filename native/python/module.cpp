@@ -196,6 +196,7 @@ NB_MODULE(_native, module) {
   define_device_runtime(module.ptr());
   define_abi(module.ptr());
   define_checker(module.ptr());
+  define_tools(module.ptr());
   define_c_api(module.ptr());
   define_sharing(module.ptr());
   define_cpu_graphs(module.ptr());

@@ -93,6 +93,7 @@ from cuore.runtime.stream import PER_THREAD_DEFAULT_STREAM as PER_THREAD_DEFAULT
 from cuore.runtime.stream import Stream as Stream
 from cuore.runtime.stream import StreamOptions as StreamOptions
 from cuore.tools.checker import check as check
+from cuore.tools.tracer import trace as trace
 
 __version__: str
 from cuore.backends.tensor_map import TensorMapDataType as TensorMapDataType

@@ -1,4 +1,4 @@
-"""Markers for NVIDIA's profilers, a host clock, and a timeline of device work that needs no profiler."""
+"""Markers for NVIDIA's profilers, a host clock, and a timeline and counters that need no profiler."""
 
 import json
 import os
@@ -12,8 +12,25 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from cuore import _native
 from cuore.runtime.device import Device
+from cuore.tools.profile.counter import counters
+from cuore.tools.profile.figures import AccessPattern, LaunchProfile, LineProfile, Occupancy
+from cuore.tools.profile.report import CounterReport
 
-__all__ = ["ProfilerGuard", "elapsed_ms", "now_ns", "range", "start", "stop", "trace"]
+__all__ = [
+    "AccessPattern",
+    "CounterReport",
+    "LaunchProfile",
+    "LineProfile",
+    "Occupancy",
+    "ProfilerGuard",
+    "counters",
+    "elapsed_ms",
+    "now_ns",
+    "range",
+    "start",
+    "stop",
+    "trace",
+]
 
 
 class _Span(NamedTuple):

@@ -52,14 +52,14 @@ class _CheckedRun:
         import os
         from contextlib import ExitStack
 
-        from cuore.tools import check_log
+        from cuore.tools import check_log, event_log
 
         self._log, self._summary = "", ""
         # Under `cuore check` and in a worker of pytest-xdist, the process that made the log reads it.
         if not os.environ.get(check_log.LOG_VARIABLE):
             stack = ExitStack()
             config.add_cleanup(stack.close)
-            self._log = stack.enter_context(check_log.temporary())
+            self._log = stack.enter_context(event_log.temporary())
             environment.setenv(check_log.LOG_VARIABLE, self._log)
         if self._log or hasattr(config, "workerinput"):
             check_log.append("reports_itself")
@@ -92,10 +92,11 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def _checked() -> Iterator[None]:
     """Findings that the test did not wait for are its own too."""
     from cuore.errors import KernelFaultError
-    from cuore.tools.checker import Checker, checking
+    from cuore.tools.checker import Checker
+    from cuore.tools.scope import watching
 
     with ExitStack() as stack:
-        stack.enter_context(checking(Checker()))
+        stack.enter_context(watching(Checker()))
         yield
         with suppress(KernelFaultError):  # The test may have expected it, and it is sticky anyway.
             stack.close()

@@ -10,8 +10,14 @@ from cuore.simt import abi, sampling_abi
 from cuore.simt.checking import tables
 from cuore.simt.ir.memory_op import Order, Scope
 from cuore.simt.llvm.builder import WARP
+from cuore.simt.profiling import tables as tool_tables
 
-HEADERS = {"cpu": "cpu/abi.h", "check": "check/tables.h", "sampling": "cpu/sampling/abi.h"}
+HEADERS = {
+    "cpu": "cpu/abi.h",
+    "check": "check/tables.h",
+    "sampling": "cpu/sampling/abi.h",
+    "tools": "tools/tables.h",
+}
 SIZES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "ptr": 8}
 NATIVE = _native.describe_abi()
 
@@ -28,6 +34,12 @@ STRUCTS = {
     "check::Site": tables.SITE,
     "check::Variable": tables.VARIABLE,
     "check::Tables": tables.TABLES,
+    "tools::Probe": tool_tables.PROBE,
+    "tools::ProbeSite": tool_tables.PROBE_SITE,
+    "tools::CounterTables": tool_tables.COUNTER_TABLES,
+    "tools::PatternSlot": tool_tables.PATTERN_SLOT,
+    "tools::BlockCount": tool_tables.BLOCK_COUNT,
+    "tools::Watched": tool_tables.WATCHED,
 }
 ENUMS = {
     "cpu::Wait": abi.Wait,
@@ -97,7 +109,7 @@ def test_an_enum_has_the_same_values_on_both_sides(name):
 def test_the_constants_are_the_same_on_both_sides():
     own = {
         name: value
-        for name, value in (vars(abi) | vars(tables) | vars(sampling_abi)).items()
+        for name, value in (vars(abi) | vars(tables) | vars(tool_tables) | vars(sampling_abi)).items()
         if type(value) is int
     }
     sizes = {"STRAND_MEMBERS", "STRAND_BYTES", "GUARD_BYTES"}  # of structs, which are compared above
@@ -107,7 +119,12 @@ def test_the_constants_are_the_same_on_both_sides():
 
 
 def test_python_declares_nothing_that_is_not_compared():
-    values = [*vars(abi).values(), *vars(tables).values(), *vars(sampling_abi).values()]
+    values = [
+        *vars(abi).values(),
+        *vars(tables).values(),
+        *vars(tool_tables).values(),
+        *vars(sampling_abi).values(),
+    ]
     layouts = {id(value) for value in values if isinstance(value, abi.Layout)}
     assert layouts == set(map(id, STRUCTS.values()))
     enums = {value for value in values if getattr(value, "__members__", None)}

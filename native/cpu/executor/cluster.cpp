@@ -47,7 +47,8 @@ bool Cluster::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint
   arena_.place(next);
   yielded_ = false;
   if (observer_) observer_->begin(next);
-  if (grid.cluster_blocks > 1 || grid.launch.explicit_cluster || observer_) {
+  if (grid.cluster_blocks > 1 || grid.launch.explicit_cluster ||
+      (observer_ && observer_->follows_schedule())) {
     ++next;
     reset_warps();
     for (Member& warp : warps_) warp.tasks()[0].strand->wait = Wait::Start;

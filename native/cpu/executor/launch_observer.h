@@ -23,6 +23,9 @@ class ClusterObserver {
  public:
   virtual ~ClusterObserver() = default;
 
+  // If not, the kernel keeps its barrier loop, and of the methods below only `event` is sure to be called.
+  virtual bool follows_schedule() const { return true; }
+
   // `cluster` is its index in the grid, x first. `end` is not called if the grid fails.
   virtual void begin(std::uint64_t /*cluster*/) {}
   virtual void end() {}

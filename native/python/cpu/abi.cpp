@@ -1,4 +1,5 @@
-// Describes cpu/abi.h and check/tables.h as the C++ compiler sees them, for the test of their Python mirrors.
+// Describes cpu/abi.h and the tools' tables as the C++ compiler sees them, for the test of their Python
+// mirrors.
 #include "cpu/abi.h"
 
 #include <nanobind/nanobind.h>
@@ -8,6 +9,7 @@
 #include "check/tables.h"
 #include "cpu/sampling/abi.h"
 #include "python/cpu/bindings.h"
+#include "tools/tables.h"
 
 namespace nb = nanobind;
 
@@ -66,6 +68,12 @@ nb::dict describe_abi() {
   STRUCT(check::Site, event, space, size, element_bytes, order, scope, detail, flags)
   STRUCT(check::Variable, offset, size, space)
   STRUCT(check::Tables, sites, variables, waits, notes, site_count, variable_count)
+  STRUCT(tools::Probe, first_site, site_count, space)
+  STRUCT(tools::ProbeSite, kind, size, offset, pairs)
+  STRUCT(tools::CounterTables, probes, sites, notes, id, site_count, block_count)
+  STRUCT(tools::PatternSlot, hits, key, begin, size, tag, pattern)
+  STRUCT(tools::BlockCount, warps, threads, bulk_bytes)
+  STRUCT(tools::Watched, warp, lanes)
   STRUCT(sampling::Fetch, rows, trace, lanes, dimensions, request, component, taps)
   STRUCT(sampling::Descriptor, tag, sample, texels, reach, dimensions, width, height, depth, layers,
          row_bytes, pitch_bytes, slices, format, channels, texel_bytes, traits, levels, anisotropy,
@@ -101,9 +109,11 @@ nb::dict describe_abi() {
   using namespace sampling;
   using namespace cpu;
   using namespace check;
+  using namespace tools;
   VALUES("constants", kWarpSize, kNamedBarriers, kReservedSharedBytes, kRankShift, kBlocksDone, kBlockYielded,
          kRuntimeArguments, kRuntimeResults, kProvenanceOffset, kUndefinedOffset, kMostElements,
-         kDefinedOffset, kVariableTag, kTextureTag, kSurfaceTag, kMostLevels, kMostTaps)
+         kDefinedOffset, kVariableTag, kTextureTag, kSurfaceTag, kMostLevels, kMostTaps, kToolWordOffset,
+         kPatternBits, kValueBits)
   return all;
 }
 

@@ -1,4 +1,4 @@
-// The executor, its ABI and the checker, as Python sees them. Records cross as dicts, typed in _native.pyi.
+// The executor, its ABI and the tools, as Python sees them. Records cross as dicts, typed in _native.pyi.
 #pragma once
 
 #include "device.h"
@@ -11,6 +11,7 @@ void define_executor(PyObject* module);
 void define_device_runtime(PyObject* module);
 void define_abi(PyObject* module);
 void define_checker(PyObject* module);
+void define_tools(PyObject* module);
 void define_sharing(PyObject* module);
 void define_cpu_graphs(PyObject* module);
 

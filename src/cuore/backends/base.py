@@ -77,8 +77,8 @@ class Function(Protocol):
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
         """Make ready for launches of a shape that is within the device's limits and the kernel's."""
 
-    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, Function] | None":
-        """The kernel with a tool's instrumentation, and the label that the tool's records will give it.
+    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, str, Function] | None":
+        """The label that a tool's records will give the kernel, its PTX, and the instrumented kernel.
 
         None if tools cannot see this device. `source` is compiled again for its line numbers. What the
         result prepares is valid while this function lives.

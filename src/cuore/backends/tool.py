@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 # The variables that turn a tool on for a whole process. Tools lie above this layer, so they are named as
 # plug-ins are.
-_BY_VARIABLE = {"CUORE_CHECK": ("cuore.tools.checker", "Checker")}
+_BY_VARIABLE = {
+    "CUORE_CHECK": ("cuore.tools.checker", "Checker"),
+    "CUORE_PROFILE_LOG": ("cuore.tools.profile.counter", "Counter"),
+}
 
 
 class KernelOrigin(NamedTuple):
@@ -34,6 +37,8 @@ class KernelOrigin(NamedTuple):
     signature: "Sequence[Parameter] | None" = None
     names: Sequence[str] = ()
     """Of the parameters, for a kernel whose source is not CUDA C++."""
+    ptx: str = ""
+    """The module that was instrumented, to whose lines the observer's records refer."""
 
 
 class Tool(Protocol):
@@ -51,12 +56,15 @@ class Tool(Protocol):
 
     def explain_refusal(self, origin: KernelOrigin, error: CUDAError) -> CUDAError:
         """The error to raise for a launch that the device has refused with `error`."""
+        return error
 
     def take_error(self) -> CUDAError | None:
         """The error for what it has seen since the last call, if that is any."""
+        return None
 
     def report_at_exit(self, error: CUDAError) -> bool:
         """Tell the user of an error that nobody is left to catch. False if the error is not this tool's."""
+        return False
 
 
 SOURCES: "WeakKeyDictionary[Function, Source]" = WeakKeyDictionary()
@@ -101,6 +109,8 @@ def from_environment() -> list[Tool]:
 
 def _is_set(variable: str) -> bool:
     text = os.environ.get(variable, "").strip().lower()
+    if variable.endswith("_LOG"):
+        return bool(text)
     if text not in ("", "0", "1", "false", "true"):
         raise InvalidValueError(f"{variable} must be 0 or 1, not {text!r}")
     return text in ("1", "true")
@@ -114,8 +124,8 @@ def prepare(
         SOURCES[function] = origin.source
     for tool in _requests[-1:]:
         if instrumented := function.instrumented(tool.name, origin.source):
-            label, function = instrumented
-            tool.add_kernel(label, origin, function.slots)
+            label, ptx, function = instrumented
+            tool.add_kernel(label, origin._replace(ptx=ptx), function.slots)
             try:
                 return function.prepare(block, dynamic_shared_bytes, cluster_blocks)
             except CUDAError as error:

@@ -54,6 +54,12 @@ def _parser() -> argparse.ArgumentParser:
         "[--nan] [--strict] [--same-value-races] [--suppressions FILE] [--json FILE] [--sarif FILE] "
         "[--github] ",
     )
+    _add_runner(
+        commands.add_parser,
+        "profile",
+        "run a program on the CPU device and count what each line of its kernels would ask of a GPU",
+        "[--html FILE] [--json FILE] ",
+    )
 
     cache = commands.add_parser("cache", help="show or empty the cache of compiled code")
     cache.add_argument("action", choices=("info", "clear"), nargs="?", default="info")
@@ -107,6 +113,12 @@ def _check(arguments: Sequence[str]) -> int:
     return run(arguments)
 
 
+def _profile(words: Sequence[str]) -> int:
+    from cuore.cli.profile import run
+
+    return run(words)
+
+
 def _nvcc(words: Sequence[str]) -> int:
     from cuore.cli.nvcc import become_nvcc
 
@@ -118,4 +130,9 @@ def main_nvcc() -> int:
     return main(["nvcc", *(sys.argv[1:] or ["--help"])])
 
 
-_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {"run": _run, "check": _check, "nvcc": _nvcc}
+_RUNNERS: dict[str, Callable[[Sequence[str]], int]] = {
+    "run": _run,
+    "check": _check,
+    "profile": _profile,
+    "nvcc": _nvcc,
+}

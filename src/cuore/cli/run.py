@@ -23,8 +23,11 @@ def become(words: Sequence[str]) -> NoReturn:
     host.become(*command(words))
 
 
-def command(words: Sequence[str], *, is_checked: bool = False) -> Command:
-    """What runs `words`. cuore comes in through the environment, which child processes inherit."""
+def command(words: Sequence[str], *, is_watched: bool = False) -> Command:
+    """What runs `words`. cuore comes in through the environment, which child processes inherit.
+
+    A program that a tool watches runs on the CPU device, even beside a GPU.
+    """
     path = None if words[0].endswith(".cu") else _find_program(words[0])
     if not path and not words[0].endswith(".cu"):
         return Command(sys.executable, [sys.executable, *words], redirecting_environment(words))
@@ -34,7 +37,7 @@ def command(words: Sequence[str], *, is_checked: bool = False) -> Command:
     from cuore.adapters.choice import uses_cpu
     from cuore.cli import programs
 
-    is_on_cpu = is_checked or uses_cpu()
+    is_on_cpu = is_watched or uses_cpu()
     environment = redirecting_environment([]) if path else dict(os.environ)
     name = words[0] if path else words[0].removesuffix(".cu")
     path = path or programs.build(Path(words[0]), is_on_cpu=is_on_cpu)

@@ -71,6 +71,10 @@ class CompiledModule:
                 self._native[wanted] = load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
             return self._native[wanted]
 
+    @property
+    def text(self) -> str:
+        return self._text
+
     def label(self, name: str) -> str:
         """How a tool's reports name one of this module's kernels."""
         return f"{self._key.hex()[:16]}:{name}"

@@ -147,6 +147,6 @@ def generate(
 
 def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:
     disabled = names_in("CUORE_DISABLE_PASSES", OPTIONAL)
-    if tool and tool.keeps_program_order:
-        disabled = disabled.union(_REORDERING)
+    if tool:  # No tool may see a warp's lanes run apart where a GPU runs them together.
+        disabled = disabled.union(_REORDERING if tool.keeps_program_order else ["regroup_remainders"])
     return PassManager(graph, function.name, disabled, names_in("CUORE_DUMP", _STAGES))

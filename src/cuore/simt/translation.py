@@ -26,6 +26,8 @@ from cuore.simt.ir.layout import ModuleLayout
 from cuore.simt.llvm import jit
 from cuore.simt.passes.inline import InlinedKernel
 from cuore.simt.passes.inline.device_runtime import find_runtime_call
+from cuore.simt.profiling.counter import Counter
+from cuore.simt.profiling.tracer import Tracer
 from cuore.simt.target import Target
 from cuore.status import Status
 
@@ -33,6 +35,8 @@ from cuore.status import Status
 TOOLS: dict[str, Callable[[str], Instrumentation]] = {
     Checker.name: Checker,
     "NaN checker": partial(Checker, finds_nans=True),
+    Counter.name: Counter,
+    Tracer.name: Tracer,
 }
 
 # What `ptxas` allows for compute capability 9.0.

@@ -4,18 +4,15 @@ native/check/reporting/journal.h appends each launch, fault and raw finding as i
 findings in words when it gets to them. The reader words those of a process that ends first.
 """
 
-import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from cuore import host
 from cuore.findings import Finding, Participant, merge
+from cuore.tools import event_log
 from cuore.tools.suppressions import Rule, reason_to_allow
 
 LOG_VARIABLE = "CUORE_CHECK_LOG"
@@ -52,30 +49,15 @@ class Outcome:
 
 def append(event: str, **fields: object) -> None:
     if log := os.environ.get(LOG_VARIABLE):
-        line = json.dumps({"event": event, "process": os.getpid(), **fields}, default=asdict) + "\n"
-        host.append(log, line.encode())
-
-
-@contextmanager
-def temporary() -> Iterator[str]:
-    """The path of a new log. It is not held open, since on Windows that would keep other processes out."""
-    import tempfile
-
-    descriptor, path = tempfile.mkstemp(prefix="cuore-findings-")
-    os.close(descriptor)
-    try:
-        yield path
-    finally:
-        with suppress(OSError):
-            Path(path).unlink()
+        event_log.append(log, event, **fields)
 
 
 def read(path: str, rules: Sequence[Rule] = ()) -> Outcome:
     """It leaves out the findings of a process that has logged `reports_itself`."""
     outcome, started, quiet = Outcome(), Counter[int](), set[int]()
     unworded: defaultdict[int, list[Any]] = defaultdict(list)
-    with Path(path).open(encoding="utf-8", errors="replace") as lines:
-        for entry in _entries(lines, quiet):
+    for entry in event_log.read(path):
+        if entry["process"] not in quiet or entry["event"] == "end":
             match entry["event"]:
                 case "reports_itself":
                     quiet.add(entry["process"])
@@ -107,11 +89,6 @@ def read(path: str, rules: Sequence[Rule] = ()) -> Outcome:
     )
     outcome.unfinished = sum(count for process, count in started.items() if process not in quiet)
     return outcome
-
-
-def _entries(lines: Iterable[str], quiet: Collection[int]) -> Iterable[Any]:
-    entries = (json.loads(line) for line in lines if line.endswith("\n"))  # A child may still be writing.
-    return (each for each in entries if each["process"] not in quiet or each["event"] == "end")
 
 
 def _finding(fields: Any) -> Finding:

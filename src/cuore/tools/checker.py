@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from cuore import _native
 from cuore.backends.base import Slot
-from cuore.backends.tool import KernelOrigin, activate, deactivate, take_error
+from cuore.backends.tool import KernelOrigin
 from cuore.errors import CUDAError, CUDAWarning, InvalidValueError, KernelCheckError
 from cuore.findings import Finding
 from cuore.runtime.device import Device
-from cuore.runtime.session import session
 from cuore.status import Status
 from cuore.tools import check_log, unwritten
 from cuore.tools.check_log import LOG_VARIABLE, Outcome
+from cuore.tools.scope import watching
 from cuore.tools.subjects import SUBJECTS, Subject
 from cuore.tools.suppressions import Rule, read_rules
 
@@ -135,54 +135,10 @@ def check(
         raise InvalidValueError(f"patience must be a positive number of seconds, not {patience!r}")
     asked = {name for name, is_on in zip(_OPTIONS, (nan, strict, same_value_races), strict=True) if is_on}
     rules = read_rules(suppressions) + _rules_in_environment()
-    with checking(Checker(_options_in_environment() | asked, float(patience), rules)) as device:
+    with watching(Checker(_options_in_environment() | asked, float(patience), rules)) as device:
         before = _native.checked_counts()
         yield device
     if _native.checked_counts() == before:
         warnings.warn(
             "no kernel was launched within cuore.check(), so nothing was checked", CUDAWarning, stacklevel=3
         )
-
-
-@contextmanager
-def checking(checker: Checker) -> Iterator[Device]:
-    previous = Device()
-    device = previous if previous._state.backend.runs_tools else Device("cpu")
-    device.set_current()
-    try:
-        _await_cpu_devices()
-        activate(checker)
-        try:
-            yield device
-        except BaseException as error:
-            # What is pending belongs to this block, and must not surface in whatever comes next.
-            for problem in _finish(wait=isinstance(error, Exception)):
-                error.add_note(f"Also, {problem}")
-            raise
-        else:
-            _await_cpu_devices()
-            if leftover := take_error():
-                raise leftover
-        finally:
-            deactivate(checker)
-    finally:
-        Device(f"{previous.backend}:{previous.device_id}").set_current()
-
-
-def _await_cpu_devices() -> None:
-    for state in session().devices("cpu"):
-        if state.open_context:
-            state.device.sync()
-
-
-def _finish(*, wait: bool) -> Iterator[CUDAError]:
-    for state in session().devices("cpu"):
-        if wait and state.open_context:
-            try:
-                state.device.sync()
-            except KernelCheckError as error:
-                yield error
-            except CUDAError:  # A fault is sticky, and so not lost.
-                continue
-    if leftover := take_error():
-        yield leftover

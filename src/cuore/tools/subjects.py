@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from cuore.backends.base import Slot
 from cuore.compiler import nvrtc
 from cuore.compiler.cxx import stand_ins
+from cuore.compiler.reflection.demangle import demangle
 from cuore.compiler.reflection.layout import Layout
 from cuore.compiler.reflection.span_types import span_type
 from cuore.compiler.signature import Parameter, parse_parameter
@@ -18,6 +19,7 @@ from cuore.compiler.source import Source
 
 # Where NVIDIA's headers are when they are not those that cuore found, as in PTX made elsewhere.
 _VENDOR_PATH = re.compile(r"__nv_nvrtc_builtin|/nvidia/|/cuda[^/]*/(.*/)?include/|/cccl/|^/usr/include/")
+_LANGUAGE_PATH = re.compile(r"[/\\](triton[/\\]language|numba(_cuda)?)[/\\]")
 _PARAMETERS = r"\(((?:[^(){};]|\([^()]*\))*)\)"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
@@ -47,16 +49,25 @@ class Subject:
         """The compiler puts the working directory before the names of sources that it has in memory."""
         return self._own_name(file) or file
 
-    def text_of(self, file: str, line: int) -> str:
+    def with_files(self, files: Sequence[str]) -> "Subject":
+        return self if self.source else replace(self, files=files)
+
+    def own_place(self, places: Sequence[tuple[str, int]]) -> tuple[str, int] | None:
+        """Of a line and the calls it was inlined into, the innermost that the user wrote, or the last."""
+        own = (each for each in places if self.is_users(each[0]) and not _LANGUAGE_PATH.search(each[0]))
+        return next(own, places[-1] if places else None)
+
+    def lines_of(self, file: str) -> list[str]:
+        """Empty if the file cannot be read."""
         try:
-            text = (
-                self._texts[name]
-                if (name := self._own_name(file))
-                else Path(file).read_text(errors="replace")
-            )
+            name = self._own_name(file)
+            text = self._texts[name] if name else Path(file).read_text(encoding="utf-8", errors="replace")
         except OSError:
-            return ""
-        return "".join(text.split("\n")[line - 1 : line]).strip()
+            return []
+        return text.removeprefix("\ufeff").split("\n")
+
+    def text_of(self, file: str, line: int) -> str:
+        return "".join(self.lines_of(file)[line - 1 : line]).strip()
 
     def parameter_at(self, offset: int) -> tuple[str, Parameter | None]:
         """The name of the parameter that holds a pointer at `offset`, and its type if it is that pointer."""
@@ -133,6 +144,16 @@ def _pointer_at(layout: Layout, offset: int) -> tuple[str, Layout] | None:
         if 0 <= rest < part.size and (found := _pointer_at(part, rest)):
             return step + found[0], found[1]
     return ("", layout) if layout.kind == "pointer" and not offset else None
+
+
+def variable_name(symbol: str) -> str:
+    """NVRTC mangles a variable inside a function, or else gives it a numbered suffix."""
+    return (demangle(symbol) or re.sub(r"\$\d+$", "", symbol)).rpartition("::")[2]
+
+
+def printable(text: str) -> str:
+    """A user's text without what would steer a terminal, or could not be encoded."""
+    return re.sub("[\0-\b\n-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def _names_in(parameters: str) -> tuple[str, ...]:

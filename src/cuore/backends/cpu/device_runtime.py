@@ -12,9 +12,10 @@ from cuda.bindings import driver, runtime
 from cuore.backends import tool
 from cuore.backends.base import Dim3, Limit, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
-from cuore.backends.cpu.function import REGISTERS, blocks_per_multiprocessor, limits_of
+from cuore.backends.cpu.function import REGISTERS, limits_of
 from cuore.backends.cpu.limits import CpuLimits
 from cuore.backends.gpu.probe import runtime_version
+from cuore.backends.occupancy import block_limits
 from cuore.compiler.signature import parse_symbol
 from cuore.compiler.source import Source
 from cuore.simt import CompiledModule
@@ -119,7 +120,7 @@ class DeviceRuntime:
     def _specialize(self, module: CompiledModule, name: str, block: Dim3, source: Source | None) -> int:
         if self._tool_name:
             symbol, slots = parse_symbol(name), [Slot(*each) for each in module.kernel(name).parameters]
-            origin = tool.KernelOrigin(symbol.name, source, symbol.parameters)
+            origin = tool.KernelOrigin(symbol.name, source, symbol.parameters, ptx=module.text)
             tool.add_kernel(self._tool_name, module.label(name), origin, slots)
         return module.specialize(name, block, self._tool_name, self._limits.stack_bytes).address
 
@@ -143,7 +144,7 @@ class DeviceRuntime:
         if not 0 < threads < 2**31:
             return (_Error.cudaErrorInvalidValue,)
         limits = limits_of(self._module.kernel(name))
-        blocks = blocks_per_multiprocessor(threads, limits.static_shared_bytes + dynamic_shared_bytes)
+        blocks = min(block_limits(threads, limits.static_shared_bytes + dynamic_shared_bytes).values())
         return 0, blocks if threads <= limits.max_threads else 0
 
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from cuore.backends.base import Dim3, Entry, FunctionLimits, Slot
 from cuore.backends.cpu.attributes import ATTRIBUTES
+from cuore.backends.occupancy import block_limits, warps_with_registers
 from cuore.backends.tool import SOURCES
 from cuore.errors import CUDAError
 from cuore.simt.llvm.debuggers import wants_line_tables
@@ -21,10 +22,7 @@ if TYPE_CHECKING:
     from cuore.compiler.source import Source
     from cuore.simt import KernelInfo
 
-_SHARED_MEMORY_GRANULE = 128
 _PORTABLE_CLUSTER_BLOCKS = 8
-# A multiprocessor's registers lie in four partitions, and a warp takes its own from one of them.
-_PARTITIONS, _REGISTER_GRANULE = 4, 256
 _ALWAYS_FITTING_THREADS = 256
 # Stands in when NVIDIA's assembler is missing. It is the most that never limits a launch.
 REGISTERS = ATTRIBUTES["max_registers_per_multiprocessor"] // ATTRIBUTES["max_threads_per_multiprocessor"]
@@ -41,16 +39,6 @@ def limits_of(info: "KernelInfo") -> FunctionLimits:
         required_block=info.required_block,
         required_cluster=info.required_cluster,
         needs_cluster=info.explicit_cluster,
-    )
-
-
-def blocks_per_multiprocessor(threads: int, shared_bytes: int) -> int:
-    warps = -(-threads // 32)
-    granules = -(-(shared_bytes + ATTRIBUTES["reserved_shared_memory_per_block"]) // _SHARED_MEMORY_GRANULE)
-    return min(
-        ATTRIBUTES["max_blocks_per_multiprocessor"],
-        ATTRIBUTES["max_threads_per_multiprocessor"] // (32 * warps),
-        ATTRIBUTES["max_shared_memory_per_multiprocessor"] // (granules * _SHARED_MEMORY_GRANULE),
     )
 
 
@@ -108,15 +96,15 @@ class CpuFunction:
         PREPARED[image.address] = self
         return Entry(image.address, self._code.data_address)
 
-    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, CpuFunction]":
+    def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, str, CpuFunction]":
         twin = copy(self)  # It shares the attributes.
         twin._module, twin._tool, twin._source = self._code.with_line_information(source), tool, source
-        return twin._module.label(self._name), twin
+        return twin._module.label(self._name), twin._module.text, twin
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)
-        fitting = blocks_per_multiprocessor(threads, self.limits.static_shared_bytes + dynamic_shared_bytes)
-        return min(fitting, self._resident_warps() // -(-threads // 32))
+        shared_bytes = self.limits.static_shared_bytes + dynamic_shared_bytes
+        return min(block_limits(threads, shared_bytes, self._resources.registers).values())
 
     def largest_cluster(self, blocks: Dim3, block: Dim3, dynamic_shared_bytes: int) -> int:
         self._opt_in(dynamic_shared_bytes)
@@ -151,8 +139,7 @@ class CpuFunction:
 
     def _resident_warps(self) -> int:
         """How many a multiprocessor has registers for."""
-        taken = -(-32 * max(self._resources.registers, 1) // _REGISTER_GRANULE) * _REGISTER_GRANULE
-        return ATTRIBUTES["max_registers_per_multiprocessor"] // _PARTITIONS // taken * _PARTITIONS
+        return warps_with_registers(self._resources.registers)
 
     def _too_many_registers(self, threads: int) -> CUDAError:
         from cuore.compiler.reflection.demangle import demangle

@@ -24,7 +24,7 @@ from cuore.simt.checking.tables import (
 )
 from cuore.simt.checking.undefined import OWN_VOTE
 from cuore.simt.codegen.context import context_field
-from cuore.simt.codegen.instrumentation import Instrumentation, Probe
+from cuore.simt.codegen.instrumentation import Instrumentation, Probe, call_observer
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.cfg import Graph
 from cuore.simt.ir.layout import PlacedVariable
@@ -277,9 +277,7 @@ def _observe(context: Value, site: Value, warp_number: Value, mask: Value, point
     """Calls `Services::observe`."""
     if pointers:
         context_field(context, "addresses").store(pointers, align=64)
-    return context.builder.invoke(
-        context_field(context, "observe").name, "i32", 1, context, site, warp_number, mask
-    )
+    return call_observer(context, site, warp_number, mask)
 
 
 def _pass_provenance(context: Value, provenance: Value) -> None:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
-from cuore.simt.ir.cfg import Block, Graph
+from cuore.simt.codegen.context import context_field
+from cuore.simt.ir.cfg import Block, Graph, renamed
 from cuore.simt.ir.layout import PlacedVariable
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op
@@ -56,7 +57,8 @@ class Instrumentation(Protocol):
     def site(self, access: Access, operand: int) -> Sequence[Value]:
         """Registers an access, and returns the values by which the tool's calls identify it.
 
-        `operand` counts the accesses of one bulk instruction, such as a copy's target and source.
+        `operand` counts the accesses of one bulk instruction, such as a copy's target and source. With no
+        values the tool does not see the access, which is then made at full speed.
         """
         return ()
 
@@ -70,6 +72,22 @@ class Instrumentation(Protocol):
     def finish(self) -> str:
         """Defines the tool's tables in the unit, and returns their name."""
         return "null"
+
+
+def call_observer(context: Value, site: Value, warp_number: Value, mask: Value) -> Value:
+    """Calls `Services::observe`, and so the tool's `ClusterObserver::event`."""
+    return context.builder.invoke(
+        context_field(context, "observe").name, "i32", 1, context, site, warp_number, mask
+    )
+
+
+def detach_results(graph: Graph, op: Op) -> tuple[Op, list[Op]]:
+    """The op with new registers for its results, and the moves into the old ones.
+
+    What a tool puts between the two sees both the op's sources and its results.
+    """
+    names = {name: graph.version(name) for name in op.writes}
+    return renamed(op, {}, names), [graph.move(old, new) for old, new in names.items()]
 
 
 class MemoryGuard(Protocol):

@@ -157,9 +157,8 @@ def outline_with_accessors(
         rest, accessors = iter(inputs), []
         for use, access, values in zip(uses, accesses, sites, strict=True):
             site, *tool_site = islice(rest, len(values))
-            accessors.append(
-                Accessor(use, clustered, site, Probe(access, context, warp_number, tool_site), tool)
-            )
+            probe = Probe(access, context, warp_number, tool_site)
+            accessors.append(Accessor(use, clustered, site, probe, tool if tool_site else None))
         return body(*accessors, *rest)
 
     key = op.instruction.mnemonic, tuple(uses), variant

@@ -54,8 +54,8 @@ def _is_plain_parameter(warp: Warp, access: Access) -> bool:
 
 
 def _observe(warp: Warp, access: Access, addresses: Addresses) -> None:
-    if (tool := warp.tool) and not tool.guard:
-        probe = Probe(access, warp.executor.context_pointer, warp.executor.warp_number, tool.site(access, 0))
+    if (tool := warp.tool) and not tool.guard and (site := tool.site(access, 0)):
+        probe = Probe(access, warp.executor.context_pointer, warp.executor.warp_number, site)
         tool.observe(probe, addresses.pointers(), warp.mask)
 
 

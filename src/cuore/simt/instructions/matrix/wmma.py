@@ -104,6 +104,16 @@ def _positions(fragment: _Fragment, by_rows: bool) -> list[int]:
     ]
 
 
+def fragment_bytes(instruction: ir.Instruction) -> tuple[list[list[int]], int]:
+    """Where each register of a load or store has its elements in the dense matrix, and a line's length."""
+    fragment, by_rows = _fragment(instruction), "row" in instruction.modifiers
+    bits, positions = ir.TYPE_BITS[fragment.ptx_type], _positions(fragment, by_rows)
+    places, each = [at * max(bits // 8, 1) for at in positions], len(positions) // fragment.distinct_registers
+    return [places[at : at + each] for at in range(0, len(places), each)], fragment.extent[
+        by_rows
+    ] * bits // 8
+
+
 def _transfer_operands(instruction: ir.Instruction) -> str:
     registers = _fragment(instruction).operands
     return f"{registers} = addr u32?" if "load" in instruction.modifiers else f"= addr {registers} u32?"

@@ -176,5 +176,5 @@ def _report_reads(warp: Warp, op: Op, descriptor: Value, trace: Value, taps: Val
             with builder.when(size.compare("eq", each) & lanes.compare("ne", 0)):
                 if tool.guard:
                     tool.guard.admit_rows(probe, pointers, lanes)
-                else:
+                elif probe.site:
                     tool.observe(probe, pointers, lanes)

@@ -1,0 +1,1 @@
+"""The instrumentation of `cuore profile` and `cuore.trace`. Their observers are in native/tools/."""

@@ -1,0 +1,81 @@
+"""The counter as a tool, and `counters`, which turns it on."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cuore import _native
+from cuore.backends.base import Slot
+from cuore.backends.tool import KernelOrigin, Tool
+from cuore.compiler.source import Source
+from cuore.stored import plain
+from cuore.tools import event_log
+from cuore.tools.profile.report import CountedKernel, CounterReport
+from cuore.tools.scope import watching
+from cuore.tools.subjects import Subject
+
+LOG_VARIABLE = "CUORE_PROFILE_LOG"
+
+# By label. A kernel that another launches is prepared only once, so these outlast any one report.
+_kernels: dict[str, CountedKernel] = {}
+# The logs of the blocks that are open. Those that nest share one, so that each sees all launches within it.
+_logs: list[str] = []
+
+
+@dataclass(frozen=True, eq=False)
+class Counter(Tool):
+    log: str = field(default_factory=lambda: os.environ[LOG_VARIABLE])
+
+    @property
+    def name(self) -> str:
+        return "counter"
+
+    def start(self) -> None:
+        _native.start_counting(os.fsencode(self.log))
+
+    def stop(self) -> None:
+        _native.stop_counting()
+
+    def add_kernel(self, label: str, origin: KernelOrigin, slots: Sequence[Slot]) -> None:
+        if label not in _kernels and self.log == os.environ.get(LOG_VARIABLE):
+            source = origin.source and plain.dumps(origin.source).decode()
+            event_log.append(self.log, "kernel", label=label, name=origin.name, ptx=origin.ptx, source=source)
+        _kernels[label] = CountedKernel(Subject(origin.name, origin.source), origin.ptx)
+
+
+@contextmanager
+def counters() -> Iterator[CounterReport]:
+    """Count what the kernels launched within would ask of a GPU: requests, sectors, wavefronts and more.
+
+    They run on the CPU device, which is current meanwhile. The report is ready when the block has ended.
+    """
+    report = CounterReport()
+    with ExitStack() as stack:
+        log = next(iter(_logs), os.environ.get(LOG_VARIABLE)) or stack.enter_context(event_log.temporary())
+        _logs.append(log)
+        stack.callback(_logs.remove, log)
+        start = Path(log).stat().st_size
+        try:
+            with watching(Counter(log)):
+                yield report
+        finally:
+            entries = event_log.read(log, start)
+            report._read((each for each in entries if each["process"] == os.getpid()), _kernels)
+
+
+def read_report(log: str) -> CounterReport:
+    """That of all the processes which had `LOG_VARIABLE` set to `log`."""
+    report, entries = CounterReport(), event_log.read(log)
+    report._read(
+        event_log.read(log),
+        {each["label"]: _logged_kernel(each) for each in entries if each["event"] == "kernel"},
+    )
+    return report
+
+
+def _logged_kernel(entry: Any) -> CountedKernel:
+    source = plain.loads(Source, entry["source"].encode()) if entry["source"] else None
+    return CountedKernel(Subject(entry["name"], source), entry["ptx"])

@@ -1,0 +1,91 @@
+"""What both views show of a launch: its title, its summary, and the rows of its source."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cuore.tools.profile.figures import LaunchProfile, LineProfile
+from cuore.tools.profile.remarks import count_of, figure
+
+NOTHING = "no kernel was launched on the CPU device, so nothing was counted"
+COLUMNS = ("sectors", "wavefronts", "threads")
+LEGEND = "Sectors and wavefronts are for each request, and active threads for each instruction."
+_CONTEXT_LINES = 2
+
+
+class Row(NamedTuple):
+    """A line of source. `profile` is None unless it ran."""
+
+    number: int
+    text: str
+    profile: LineProfile | None
+
+    @property
+    def cells(self) -> list[str]:
+        """One for each of `COLUMNS`. Of several accesses, the costliest is shown."""
+        if not (line := self.profile):
+            return [""] * len(COLUMNS)
+        costs = (
+            max((each.cost / each.requests for each in line.accesses if each.unit == unit), default=0)
+            for unit in ("sector", "wavefront")
+        )
+        return [
+            figure(each) if each else "" for each in (*costs, line.counters["active_threads_per_instruction"])
+        ]
+
+
+def title(launch: LaunchProfile) -> str:
+    def shape(sides: tuple[int, ...]) -> str:
+        used = max((axis for axis, side in enumerate(sides) if side != 1), default=0)
+        return str(sides[: used + 1] if used else sides[0])
+
+    grid = shape(launch.grid) if launch.grid else "..."
+    return f"{launch.kernel}<<<{grid}, {shape(launch.block)}>>>" + f", {launch.count:,} launches" * (
+        launch.count > 1
+    )
+
+
+def summary(launch: LaunchProfile) -> Iterator[tuple[str, str]]:
+    """Labels and their figures. What the kernel does not use is left out."""
+    counters, occupancy = launch.counters, launch.occupancy
+    for memory in ("global", "local"):
+        for kind in ("load", "store", "atomic"):
+            if requests := counters.get(f"{memory}_{kind}_requests"):
+                sectors, ideal = (counters.get(f"{memory}_{kind}_sectors{end}", 0) for end in ("", "_ideal"))
+                text = f"{count_of(requests, 'request')}, {count_of(sectors, 'sector')}"
+                yield f"{memory} {kind}s", text + f" (ideal {ideal:,})" * (0 < ideal < sectors)
+    if wavefronts := counters["shared_wavefronts"]:
+        ideal = counters["shared_wavefronts_ideal"]
+        excess = f"ideal {ideal:,}" if ideal < wavefronts else "no bank conflicts"
+        yield "shared memory", f"{count_of(wavefronts, 'wavefront')} ({excess})"
+    if copied := counters["bulk_copy_bytes"]:
+        yield "bulk copies", count_of(copied, "byte")
+    yield "active threads", f"{figure(counters['active_threads_per_instruction'])} of 32 for each instruction"
+    if flops := counters["flops"]:
+        intensity = f", {counters['flops_per_byte']:g} for each byte of global memory"
+        yield (
+            "arithmetic",
+            count_of(flops, "floating-point operation") + intensity * bool(counters["flops_per_byte"]),
+        )
+    if registers := counters["registers_per_thread"]:
+        spills = count_of(counters["spill_bytes"], "byte") if counters["spill_bytes"] else "nothing"
+        yield "registers", f"{registers} for each thread; {spills} spilt"
+    held = f"{occupancy.fraction:.0%}, with {count_of(occupancy.blocks, 'block')} on a multiprocessor"
+    limiter = {"blocks": "the number of blocks", "warps": "the number of warps"}.get(occupancy.limiter)
+    yield "occupancy", held + f"; limited by {limiter or occupancy.limiter}" * (occupancy.fraction < 1)
+
+
+def excerpts(launch: LaunchProfile) -> Iterator[tuple[str, list[Row | None]]]:
+    """For each file, the lines that ran and those near them. None stands for lines that are left out."""
+    for file, source in launch.sources.items():
+        ran = {each.line: each for each in launch.lines if each.file == file}
+        near = {line + step for line in ran for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+        shown = sorted(ran.keys() | {line for line in near if 1 <= line <= len(source)})
+        rows: list[Row | None] = []
+        for before, number in zip([None, *shown], shown, strict=False):
+            text = "".join(source[number - 1 : number])
+            rows += [None] * (before not in (None, number - 1)) + [Row(number, text, ran.get(number))]
+        while rows[0] and not (rows[0].text or rows[0].profile):
+            del rows[0]
+        while rows[-1] and not (rows[-1].text or rows[-1].profile):
+            del rows[-1]
+        yield file, rows
