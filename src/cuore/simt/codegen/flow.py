@@ -11,6 +11,7 @@ from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
 from cuore.simt.analysis.shapes.linearization import first, members
 from cuore.simt.codegen.context import Executor
 from cuore.simt.codegen.frame import Frame, Slot
+from cuore.simt.codegen.pending_masks import place_masks
 from cuore.simt.codegen.registers import Registers
 from cuore.simt.ir.cfg import Block
 from cuore.simt.llvm.builder import WARP, Alloca, Value
@@ -28,9 +29,7 @@ class Flow:
         self._executor, self._analysis, self._frame, self._registers = executor, analysis, frame, registers
         self._builder, self._linear = executor.builder, analysis.linear
         self._mask = self._builder.alloca("i32")
-        self._pending = {
-            index: self._builder.alloca("i32") for index, at in enumerate(self._linear.at_guard) if at
-        }
+        self._pending = place_masks(self._builder, self._linear)
         self._exchange: list[Slot] = []
         self._collectives: dict[str, int] = {}
         self.block = analysis.graph.blocks[0]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
@@ -13,6 +14,8 @@ from cuore.simt.codegen.frame import Frame, Slot
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.table import element_of
 from cuore.simt.llvm.builder import WARP, Alloca, Builder, Value
+
+_BLOCKS_FOR_EACH_TOUCH, _MOST_DORMANT = 16, 32
 
 
 class Indexed(NamedTuple):
@@ -82,6 +85,7 @@ class Registers:
         self._builder, self._analysis, self._frame = builder, analysis, frame
         self._has_masks = builder.target.mask_registers
         self._allocas: dict[str, list[Alloca]] = {}
+        self._dormant = _find_dormant(analysis)
         self._slots: dict[str, list[Slot]] = {}
         self.notes: defaultdict[str, Notes] = defaultdict(Notes)
 
@@ -178,7 +182,9 @@ class Registers:
         if name in self._frame.residents:
             return self.slots(name)
         if name not in self._allocas:
-            self._allocas[name] = [self._builder.alloca(*kind) for kind in self._kinds(name)]
+            self._allocas[name] = [
+                self._builder.alloca(*kind, in_memory=name in self._dormant) for kind in self._kinds(name)
+            ]
         return self._allocas[name]
 
     def _kinds(self, name: str) -> list[tuple[str, int]]:
@@ -187,6 +193,21 @@ class Registers:
             return [(element, WARP)]
         groups = 0 if shape.is_known else len(shape.groups)
         return [(element, 1)] * groups + [("i32", 1)] * (groups if shape.wrap else 0)
+
+
+def _find_dormant(analysis: ShapeAnalysis) -> set[str]:
+    """Registers that are seldom touched in their long lives, if there are too many for the processor's.
+
+    LLVM would spill them too, but in time that grows with their number times that of the blocks.
+    """
+    lives, chains = Counter(chain.from_iterable(analysis.live.values())), analysis.chains
+    dormant = {
+        name
+        for name, blocks in lives.items()
+        if blocks > _BLOCKS_FOR_EACH_TOUCH * (len(chains.users[name]) + len(chains.definitions[name]))
+    }
+    crowd = max(len(dormant & names) for names in analysis.live.values())
+    return dormant if crowd > _MOST_DORMANT else set()
 
 
 def lane_of(shape: Shape, parts: Sequence[Value], lane: int) -> Value:

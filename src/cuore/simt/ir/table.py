@@ -138,7 +138,8 @@ class Op:
         return next((modifier for modifier in self.instruction.modifiers if modifier in names), default)
 
     def has(self, trait: Trait) -> bool:
-        return bool(self.declaration.traits & trait)
+        # The flags' own `&` is ten times slower.
+        return bool(self.declaration.traits._value_ & trait._value_)
 
     def lowered_by(
         self, lower: Lowering, sources: Sequence[tuple[Operand, str]], traits: Trait = Trait.NONE

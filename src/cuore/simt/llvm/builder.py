@@ -240,21 +240,22 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Alloca:
-    """A mutable variable, which LLVM's SROA turns into SSA values."""
+    """A mutable variable, which LLVM's SROA turns into SSA values unless it is to stay `in_memory`."""
 
     builder: Builder
     name: str
     element: str
     lanes: int
+    in_memory: bool = False
 
     def get(self) -> Value:
-        text = f"load {spell(self.element, self.lanes)}, ptr {self.name}"
+        text = f"load {'volatile ' * self.in_memory}{spell(self.element, self.lanes)}, ptr {self.name}"
         return self.builder.assign(text, self.element, self.lanes)
 
     def set(self, value: Value | float) -> None:
         if not isinstance(value, Value):
             value = self.builder.constant(self.element, value, self.lanes)
-        self.builder.emit(f"store {value}, ptr {self.name}")
+        self.builder.emit(f"store {'volatile ' * self.in_memory}{value}, ptr {self.name}")
 
 
 class Unit:
@@ -380,8 +381,8 @@ class Builder:
             inner.define(f"{signature} noinline{' cold' * cold}")
         return self.invoke(*self.unit.outlined[key], *operands, cold=cold)
 
-    def alloca(self, element: str, lanes: int = 1) -> Alloca:
-        return Alloca(self, self._allocate(spell(element, lanes)), element, lanes)
+    def alloca(self, element: str, lanes: int = 1, *, in_memory: bool = False) -> Alloca:
+        return Alloca(self, self._allocate(spell(element, lanes)), element, lanes, in_memory)
 
     def buffer(self, size: int) -> Value:
         """Stack memory that lasts until the warp is next suspended."""

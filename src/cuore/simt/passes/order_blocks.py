@@ -7,10 +7,13 @@ Irreducible flow needs nothing more: a second way into a loop is a forward edge 
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Iterator
 
 from cuore.simt.ir.cfg import Block, Graph, Stage
+
+# Lanes may be pending at each block that is ready, and every such mask costs code and time in all the blocks
+# that run meanwhile. Beyond this many, as in a large switch, the smallest branches are finished first.
+_MOST_READY = 8
 
 
 def order_blocks(graph: Graph) -> None:
@@ -45,14 +48,20 @@ def _sorted_components(entry: Block, within: set[Block] | None) -> list[list[Blo
     for targets in edges:
         for target in targets:
             unmet[target] += 1
+    # How many components each alone leads to, as a tree. `components` has those before it.
+    sizes: list[int] = []
+    for targets in edges:
+        sizes.append(1 + sum(sizes[target] for target in targets if unmet[target] == 1))
     ready, result = [(entry.index, owner[entry])], []
     while ready:
-        _, number = heapq.heappop(ready)
+        chosen = min(ready, key=lambda each: (sizes[each[1]] * (len(ready) > _MOST_READY), each))
+        ready.remove(chosen)
+        number = chosen[1]
         result.append(components[number])
         for target in edges[number]:
             unmet[target] -= 1
             if not unmet[target]:
-                heapq.heappush(ready, (components[target][0].index, target))
+                ready.append((components[target][0].index, target))
     return result
 
 
