@@ -17,6 +17,8 @@ from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
+os.environ["CUORE_CPU_TIER"] = "optimized"
+
 import numpy as np
 
 import cuore

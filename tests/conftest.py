@@ -99,6 +99,14 @@ def _private_cache(shared_folder):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _tier(request, monkeypatch):
+    """Tests of generated code launch little, yet must see what a hot kernel runs."""
+    folder = request.path.relative_to(Path(__file__).parent).parts[0]
+    if folder in ("cpu", "kernels", "simt") and "CUORE_CPU_TIER" not in os.environ:
+        monkeypatch.setenv("CUORE_CPU_TIER", "optimized")
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         metafunc.parametrize("backend", backends())

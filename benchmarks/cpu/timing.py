@@ -1,8 +1,11 @@
 """Interleaved timing, so that whatever disturbs the machine disturbs every contender."""
 
+import os
 import random
 import statistics
 import time
+
+os.environ["CUORE_CPU_TIER"] = "optimized"  # No time is that of quick code, or of leaving it.
 
 
 def best_times(runs, rounds=10, clock=time.perf_counter):

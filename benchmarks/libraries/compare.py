@@ -34,7 +34,7 @@ def time_cases(library, repeats):
 
 def measure(library, repeats, launcher, **settings):
     command = [sys.executable, *launcher, __file__, "--time", library, str(repeats)]
-    environment = os.environ | settings | {"PYTHONWARNINGS": "ignore"}
+    environment = os.environ | settings | {"PYTHONWARNINGS": "ignore", "CUORE_CPU_TIER": "optimized"}
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 

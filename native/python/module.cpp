@@ -194,6 +194,7 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   define_executor(module.ptr());
   define_device_runtime(module.ptr());
+  define_tiers(module.ptr());
   define_abi(module.ptr());
   define_checker(module.ptr());
   define_tools(module.ptr());

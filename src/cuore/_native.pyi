@@ -341,7 +341,14 @@ class Kernel:
     ) -> Launcher: ...
     @abstractmethod
     def _plan(
-        self, context: context.Context, block: _Dim3, shared: int, cluster: _Dim3 | None, cooperative: bool, /
+        self,
+        context: context.Context,
+        block: _Dim3,
+        shared: int,
+        cluster: _Dim3 | None,
+        cooperative: bool,
+        grid: _Dim3,
+        /,
     ) -> object:
         """Called for each new device and shape of launch."""
     @abstractmethod
@@ -605,6 +612,18 @@ class ModuleQueries:
     def serve(self, kernel_image: int, /) -> None: ...
     @staticmethod
     def forget_answers() -> None: ...
+
+class TieredKernel:
+    """See native/cpu/executor/tiers.h. `stack_bytes` is added to what the image of quick code declares."""
+
+    def __init__(
+        self, quick_image: int, state_bytes: int, stack_bytes: int, turns: int, compile_nanoseconds: int, /
+    ) -> None: ...
+    @property
+    def address(self) -> int: ...
+    def supply(self, image: int, is_continuation: bool, /) -> None: ...
+    @staticmethod
+    def set_compiler(compiler: Callable[[int, int], None], /) -> None: ...
 
 def set_heap_bytes(device: int, size: int, /) -> bool: ...
 def set_printf_bytes(device: int, size: int, /) -> bool: ...

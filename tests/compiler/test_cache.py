@@ -254,7 +254,7 @@ def test_a_program_takes_a_cache_of_the_callers(device, tmp_path, work, kind):
 def test_either_loader_finds_the_c_library(cpu, monkeypatch, loader):
     monkeypatch.setenv("CUORE_CPU_ISA", "baseline")  # which calls out for fused and rounding operations
     if loader == "own":
-        monkeypatch.delattr(simt_module, "_load_with_llvm")
+        monkeypatch.delattr("cuore.simt.llvm.jit.load_object")
     else:
         monkeypatch.setattr(simt_module.elf_loader, "load", lambda *_: None)
     x = np.float32([2.5, 3.5])

@@ -114,7 +114,7 @@ def test_kernels_and_the_host_keep_their_own_floating_point_modes(run_python):
     program = f"""
         import contextlib, ctypes, numpy as np, cuore
         (UPWARD, DIVIDE_BY_ZERO), libm = {constants}, ctypes.CDLL("libm.so.6")
-        kernel = cuore.compile({SOURCE!r}).arithmetic
+        kernel = cuore.compile({SOURCE!r}, disable_warnings=True).arithmetic
         start = np.array([1, 2.0**-30, 1, 1, 2.0**-140], "f4")
         expected = np.array([1, 2.0**-30, 1, np.inf, 2.0**-141], "f4")
         libm.fesetround(UPWARD)  # Threads inherit the mode of the one that starts them.

@@ -174,7 +174,7 @@ def compile_for(body, level="avx512", threads=THREADS):
     module, target = ptx.parse(kernel(body)), Target.x86_level(level)
     layout = ModuleLayout(module)
     prepared = pipeline.prepare(layout, module.functions["k"], target)
-    pipeline.generate(layout, prepared, (threads, 1, 1), target)
+    pipeline.generate(layout, prepared, (threads, 1, 1), target).compile()
     return prepared.graph
 
 
@@ -344,7 +344,7 @@ def test_an_unknown_pass_is_refused_by_name(variable, monkeypatch):
 def test_code_made_without_a_pass_is_cached_apart(monkeypatch, tmp_path):
     monkeypatch.setenv("CUORE_CACHE_DIR", str(tmp_path))
     text, generate, made = kernel(f"st.global.u32 [%at], {WORDS};"), pipeline.generate, []
-    monkeypatch.setattr(pipeline, "generate", lambda *arguments: made.append(1) or generate(*arguments))
+    monkeypatch.setattr(pipeline, "generate", lambda *some, **more: made.append(1) or generate(*some, **more))
     for disabled in ("", "all", "", "all"):
         monkeypatch.setenv("CUORE_DISABLE_PASSES", disabled)
         CompiledModule(text).specialize("k", (THREADS, 1, 1))

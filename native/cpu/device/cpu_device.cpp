@@ -9,6 +9,7 @@
 #include "cpu/device/cpu_graphs.h"
 #include "cpu/device/heap.h"
 #include "cpu/executor/partition.h"
+#include "cpu/executor/tiers.h"
 #include "cpu/device/queue.h"
 #include "cpu/sharing/address_space.h"
 #include "cpu/sharing/shared_event.h"
@@ -247,7 +248,11 @@ class CpuDevice final : public Device {
       return record_shared(event.shared, find(stream));
     auto time = event.timed ? std::make_shared<Clock::time_point>() : nullptr;
     std::function<void()> stamp;
-    if (time) stamp = [time] { *time = Clock::now(); };
+    if (time)
+      stamp = [time] {
+        TieredKernel::optimize_all();
+        *time = Clock::now();
+      };
     if (Status status = enqueue(find(stream), std::move(stamp))) return status;
     std::lock_guard lock(event_mutex);
     event.mark = find(stream).end();

@@ -28,6 +28,14 @@ constexpr unsigned kResumesPerRound = 64;
   throw Stopped{};
 }
 
+template <class Call>
+std::int32_t guarded(const Block& block, const Call& call) {
+  std::int32_t result = 0;
+  if (const auto abort = block.host->fault_guard.run_kernel([&] { result = call(); }))
+    throw_abort(*abort, block);
+  return result;
+}
+
 bool is_at_barrier(const Task& task) {
   return task.waits_for(Wait::Barrier) || task.waits_for(Wait::BarrierArrive);
 }
@@ -55,7 +63,10 @@ bool Cluster::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint
     return true;
   }
   Block& block = arena_.blocks()[0];
-  const std::uint64_t count = std::min<std::uint64_t>(end - next, std::numeric_limits<std::int32_t>::max());
+  // Quick code gets one block at a time, so that the next can go to optimised code.
+  const TieredKernel* const tiered = TieredKernel::of(grid.kernel);
+  const std::uint64_t most = tiered && !tiered->optimized() ? 1 : std::numeric_limits<std::int32_t>::max();
+  const std::uint64_t count = std::min(end - next, most);
   block.blocks_left = static_cast<std::uint32_t>(count);
   block.yielded = 0;
   const std::int32_t outcome = call_kernel(block, nullptr);
@@ -123,10 +134,30 @@ void Cluster::adopt(unsigned stopped_warp) {
 }
 
 std::int32_t Cluster::call_kernel(Block& block, Strand* strand) {
-  std::int32_t result = 0;
-  const auto abort = block.host->fault_guard.run_kernel([&] { result = grid_->kernel.run(&block, strand); });
-  if (abort) throw_abort(*abort, block);
-  return result;
+  auto run = grid_->kernel.run;
+  if (!run) [[unlikely]] {
+    TieredKernel& kernel = *TieredKernel::of(grid_->kernel);
+    if (!(run = kernel.optimized())) return call_quick_code(kernel, block, strand);
+  }
+  return guarded(block, [&] { return run(&block, strand); });
+}
+
+std::int32_t Cluster::call_quick_code(TieredKernel& kernel, Block& block, Strand* strand) {
+  using Clock = std::chrono::steady_clock;
+  loop_state_.resize(std::max(loop_state_.size(), kernel.state_bytes / sizeof(LoopState) + 1));
+  LoopState& state = loop_state_[0];
+  state.loop = 0;
+  for (Clock::duration in_call{};;) {
+    if (const auto continuation = state.loop != 0 ? kernel.continuation() : nullptr)
+      return guarded(block, [&] { return continuation(&block, strand, &state); });
+    state.turns = kernel.turns;
+    const auto began = Clock::now();
+    const std::int32_t result = guarded(block, [&] { return kernel.quick(&block, strand, &state); });
+    const auto step = Clock::now() - began;
+    in_call = result == kPaused ? in_call + step : Clock::duration::zero();
+    kernel.spend(grid_->id, step, in_call);
+    if (result != kPaused) return result;
+  }
 }
 
 Cluster::Progress Cluster::run_slice() {

@@ -10,6 +10,7 @@
 #include "cpu/executor/arena.h"
 #include "cpu/executor/launch_observer.h"
 #include "cpu/executor/strands.h"
+#include "cpu/executor/tiers.h"
 
 namespace cuore::cpu::execution {
 
@@ -54,6 +55,7 @@ class Cluster {
   Progress resume_barrier_loop();
   void adopt(unsigned stopped_warp);
   std::int32_t call_kernel(Block& block, Strand* strand);
+  std::int32_t call_quick_code(TieredKernel& kernel, Block& block, Strand* strand);
   void run_warp(Member& warp);
   void handle_wait(Member& warp, Task& task);
   void handle_exit(Member& warp, Lanes exited);
@@ -77,6 +79,7 @@ class Cluster {
   SpareFrames spares_;
   std::vector<BlockState> blocks_;
   std::vector<Member> warps_;
+  std::vector<LoopState> loop_state_;  // one, with room for its variables
   std::uint32_t live_threads_ = 0, cluster_arrivals_ = 0;
   bool yielded_ = false;
   bool polled_ = false;    // some strand has polled in this round

@@ -9,6 +9,7 @@ namespace cuore {
 void define_c_api(PyObject* module);
 void define_executor(PyObject* module);
 void define_device_runtime(PyObject* module);
+void define_tiers(PyObject* module);
 void define_abi(PyObject* module);
 void define_checker(PyObject* module);
 void define_tools(PyObject* module);

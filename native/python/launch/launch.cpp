@@ -79,8 +79,8 @@ struct Launcher {
 PlanInUse make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, const LaunchShape& shape) {
   const auto generation = Box<Kernel>::of(kernel).generation();  // read first: `_plan` may change it
   const Ref answer = Ref::take(PyObject_CallMethod(
-      kernel, "_plan", "OOIOO", context->owner.get(), to_tuple(shape.block).get(), shape.shared_bytes,
-      to_tuple(shape.cluster).get(), shape.cooperative ? Py_True : Py_False));
+      kernel, "_plan", "OOIOOO", context->owner.get(), to_tuple(shape.block).get(), shape.shared_bytes,
+      to_tuple(shape.cluster).get(), shape.cooperative ? Py_True : Py_False, to_tuple(shape.grid).get()));
   const auto field = [&](const char* name) { return attribute(answer.get(), name); };
   const Ref cluster = field("cluster"), most_blocks = field("most_blocks");
   auto plan = std::make_unique<Plan>(Plan{

@@ -74,8 +74,11 @@ class Function(Protocol):
     @property
     def limits(self) -> FunctionLimits: ...
 
-    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
-        """Make ready for launches of a shape that is within the device's limits and the kernel's."""
+    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int, blocks: int = 0) -> Entry:
+        """Make ready for launches of a shape that is within the device's limits and the kernel's.
+
+        `blocks` is the size of the first, or 0 if that is not known. It is only a hint.
+        """
 
     def instrumented(self, tool: str, source: "Source | None") -> "tuple[str, str, Function] | None":
         """The label that a tool's records will give the kernel, its PTX, and the instrumented kernel.

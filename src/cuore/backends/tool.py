@@ -117,7 +117,12 @@ def _is_set(variable: str) -> bool:
 
 
 def prepare(
-    function: Function, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int, origin: KernelOrigin
+    function: Function,
+    block: Dim3,
+    dynamic_shared_bytes: int,
+    cluster_blocks: int,
+    origin: KernelOrigin,
+    blocks: int,
 ) -> Entry:
     """`function.prepare`, with the active tool's instrumentation if there is one and the device has it."""
     if origin.source:
@@ -132,7 +137,7 @@ def prepare(
                 raise tool.explain_refusal(origin, error) from None
         message = f"{origin.name} runs on a GPU, and the {tool.name} sees only the CPU device"
         warnings.warn(message, CUDAWarning, stacklevel=3)
-    return function.prepare(block, dynamic_shared_bytes, cluster_blocks)
+    return function.prepare(block, dynamic_shared_bytes, cluster_blocks, blocks)
 
 
 def add_kernel(tool_name: str, label: str, origin: KernelOrigin, slots: Sequence[Slot]) -> None:

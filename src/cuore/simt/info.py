@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cuore.simt.target import Target
+
 Dimensions = tuple[int, int, int]
 DEFAULT_STACK_BYTES = 1024  # a GPU's `stack_size` limit
 
@@ -17,6 +19,17 @@ class Specialization(NamedTuple):
     tool: str | None = None
     stack_bytes: int = DEFAULT_STACK_BYTES
     has_line_table: bool = False
+
+
+class QuickCode(NamedTuple):
+    """An object file, and what its optimised versions are made from: so many `lines` of IR, compressed."""
+
+    image: bytes
+    state_bytes: int
+    packed_ir: bytes
+    lines: int
+    target: Target
+    is_optimizable: bool
 
 
 class ParameterInfo(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from math import prod
 
 from cuore.simt import abi
+from cuore.simt.analysis.loops import find_loops
 from cuore.simt.analysis.spin_loops import SPIN_BUDGET
 from cuore.simt.codegen.conditions import find_deciders, lower_decider
 from cuore.simt.codegen.flow import AT_BARRIER, FINISHED, SUSPENDED, YIELDED
@@ -16,6 +17,7 @@ from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.layout import round_up
 from cuore.simt.ir.table import Trait
 from cuore.simt.llvm.builder import WARP, Builder, Value
+from cuore.simt.llvm.tier_ir import LOOP_HEAD
 from cuore.simt.memory.coalesce import Group, Plan, holds, lower_group, plan_coalescing
 from cuore.simt.memory.replay import Tape
 
@@ -64,8 +66,11 @@ def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> N
 
 
 def _write_body(warp: Warp, tape: Tape) -> None:
+    heads = {loop.head for loop in find_loops(warp.analysis.graph)}
     for block in warp.analysis.graph.blocks:
         warp.flow.enter(block)
+        if block in heads:
+            warp.builder.emit(LOOP_HEAD)
         warp.alignments.enter(block)
         tape.enter(block)
         if warp.tool:
@@ -139,8 +144,7 @@ class _Scheduler:
         builder, executor = self.builder, self.executor
         builder.place("entry")
         self.warp.iterations_left.set(SPIN_BUDGET)  # not renewed at a barrier, which a spin loop may contain
-        alone = builder.assign("icmp ne ptr %strand, null", "i1")
-        builder.branch(alone, "one_strand", "barrier_loop", likely=False)
+        builder.branch(self._is_alone(), "one_strand", "barrier_loop", likely=False)
         builder.place("one_strand")
         executor.current_frame.set(Value(builder, "%strand", "ptr"))
         executor.current_warp.set(executor.strand("warp"))
@@ -153,7 +157,10 @@ class _Scheduler:
         builder.branch(executor.strand("wait").compare("eq", abi.Wait.START), "start", "resume")
         self._write_barrier_loop()
         self._write_ways_in()
-        self._write_ways_out(alone)
+        self._write_ways_out()
+
+    def _is_alone(self) -> Value:
+        return self.builder.assign("icmp ne ptr %strand, null", "i1")
 
     def _write_barrier_loop(self) -> None:
         builder, executor = self.builder, self.executor
@@ -245,23 +252,23 @@ class _Scheduler:
         builder.place("impossible")
         builder.emit("unreachable")
 
-    def _write_ways_out(self, alone: Value) -> None:
+    def _write_ways_out(self) -> None:
         builder, executor = self.builder, self.executor
         builder.place(FINISHED)
         if self.suspends:
             executor.set_strand(wait=abi.Wait.FINISHED)
-        builder.branch(alone, "strand_finished", "next_warp", likely=False)
+        builder.branch(self._is_alone(), "strand_finished", "next_warp", likely=False)
         builder.place("strand_finished")
         executor.set_strand(wait=abi.Wait.FINISHED)
         builder.emit("ret i32 0")
 
         builder.place(AT_BARRIER)
         self.another_round.set(1)
-        builder.branch(alone, SUSPENDED, "next_warp", likely=False)
+        builder.branch(self._is_alone(), SUSPENDED, "next_warp", likely=False)
 
         builder.place(YIELDED)
         self.any_yielded.set(1)
-        builder.branch(alone, SUSPENDED, "next_warp", likely=False)
+        builder.branch(self._is_alone(), SUSPENDED, "next_warp", likely=False)
 
         builder.place(SUSPENDED)
         number = executor.warp_number

@@ -6,21 +6,24 @@ Every result goes through the cache on disk, and the compiler is imported only o
 from __future__ import annotations
 
 import functools
+import gc
 import importlib.util
 import os
 import platform
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cuore import cache, host
 from cuore.errors import InvalidValueError
+from cuore.simt import tiering
 from cuore.simt.abi import IMAGE_SYMBOL
-from cuore.simt.info import DEFAULT_STACK_BYTES, Dimensions, KernelInfo, ModuleInfo, Specialization
+from cuore.simt.info import DEFAULT_STACK_BYTES, Dimensions, KernelInfo, ModuleInfo, QuickCode, Specialization
 from cuore.simt.llvm import debuggers, elf_loader
 from cuore.simt.llvm.elf_loader import NativeCode
+from cuore.simt.tiering import TieredCode
 from cuore.stored import plain
 
 if TYPE_CHECKING:
@@ -38,7 +41,7 @@ class CompiledModule:
         self._lock = threading.RLock()
         self._parsed: Translation | None = None
         self._kernels: dict[str, KernelInfo] = {}
-        self._native: dict[Specialization, NativeCode] = {}
+        self._native: dict[Specialization, NativeCode | TieredCode] = {}
         info = self._cached(["module"], ModuleInfo, lambda parsed: parsed.describe_module())
         self.kernel_names = info.kernel_names
         self.kernel_addresses = dict(zip(info.kernel_addresses, info.kernel_names, strict=False))
@@ -57,23 +60,42 @@ class CompiledModule:
             return self._kernels[name]
 
     def specialize(
-        self, name: str, block: Dimensions, tool: str | None = None, stack_bytes: int = DEFAULT_STACK_BYTES
-    ) -> NativeCode:
-        """Native code for one block shape, instrumented for a `tool`. Its `address` is a `KernelImage`'s."""
+        self,
+        name: str,
+        block: Dimensions,
+        tool: str | None = None,
+        stack_bytes: int = DEFAULT_STACK_BYTES,
+        blocks: int = 0,
+    ) -> NativeCode | TieredCode:
+        """Native code for one block shape, instrumented for a `tool`. Its `address` is a `KernelImage`'s.
+
+        `blocks` is the size of the first launch, if that is known.
+        """
         wanted = Specialization(name, block, tool, stack_bytes, debuggers.wants_line_tables())
         with self._lock:
             if wanted not in self._native:
                 self._require_kernel(name)
-                settings = os.environ.get("CUORE_CPU_ISA") or "native", os.environ.get("CUORE_DISABLE_PASSES")
-                key = ["code", *wanted, _code_generator(), *settings]
-                image = self._cached(key, bytes, lambda parsed: parsed.generate(wanted, self.label(name)))
-                load = debuggers.load_as_library if wanted.has_line_table else elf_loader.load
-                self._native[wanted] = load(image, IMAGE_SYMBOL) or _load_with_llvm(image)
+                self._native[wanted] = self._load(wanted, blocks)
             return self._native[wanted]
 
     @property
     def text(self) -> str:
         return self._text
+
+    def _load(self, wanted: Specialization, blocks: int) -> NativeCode | TieredCode:
+        settings = os.environ.get("CUORE_CPU_ISA") or "native", os.environ.get("CUORE_DISABLE_PASSES")
+        key, label = ["code", *wanted, _code_generator(), *settings], self.label(wanted.kernel)
+        load = functools.partial(_load_object, has_line_table=wanted.has_line_table)
+        if tiering.starts_quick(wanted.block, blocks) and not wanted.tool and not wanted.has_line_table:
+            if not tiering.is_forced() and (image := self._recall(key, bytes)):
+                return load(image)
+            # LLVM refuses quick code that breaks tier_ir.py's rule. The suite forces the tier to see that.
+            with suppress(*() if tiering.is_forced() else [RuntimeError]):
+                code = self._cached(
+                    ["quick", *key], QuickCode, lambda parsed: parsed.generate(wanted).compile_quickly()
+                )
+                return TieredCode(code, load, functools.partial(_keep, cache.make_key(self._key, key)))
+        return load(self._cached(key, bytes, lambda parsed: parsed.generate(wanted, label).compile()))
 
     def label(self, name: str) -> str:
         """How a tool's reports name one of this module's kernels."""
@@ -83,24 +105,47 @@ class CompiledModule:
         self, key_parts: Sequence[object], kind: type[_Value], compute: Callable[[Translation], _Value]
     ) -> _Value:
         """`key_parts` must hold all that the result depends on, besides the text and cuore itself."""
-        key = cache.make_key(self._key, key_parts)
-        if not os.environ.get("CUORE_DUMP") and (stored := cache.read(key)):
+        if (value := self._recall(key_parts, kind)) is not None:
+            return value
+        with _without_collecting():
+            if self._parsed is None:
+                from cuore.simt.translation import Translation
+
+                self._parsed = Translation(self._text)
+            value = compute(self._parsed)
+        _keep(cache.make_key(self._key, key_parts), value)
+        return value
+
+    def _recall(self, key_parts: Sequence[object], kind: type[_Value]) -> _Value | None:
+        if not os.environ.get("CUORE_DUMP") and (stored := cache.read(cache.make_key(self._key, key_parts))):
             with suppress(ValueError):
                 return plain.loads(kind, stored)
-        if self._parsed is None:
-            from cuore.simt.translation import Translation
-
-            self._parsed = Translation(self._text)
-        value = compute(self._parsed)
-        cache.write(key, plain.dumps(value))
-        return value
+        return None
 
     def _require_kernel(self, name: str) -> None:
         if name not in self.kernel_names:
             raise InvalidValueError(f"there is no kernel {name!r}; the module has {list(self.kernel_names)}")
 
 
-def _load_with_llvm(image: bytes) -> NativeCode:
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes many objects and little garbage, and each collection would go through all so far."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _keep(key: bytes, value: object) -> None:
+    cache.write(key, plain.dumps(value))
+
+
+def _load_object(image: bytes, *, has_line_table: bool) -> NativeCode:
+    if code := (debuggers.load_as_library if has_line_table else elf_loader.load)(image, IMAGE_SYMBOL):
+        return code
     from cuore.simt.llvm import jit
 
     return jit.load_object(image, IMAGE_SYMBOL)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from cuore.ptx import ir
 from cuore.simt import instructions  # noqa: F401 (importing the instructions declares them)
@@ -16,10 +18,11 @@ from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.instrumentation import Instrumentation
 from cuore.simt.codegen.special_registers import Dimensions, check_special_registers, special_registers
 from cuore.simt.codegen.warp import Warp
+from cuore.simt.info import QuickCode
 from cuore.simt.ir.cfg import Graph
 from cuore.simt.ir.layout import ModuleLayout
 from cuore.simt.kernel import write_kernel
-from cuore.simt.llvm import jit
+from cuore.simt.llvm import jit, tier_ir
 from cuore.simt.llvm.builder import WARP, Builder, Unit
 from cuore.simt.passes.build_ssa import build_ssa
 from cuore.simt.passes.chain_outer_products import chain_outer_products
@@ -61,6 +64,22 @@ _STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm
 
 # In registers. Template code built with -G is so long that optimising it would take minutes.
 _LARGE_DEBUG_BUILD = 900
+
+
+class LlvmModule(NamedTuple):
+    text: str
+    target: Target
+    is_optimizable: bool
+
+    def compile(self) -> bytes:
+        """An object file."""
+        return jit.compile_ir(self.text, self.target, optimize=self.is_optimizable)
+
+    def compile_quickly(self) -> QuickCode:
+        text, state_bytes = tier_ir.quick(self.text)
+        packed, lines = zlib.compress(self.text.encode(), 1), self.text.count("\n")
+        image = jit.compile_ir(text, self.target, optimize=False)
+        return QuickCode(image, state_bytes, packed, lines, self.target, self.is_optimizable)
 
 
 def prepare(
@@ -105,8 +124,8 @@ def generate(
     tool: Instrumentation | None = None,
     *,
     has_line_table: bool = False,
-) -> bytes:
-    """An object file for one block shape. It leaves `kernel` as it is. `tool` is that of `prepare`."""
+) -> LlvmModule:
+    """The IR for one block shape. It leaves `kernel` as it is. `tool` is that of `prepare`."""
     space_bytes = {
         Space.SHARED: kernel.shared_bytes,
         Space.SHARED_CLUSTER: kernel.shared_bytes,
@@ -142,7 +161,7 @@ def generate(
     passes.dump("llvm", lambda: text)
     optimize = "debug" not in layout.module.target or len(analysis.shapes) <= _LARGE_DEBUG_BUILD
     passes.dump("asm", lambda: jit.compile_ir(text, target, assembly=True, optimize=optimize).decode())
-    return jit.compile_ir(text, target, optimize=optimize)
+    return LlvmModule(text, target, optimize)
 
 
 def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:

@@ -91,8 +91,8 @@ class Translation:
             ptx_target=int(digits[:4] or 0),
         )
 
-    def generate(self, wanted: Specialization, label: str = "") -> bytes:
-        """An object file. A tool's reports name the kernel by `label`."""
+    def generate(self, wanted: Specialization, label: str = "") -> pipeline.LlvmModule:
+        """A tool's reports name the kernel by `label`."""
         target, tool = jit.choose_target(), TOOLS[wanted.tool](label) if wanted.tool else None
         if tool or wanted.stack_bytes > DEFAULT_STACK_BYTES:
             function = self._module.functions[wanted.kernel]

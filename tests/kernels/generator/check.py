@@ -1,5 +1,8 @@
 """Runs one seed's kernel on the current device and compares it with the oracle."""
 
+import os
+from unittest import mock
+
 import numpy as np
 
 import cuore
@@ -13,6 +16,11 @@ def is_cuda(seed):
     return seed % 4 == 3
 
 
+def tier_of(seed):
+    """A switching kernel goes from quick code to its continuation in a loop, and then to optimised code."""
+    return ("optimized", "quick", "optimized", "switching", "optimized")[seed % 5]
+
+
 def source_of(seed):
     return (as_cuda if is_cuda(seed) else as_ptx)(generate(seed))
 
@@ -22,18 +30,20 @@ def mismatch(seed):
     program = generate(seed)
     expected = np.frombuffer(expected_output(program), "u4")  # first, as it asserts that the kernel is sound
     if is_cuda(seed):
-        kernel = cuore.compile(as_cuda(program)).k
+        kernel = cuore.compile(as_cuda(program), disable_warnings=True).k
     else:
         kernel = cuore.ObjectCode.from_ptx(as_ptx(program).encode()).get_kernel("k")
     table, out = np.frombuffer(program.table, "i1").copy(), np.zeros(program.out_bytes, "i1")
-    kernel[program.grid, program.block](table, out, *map(np.uint32, program.scalars))
+    with mock.patch.dict(os.environ, CUORE_CPU_TIER=tier_of(seed)):
+        kernel[program.grid, program.block](table, out, *map(np.uint32, program.scalars))
     (wrong,) = np.nonzero(out.view("u4") != expected)
     if not wrong.size:
         return None
     first = wrong[0]
     return (
-        f"{wrong.size} words differ with grid {program.grid} and block {program.block}: "
-        f"{wrong[:8].tolist()}; the first is {out.view('u4')[first]:#x}, not {expected[first]:#x}"
+        f"{wrong.size} words differ in {tier_of(seed)} code, with grid {program.grid} "
+        f"and block {program.block}: {wrong[:8].tolist()}; "
+        f"the first is {out.view('u4')[first]:#x}, not {expected[first]:#x}"
     )
 
 

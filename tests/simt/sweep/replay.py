@@ -16,7 +16,7 @@ _BATCH = 200
 _LOOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
-def replay(texts, target, lanes):
+def replay(texts, target, lanes, *, optimize=True):
     """Yields each instruction with its results, computed `lanes` cases at a time."""
     for start in range(0, len(texts), _BATCH):
         batch, unit = texts[start : start + _BATCH], Unit(target)
@@ -24,7 +24,7 @@ def replay(texts, target, lanes):
             _define(Builder(unit), f"@k{index}", form_of(text), lanes)
         entries = ", ".join(f"ptr @k{index}" for index in range(len(batch)))
         unit.definitions.append(f"@loops = constant [{len(batch)} x ptr] [{entries}]")
-        image = jit.compile_ir(str(unit), target)
+        image = jit.compile_ir(str(unit), target, optimize=optimize)
         code = elf_loader.load(image, "loops") or jit.load_object(image, "loops")
         for text, loop in zip(batch, (_LOOP * len(batch)).from_address(code.address), strict=True):
             rows = np.zeros((len(form_of(text).results), COLUMN), np.uint8)

@@ -41,8 +41,8 @@ def sample(each):
     ]
 
 
-def digests(texts, target, lanes):
-    return {text: digest(form_of(text), rows) for text, rows in replay(texts, target, lanes)}
+def digests(texts, target, lanes, **options):
+    return {text: digest(form_of(text), rows) for text, rows in replay(texts, target, lanes, **options)}
 
 
 def test_the_recording_covers_the_table():
@@ -95,6 +95,13 @@ def test_results_do_not_depend_on_the_processor_or_on_uniformity(isa, lanes, eac
     found = digests(texts, target_for(isa, monkeypatch), lanes)
     wanted = digests(texts, target_for("native", monkeypatch), 32)
     assert [text for text in texts if found[text] != wanted[text]] == []
+
+
+@pytest.mark.parametrize(("isa", "lanes", "each"), [("native", 32, 4), ("native", 1, 2), ("avx2", 32, 1)])
+def test_quick_code_gives_a_gpus_results_too(isa, lanes, each, monkeypatch):
+    texts = [text for text in sample(each) if recorded()[text] != REFUSED]
+    found = digests(texts, target_for(isa, monkeypatch), lanes, optimize=False)
+    assert [text for text in texts if found[text] != recorded()[text]] == []
 
 
 @pytest.mark.parametrize("isa", ["native", "avx2", "baseline"])

@@ -83,13 +83,13 @@ class CpuFunction:
                 return min(self.limits.max_threads, 32 * self._resident_warps())
         return self._attributes.get(name, 0)
 
-    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
+    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int, blocks: int = 0) -> Entry:
         if not self._has_registers_for(prod(block)):
             raise self._too_many_registers(prod(block))
         if wants_line_tables() and not self._tool:
             self._module = self._code.with_line_information(SOURCES.get(self))
         stack_bytes = self._code.device_limits.stack_bytes
-        image = with_large_stack(self._module.specialize, self._name, block, self._tool, stack_bytes)
+        image = with_large_stack(self._module.specialize, self._name, block, self._tool, stack_bytes, blocks)
         if self._module.kernel_addresses:
             self._code.device_runtime(self._module, self._tool, self._source).serve(image.address)
         self._opt_in(dynamic_shared_bytes, cluster_blocks)

@@ -78,7 +78,7 @@ class GpuFunction:
             result = driver.cuFuncGetAttribute(attribute, self._function)
         return 0 if result[0] == _INVALID_VALUE else int(check(result, f"inspecting {self._name}"))
 
-    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int) -> Entry:
+    def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int, blocks: int = 0) -> Entry:
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
         return Entry(int(self._function), 0)
 

@@ -206,15 +206,23 @@ class Kernel(_native.Kernel):
         self._expire_plans()
 
     def _plan(
-        self, context: Context, block: Dim3, shared_bytes: int, cluster: Dim3 | None, cooperative: bool
+        self,
+        context: Context,
+        block: Dim3,
+        shared_bytes: int,
+        cluster: Dim3 | None,
+        cooperative: bool,
+        grid: Dim3 | None = None,
     ) -> _Plan:
+        """`grid` is that of the launch at hand. The plan serves any other as well."""
         function, device = self._function(context), context._state.hardware
         if isinstance(self._library, Library):
             self._library.variables.prepare_launch(self, self._library, context)
         if problem := broken_limit(device, function.limits, block, shared_bytes, cluster):
             raise Status.INVALID_VALUE.error(f"{self.name}: {problem}")
+        blocks = prod(grid) * prod(cluster or ()) if grid else 0
         cluster = cluster or function.limits.required_cluster
-        handle, module_data = self._prepare(function, block, shared_bytes, cluster)
+        handle, module_data = self._prepare(function, block, shared_bytes, cluster, blocks)
         most_blocks = None
         if cooperative and cluster:
             most_blocks = function.resident_clusters(cluster, block, shared_bytes) * prod(cluster)
@@ -230,9 +238,11 @@ class Kernel(_native.Kernel):
             signature=self._rules(context),
         )
 
-    def _prepare(self, function: Function, block: Dim3, shared_bytes: int, cluster: Dim3 | None) -> Entry:
+    def _prepare(
+        self, function: Function, block: Dim3, shared_bytes: int, cluster: Dim3 | None, blocks: int = 0
+    ) -> Entry:
         origin = tool.KernelOrigin(self.name, self._library.source, self._signature, self._parameter_names)
-        return tool.prepare(function, block, shared_bytes, prod(cluster or ()), origin)
+        return tool.prepare(function, block, shared_bytes, prod(cluster or ()), origin, blocks)
 
     @cached_property
     def _geometries(self) -> dict[tuple[int, int], LaunchGeometry]:

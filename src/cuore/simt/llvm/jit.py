@@ -51,7 +51,7 @@ def choose_target() -> Target:
 def compile_ir(text: str, target: Target, *, assembly: bool = False, optimize: bool = True) -> bytes:
     """Only clean-up passes run, since NVRTC has optimised the code and the standard pipelines are slow.
 
-    Without `optimize` (-O0) the code is slower, and the time stays linear in its size.
+    Without `optimize` none do. The code is then several times slower, and takes a third of the time to make.
     """
     with _lock:
         machine = _machine(target, 2 if optimize else 0)
@@ -59,12 +59,13 @@ def compile_ir(text: str, target: Target, *, assembly: bool = False, optimize: b
         module = llvm.parse_assembly(text, context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_sccp_pass()
-        passes.add_aggressive_dce_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
+        if optimize:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_sccp_pass()
+            passes.add_aggressive_dce_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
         with _tuned(target):
             return machine.emit_assembly(module).encode() if assembly else bytes(machine.emit_object(module))
 
