@@ -8,24 +8,6 @@ namespace {
 using cpu::kWarpSize;
 using Kind = Object::Kind;
 
-template <class Call>
-void with_size(std::size_t size, Call call) {
-  switch (size) {
-    case 1:
-      return call(std::integral_constant<std::size_t, 1>());
-    case 2:
-      return call(std::integral_constant<std::size_t, 2>());
-    case 4:
-      return call(std::integral_constant<std::size_t, 4>());
-    case 8:
-      return call(std::integral_constant<std::size_t, 8>());
-    case 16:
-      return call(std::integral_constant<std::size_t, 16>());
-    default:
-      return call(size);
-  }
-}
-
 }  // namespace
 
 std::uint64_t Access::provenance(unsigned lane) const {
@@ -59,7 +41,7 @@ Lanes Access::run(Lanes lanes) {
 }
 
 bool Access::run_together(const Object object, Lanes lanes) {
-  if (!object.holds(object.range.begin, site_.size) || object.is_freed || (object.is_host && is_strict()) ||
+  if (!object.holds(object.range.begin, site_.size) || object.is_freed ||
       (object.is_read_only && site_.writes()))
     return false;
   const Survey found = survey(addresses_, site_.size, object.range);
@@ -74,30 +56,27 @@ Lanes Access::run_one_by_one(Lanes lanes) {
   Lanes admitted = 0;
   for_each_lane(lanes, [&](unsigned lane) {
     const Object object = object_of(lane);
-    if (object.is_freed)
-      blame("use-after-free", "freed", lane);
-    else if (!object.holds(addresses_[lane], site_.size))
-      blame("out-of-bounds", block_.owner->malloc_failed ? "heap-full" : "outside", lane);
-    else if (object.is_host && is_strict())
-      blame("out-of-bounds", "host", lane);
-    else if (addresses_[lane] % site_.size != 0)
-      blame("misaligned", "misaligned", lane);
-    else if (object.is_read_only && site_.writes())
-      blame("out-of-bounds", "read-only", lane);
-    else
-      admitted |= 1u << lane;
-    if (admitted >> lane & 1)
-      run_in(object, 1u << lane);
-    else if (site_.event == Event::Load)
-      std::memset(value(site_.flags & Site::kScalar ? 0 : lane), 0, site_.size);
+    const auto refuse = [&](const char* kind, const char* cause) {
+      if (site_.flags & Site::kRepeated) return;  // The load itself has been refused.
+      blame(kind, cause, lane);
+      if (site_.event == Event::Load)
+        std::memset(value(site_.flags & Site::kScalar ? 0 : lane), 0, site_.size);
+    };
+    if (object.is_freed) return refuse("use-after-free", "freed");
+    if (!object.holds(addresses_[lane], site_.size))
+      return refuse("out-of-bounds", block_.owner->malloc_failed ? "heap-full" : "outside");
+    if (addresses_[lane] % site_.size != 0) return refuse("misaligned", "misaligned");
+    if (object.is_read_only && site_.writes()) return refuse("out-of-bounds", "read-only");
+    admitted |= 1u << lane;
+    run_in(object, 1u << lane);
   });
   return admitted;
 }
 
 template <class Visit>
-void Access::for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit visit) {
-  const auto frontier = ordering_.frontier(
-      warp_, is_shared ? epoch_of(ordering_.serial(0)) : cluster_.launch_.activity.floor());
+void Access::for_each_group(const Object& object, Lanes lanes, Visit visit) {
+  const bool is_shared = object.kind == Kind::Shared;
+  const auto frontier = cluster_.frontier(warp_, is_shared);
   while (lanes != 0) {
     const std::uintptr_t address = addresses_[first_lane(lanes)];
     const bool is_one_stretch =
@@ -106,11 +85,11 @@ void Access::for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit
         is_one_stretch || site_.flags & Site::kScalar ? lanes : lanes & lanes_like(addresses_, address, 12);
     lanes &= ~group;
     if (is_shared) {
-      visit(Group{cluster_.shared_page(address), group, true, false, frontier});
+      visit(Group{cluster_.shared_page(address), group, object, true, frontier});
     } else {
       Page& page = global_page(address);
       const std::lock_guard lock(page);
-      visit(Group{page, group, false, is_poisoned, frontier});
+      visit(Group{page, group, object, false, frontier});
     }
   }
 }
@@ -123,7 +102,6 @@ void Access::run_in(const Object& object, Lanes lanes) {
   const bool is_shared = object.kind == Kind::Shared;
   if (object.kind == Kind::Local) follow_local_values(lanes);
   if (!is_shared && object.kind != Kind::Global) return move(lanes);
-  if (is_shared && cluster_.may_defer_ && site_.writes()) cluster_.enter_deferred_reads();
   if (is_shared) validate_asynchrony(lanes);
   if (is_shared && cluster_.blocks_.size() > 1) {
     const unsigned lane = first_lane(lanes);
@@ -134,7 +112,14 @@ void Access::run_in(const Object& object, Lanes lanes) {
       const Epoch own = in_lane(epoch_, lane);
       if (cluster_.locks_.holds_any(own)) cluster_.locks_.access(own, site_, locate(lane));
     });
-  for_each_group(is_shared, object.is_poisoned, lanes, [&](const Group& group) { run_in_page(group); });
+  const bool is_bulk_store = !is_shared && site_.is_bulk_store();
+  if (is_bulk_store) epoch_ |= kClockBits;
+  for_each_group(object, lanes, [&](const Group& group) { run_in_page(group); });
+  if (is_bulk_store)
+    for_each_lane(lanes, [&](unsigned lane) {
+      cluster_.in_flight_.start_store(in_lane(epoch_, lane),
+                                      {addresses_[lane], addresses_[lane] + site_.size});
+    });
 }
 
 void Access::run_in_page(const Group& group) {
@@ -142,52 +127,26 @@ void Access::run_in_page(const Group& group) {
   if (page.has_undefined() || site_.flags & Site::kSpeculative)
     for_each_lane(group.lanes, [&](unsigned lane) { validate_initialization(group, lane); });
   if (site_.flags & Site::kSpeculative) return move(group.lanes);
-  if (!group.is_shared && (site_.writes() ? is_strict() : (site_.flags & Site::kNonCoherent) != 0))
+  if (!group.is_shared && cluster_.in_flight_.has_stores()) validate_own_stores(group);
+  if (!group.is_shared && cluster_.launch_.may_spoil_cache(site_, group.object))
     validate_read_only_path(group);
   if (!site_.writes()) {
     if (group.is_shared && site_.queue() > Queue::Copy) validate_proxy(group);
-    validate(group);
-    if (cluster_.launch_.uses_flags && !group.is_shared && !site_.is_strong() && page.has(Page::kOtherReader))
-      log_reads(group);
-    return;
+    return validate(group);
   }
-  if (page.has_logged_reads() && !ordering_.knows_only_frontier(warp_)) validate_logged_reads(group);
+  if (page.reads && cluster_.needs_read_log(warp_)) validate_logged_reads(group);
   const Lanes undefined = before_write(group);
   validate(group);
   after_write(group, undefined);
 }
 
-void Access::enter(ClusterChecker& cluster, Epoch epoch, Lanes lanes,
-                   const std::array<std::uint32_t, kWarpSize>& offsets) {
-  const unsigned warp = warp_of(epoch) - cluster.ordering_.serial(0);
-  std::uint64_t addresses[kWarpSize + 1] = {};
-  for (unsigned lane = 0; lane < kWarpSize; ++lane)
-    addresses[lane] = cluster.first_shared_page_ * kPageBytes + offsets[lane];
-  Access read(cluster, cluster.blocks_[0], site_of(epoch), warp, warp);
-  read.addresses_ = addresses;
-  read.epoch_ = epoch;
-  read.kernel_moves_ = true;
-  read.continued_ = survey(addresses, read.site_.size, {0, ~std::uintptr_t{0}}).continued & lanes << 1;
-  read.for_each_group(true, false, lanes, [&](const Group& group) { read.validate(group); });
-}
-
 void Access::move(Lanes lanes) const {
   if (kernel_moves_ || site_.event == Event::Atomic || site_.flags & Site::kInPlace) return;
-  const bool loads = site_.event == Event::Load;
-  if (is_one_row(lanes) && !(site_.flags & Site::kScalar)) {
-    const unsigned first = first_lane(lanes);
-    const std::size_t bytes = row_length(lanes) * site_.size;
-    std::memcpy(loads ? value(first) : memory(first), loads ? memory(first) : value(first), bytes);
-    return;
-  }
-  with_size(site_.size, [&, data = block_.data, addresses = addresses_](auto size) {
-    const auto at = [&](unsigned lane) { return reinterpret_cast<std::byte*>(addresses[lane]); };
-    if (!loads)
-      for_each_lane(lanes, [&](unsigned lane) { std::memcpy(at(lane), data + lane * size, size); });
-    else if (site_.flags & Site::kScalar)
-      std::memcpy(data, at(first_lane(lanes)), size);
-    else
-      for_each_lane(lanes, [&](unsigned lane) { std::memcpy(data + lane * size, at(lane), size); });
+  if (site_.writes()) return store_lanes(addresses_, block_.data, lanes, continued_, site_.size);
+  if (site_.flags & Site::kScalar)
+    return void(std::memcpy(block_.data, memory(first_lane(lanes)), site_.size));
+  all_rows(lanes, continued_, [&](unsigned lane, unsigned count) {
+    return std::memcpy(value(lane), memory(lane), count * site_.size), true;
   });
 }
 
@@ -205,8 +164,8 @@ void Access::finish_atomic(Lanes lanes) {
   });
   if (!reads) return;
   const auto visit = [&](const Group& group) { receive(group); };
-  for_each_group(true, false, shared, visit);
-  for_each_group(false, false, lanes & ~shared, visit);
+  for_each_group({.kind = Kind::Shared}, shared, visit);
+  for_each_group({.kind = Kind::Global}, lanes & ~shared, visit);
 }
 
 }  // namespace cuore::check

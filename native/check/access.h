@@ -2,8 +2,9 @@
 // out.
 #pragma once
 
-#include "check/rows.h"
 #include "check/cluster_checker.h"
+#include "check/lane_masks.h"
+#include "check/rows.h"
 
 namespace cuore::check {
 
@@ -23,16 +24,14 @@ class Access {
 
   // Returns the lanes that were admitted.
   Lanes run(Lanes lanes);
-  // Enters a read of shared memory that was validated earlier.
-  static void enter(ClusterChecker& cluster, Epoch epoch, Lanes lanes,
-                    const std::array<std::uint32_t, cpu::kWarpSize>& offsets);
 
  private:
   // Lanes whose addresses lie in one page of one object.
   struct Group {
     Page& page;
     Lanes lanes;
-    bool is_shared, is_poisoned;
+    const Object& object;
+    bool is_shared;
     Ordering::Frontier frontier;
   };
 
@@ -47,29 +46,17 @@ class Access {
   void run_in_page(const Group& group);
   void move(Lanes lanes) const;
   bool is_one_row(Lanes lanes) const { return (lanes & (lanes - 1) & ~(continued_ & lanes << 1)) == 0; }
-  // How many lanes, from the first on, access one contiguous range.
-  unsigned row_length(Lanes lanes) const {
-    const unsigned lane = first_lane(lanes);
-    return 1 + static_cast<unsigned>(std::countr_one((continued_ & lanes) >> lane >> 1));
-  }
   template <class Visit>
-  void for_each_group(bool is_shared, bool is_poisoned, Lanes lanes, Visit visit);
+  void for_each_group(const Object& object, Lanes lanes, Visit visit);
   void finish_atomic(Lanes lanes);
 
   // races.cpp: the shadow.
   void validate(const Group& group);
-  Lanes validate_rows(const Group& group, Lanes lanes) const;
-  bool try_row(const Group& group, unsigned lane, std::size_t count) const;
-  bool try_packed_row(const Group& group) const;
-  bool try_repeated_atomic(const Group& group, unsigned lane) const;
-  bool may_hold_poison(unsigned lane, std::size_t count) const;
-  void validate_plain_reads(const Group& group, Lanes lanes) const;
-  void validate_plain_writes(const Group& group, Lanes lanes) const;
+  void validate_plain(const Group& group) const;
+  Rows rows_of(const Group& group) const;
   void validate_lane(const Group& group, unsigned lane) const;
-  bool follows(const Group& group, Epoch other, unsigned lane) const {
-    return group.frontier.hides(other, in_lane(epoch_, lane)) || ordering_.precedes(other, warp_, lane);
-  }
-  bool may_overlap(const Site& theirs, Epoch other) const;
+  bool follows(const Group& group, Epoch other, unsigned lane) const;
+  bool may_overlap(const Site& theirs) const;
   bool is_atomic_with(const Operation& rival, Epoch other) const;
   void validate_pair(const Group& group, Epoch other, unsigned lane, bool is_same_value) const;
   void note_reader(const Group& group, std::size_t cell, Epoch epoch, unsigned lane) const;
@@ -90,6 +77,10 @@ class Access {
 
   // hazards.cpp: asynchronous operations, the read-only cache and the log of reads.
   void validate_asynchrony(Lanes lanes) const;
+  void validate_own_stores(const Group& group) const;
+  bool is_unfinished_store(Epoch other) const {
+    return clock_of(other) == kLastClock && operation_.owns(other) && operation_.site(other).is_bulk_store();
+  }
   void validate_proxy(const Group& group) const;
   void validate_read_only_path(const Group& group) const;
   void log_reads(const Group& group) const;
@@ -106,7 +97,7 @@ class Access {
   Ordering& ordering_;
   const Operation& operation_;
   const Site& site_;
-  const std::uint64_t* addresses_;
+  const std::uint64_t* const addresses_;
   const unsigned warp_, first_thread_;
   Epoch epoch_;
   Lanes running_ = 0;

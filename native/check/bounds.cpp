@@ -5,13 +5,14 @@
 
 #include "check/shadow.h"
 #include "cpu/services/known_memory.h"
-#include "os/memory.h"
 
 namespace cuore::check {
 namespace {
 
 using Block = Bounds::Block;
 using Kind = Object::Kind;
+
+constexpr std::uint64_t kLeastPointer = 1 << 16;
 
 Range range_at(const void* begin, std::size_t offset, std::size_t size) {
   const auto address = reinterpret_cast<std::uintptr_t>(begin) + offset;
@@ -100,12 +101,33 @@ Object global_object(const Block& block, std::uintptr_t address, bool is_provena
   return {};
 }
 
-// For a launch that was given an address of unknown memory, each page that the process can reach will do.
-Object reachable_page(std::uintptr_t address, bool writes) {
-  const std::uintptr_t begin = address - address % kPageBytes;
-  if (!os::can_access(address, writes)) return {};
-  return {
-      .range = {begin, begin + kPageBytes}, .kind = Kind::Global, .is_read_only = !writes, .is_host = true};
+std::uint64_t parameter_word(const Block& block, std::uint32_t offset) {
+  std::uint64_t word;
+  std::memcpy(&word, block.parameters + offset, sizeof word);
+  return word;
+}
+
+bool is_aliased(const Block& block, Range range) {
+  unsigned count = 0;
+  for (std::uint32_t offset = 0; offset + 8 <= block.owner->kernel.parameter_bytes; offset += 8)
+    count += contains(range, parameter_word(block, offset));
+  return count > 1;
+}
+
+// A write outside the object that its pointer came from is refused, so only those objects can be written.
+bool is_only_read(const Block& block, Range range) {
+  const auto touches = [&](Range other) { return other.begin < range.end && range.begin < other.end; };
+  const auto may_reach = [&](std::uint32_t offset) {
+    const std::uint64_t pointer = parameter_word(block, offset);
+    if (pointer < kLeastPointer) return false;
+    const Object target = global_object(block, pointer, true);
+    const bool may_be_past_the_end =
+        pointer == range.end && argument_at(block.owner->launch, pointer, true).kind == Kind::None;
+    return target.kind == Kind::None || touches(target.range) || may_be_past_the_end;
+  };
+  const Tables& tables = tables_of(block.owner->kernel);
+  return tables.written && !touches(range_at(block.module_data, 0, block.owner->kernel.module_data_bytes)) &&
+         std::ranges::none_of(std::span(tables.written, tables.written_count), may_reach);
 }
 
 }  // namespace
@@ -119,6 +141,8 @@ const Object* Bounds::look_up(const Block& block, std::uint64_t provenance) {
           placed(block, *variable, variable->space == Space::Shared ? block.shared : block.module_data);
   } else if (provenance >= kPageBytes && provenance < kVariableTag) {
     entry.object = global_object(block, provenance, true);
+    entry.object.is_only_read = is_only_read(block, entry.object.range);
+    entry.object.is_aliased = is_aliased(block, entry.object.range);
   }
   return entry.object.kind == Kind::None ? nullptr : &entry.object;
 }
@@ -167,9 +191,7 @@ Object Bounds::of_access(const Block& block, const Site& site, unsigned thread, 
   const bool may_answer =
       latest_.object.holds(address, site.size) && !(site.writes() && latest_.object.is_read_only);
   if (!may_answer) latest_.object = {};
-  if (global_at(block, address, site.size).kind == Kind::None && !block.owner->launch.guarded)
-    latest_.object = reachable_page(address, site.writes());
-  return latest_.object;
+  return global_at(block, address, site.size);
 }
 
 Location Bounds::describe(const Block& block, Object object, std::uint64_t provenance,
@@ -178,8 +200,7 @@ Location Bounds::describe(const Block& block, Object object, std::uint64_t prove
     object = global_object(block, provenance - 1, false);
   if (object.kind != Kind::Global || object.variable >= 0) return {object, address};
   for (std::uint32_t offset = 0; offset + 8 <= block.owner->kernel.parameter_bytes; offset += 8) {
-    std::uint64_t word;
-    std::memcpy(&word, block.parameters + offset, sizeof word);
+    const std::uint64_t word = parameter_word(block, offset);
     if (word == object.range.begin && (object.parameter < 0 || word == provenance)) {
       object.parameter = static_cast<std::int32_t>(offset);
       if (word == provenance) break;

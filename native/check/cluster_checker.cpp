@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "check/access.h"
+#include "check/read_log.h"
 #include "check/reporting/journal.h"
 
 namespace cuore::check {
@@ -11,7 +12,6 @@ namespace {
 using cpu::execution::kBarriers;
 using Seconds = std::chrono::duration<double>;
 
-constexpr std::size_t kMostDeferred = 1 << 13;
 // An H100's. A grid that was sized for that GPU, or for the CPU device's fewer multiprocessors, fits.
 constexpr std::uint64_t kGpuMultiprocessors = 132, kMultiprocessorWarps = 64,
                         kMultiprocessorShared = 228 << 10;
@@ -20,6 +20,8 @@ constexpr std::uint64_t kGpuMultiprocessors = 132, kMultiprocessorWarps = 64,
 // when any last changed memory or had a thread exit.
 std::atomic<int> working_clusters = 0;
 std::atomic<std::chrono::steady_clock::time_point> last_progress_anywhere;
+std::atomic<bool> has_any_ended =
+    false;  // since that time was set, which spares each block a look at the clock
 
 Operation describe(const cpu::execution::Grid& grid) {
   const Tables& tables = tables_of(grid.kernel);
@@ -51,9 +53,11 @@ void add_by_site(std::vector<Party>& parties, const Party& added) {
 LaunchChecker::LaunchChecker(const cpu::execution::Grid& grid, const Options& options)
     : activity(describe(grid)),
       options(options),
-      uses_flags(std::ranges::any_of(
+      orders_partly(std::ranges::any_of(
           activity.operation().sites,
-          [](const Site& site) { return site.releases() && !(site.flags & Site::kMbarrier); })),
+          [](const Site& site) { return site.releases() || site.flags & Site::kPartial; })),
+      uses_cache(std::ranges::any_of(activity.operation().sites,
+                                     [](const Site& site) { return site.flags & Site::kNonCoherent; })),
       grid_(grid) {
   ++counts.launches;
   log_event("start");
@@ -64,6 +68,11 @@ LaunchChecker::~LaunchChecker() {
   if (fault && fault->kind == cpu::FaultKind::Cancelled) return;
   if (fault && fault->kind != cpu::FaultKind::Reported) log_fault(*fault, grid_.kernel.text);
   log_event("end");
+}
+
+ReadMap& LaunchChecker::read_map(Range range, unsigned size) {
+  const std::lock_guard lock(mutex);
+  return read_maps_.try_emplace({range.begin, range.end, size}, range, size).first->second;
 }
 
 bool LaunchChecker::has_room() {
@@ -83,6 +92,7 @@ std::unique_ptr<cpu::execution::ClusterObserver> LaunchChecker::observe(
 
 ClusterChecker::ClusterChecker(LaunchChecker& launch, std::span<Block> blocks)
     : launch_(launch),
+      operation_(launch.activity.operation()),
       tables_(tables_of(blocks[0].owner->kernel)),
       blocks_(blocks),
       ordering_(launch.activity),
@@ -90,17 +100,11 @@ ClusterChecker::ClusterChecker(LaunchChecker& launch, std::span<Block> blocks)
       block_pages_(blocks[0].shared_bytes / kPageBytes + 2),
       shared_pages_(blocks.size() * block_pages_),
       written_prefix_(tables_.variable_count),
+      targets_(tables_.site_count),
       barriers_(blocks.size() * kBarriers),
       in_flight_(ordering_, shared_pages_.size() * kPageBytes / 4),
       locks_(operation(), launch.locked_accesses),
-      values_(operation(), blocks[0].owner->kernel.local_bytes) {
-  for (const Site& site : operation().sites) {
-    const bool may_defer =
-        (site.flags & (Site::kOwnLoad | Site::kProvenanceVaries | Site::kSpeculative)) == Site::kOwnLoad;
-    is_worth_deferring_.push_back(may_defer && site.space != Space::Global &&
-                                  is_worth_deferring_.size() < kLastSite);
-  }
-}
+      values_(operation(), blocks[0].owner->kernel.local_bytes) {}
 
 // The shadow of shared memory needs no clearing: a thread takes clusters in order, so old epochs are lower.
 void ClusterChecker::begin(std::uint64_t cluster) {
@@ -110,6 +114,7 @@ void ClusterChecker::begin(std::uint64_t cluster) {
     for (Page& page : shared_pages_) page.forget_undefined();
   for (Block& block : blocks_)
     std::memset(block.data + kUndefinedOffset, 0, (kMostElements + 1) * sizeof(Lanes));
+  drop_shared_logs();
   in_flight_.clear();
   locks_.clear();
   values_.clear();
@@ -119,10 +124,9 @@ void ClusterChecker::begin(std::uint64_t cluster) {
   cluster_phase_ = 0;
   has_sent_ = false;
   std::ranges::fill(written_prefix_, 0);
-  for (Barrier& each : barriers_) each = {};
+  for (Barrier& each : barriers_)
+    if (each.first_arrival) each = {};
   cluster_gathered_ = cluster_completed_ = proxy_fenced_ = {};
-  deferred_count_ = 0;
-  may_defer_ = false;
   has_progressed_ = true;
 }
 
@@ -134,26 +138,18 @@ void ClusterChecker::end() {
         !ordering_.is_known_in_block(visit.epoch, static_cast<unsigned>(key.first)))
       report({"use-after-free", "exited", {&operation(), visit.epoch}},
              [&, location = visit.location] { return location; });
-  last_progress_anywhere.store(std::chrono::steady_clock::now(), std::memory_order_relaxed);
+  if (!has_any_ended.load(std::memory_order_relaxed)) has_any_ended = true;
   set_working(false);
 }
 
-Lanes ClusterChecker::event(Block& block, std::uint32_t index, unsigned warp_in_block, Lanes lanes) {
-  const auto warp =
-      blocks_.size() == 1
-          ? warp_in_block
-          : static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
-  if (lanes == 0 || (may_defer_ && is_worth_deferring_[index] && try_to_defer(block, index, warp, lanes)))
-    return lanes;
-  return dispatch(block, index, warp, warp_in_block, lanes);
-}
-
-[[gnu::noinline]] Lanes ClusterChecker::dispatch(Block& block, std::uint32_t index, unsigned warp,
-                                                 unsigned warp_in_block, Lanes lanes) {
+Lanes ClusterChecker::dispatch(Block& block, std::uint32_t index, unsigned warp, unsigned warp_in_block,
+                               Lanes lanes) {
   const Site& site = tables_.sites[index];
   switch (site.event) {
-    case Event::Load:
     case Event::Store:
+      if (site.reread != 0) Access(*this, block, site.reread - 1, warp, warp_in_block).run(lanes);
+      [[fallthrough]];
+    case Event::Load:
     case Event::Atomic:
     case Event::AtomicDone:
       lanes = Access(*this, block, index, warp, warp_in_block).run(lanes);
@@ -201,6 +197,7 @@ void ClusterChecker::lane_event(const Block& block, const Site& site, Epoch epoc
     case Event::Commit:
       return in_flight_.commit(site.queue(), epoch);
     case Event::Await:
+      if (site.queue() == Queue::BulkStore && !(site.flags & Site::kAwaitsReads)) finish_stores(epoch, value);
       return in_flight_.await(site.queue(), epoch, value);
     case Event::Shuffled: {
       const unsigned source = thread - lane + value % cpu::kWarpSize;
@@ -223,6 +220,7 @@ void ClusterChecker::lane_event(const Block& block, const Site& site, Epoch epoc
 }
 
 void ClusterChecker::synchronize_lanes(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes) {
+  if (!(tables_.sites[site].flags & Site::kPartial)) return ordering_.synchronize_lanes(warp, ~Lanes{0});
   const auto* const members = reinterpret_cast<const Lanes*>(block.data);
   while (lanes != 0) {
     const Lanes mask = members[first_lane(lanes)];
@@ -240,6 +238,7 @@ void ClusterChecker::synchronize_lanes(const Block& block, std::uint32_t site, u
 void ClusterChecker::barrier_reached(WaitingLanes who, std::uint32_t id, std::uint32_t expected) {
   const auto [warp, lanes, point] = who;
   Barrier& state = barrier(warp, id);
+  if (expected == 0 && state.first_arrival && site_of(*state.first_arrival) == tables_.waits[point]) return;
   const Epoch own = epoch_at(warp, lanes, tables_.waits[point]);
   if (expected != 0) {
     state.gathered.join(ordering_.release(warp, lanes));
@@ -258,18 +257,37 @@ void ClusterChecker::barrier_reached(WaitingLanes who, std::uint32_t id, std::ui
 }
 
 void ClusterChecker::barrier_left(unsigned warp, Lanes lanes, std::uint32_t id) {
-  ordering_.acquire(warp, lanes, barrier(warp, id).gathered);
-  ordering_.share(warp, lanes, barrier(warp, id).pending);
+  const Barrier& state = barrier(warp, id);
+  ordering_.acquire(warp, lanes, state.gathered);
+  ordering_.share(warp, lanes, state.pending);
 }
 
 void ClusterChecker::barrier_completed(unsigned rank, std::uint32_t id, std::uint32_t expected) {
-  barriers_[rank * kBarriers + id] = {};
-  locks_.clear();  // Other threads may make the fences of a section that has a barrier.
+  Barrier& state = barriers_[rank * kBarriers + id];
+  state.gathered ? void(state = {}) : state.first_arrival.reset();
+  if (locks_.are_held())
+    locks_.clear();  // Other threads may make the fences of a section that has a barrier.
   if (expected != 0) return;
   ordering_.synchronize_block(rank);
   if (ordering_.restart_clocks()) restart_clocks();
-  deferred_count_ = 0;
-  may_defer_ = blocks_.size() == 1;
+  if (blocks_.size() == 1) drop_shared_logs();
+}
+
+void ClusterChecker::drop_shared_logs() {
+  if (std::exchange(has_logged_shared_, false))
+    for (Page& page : shared_pages_) page.reads.reset();
+}
+
+// What the stores wrote counts as written at the wait.
+void ClusterChecker::finish_stores(Epoch wait, std::uint32_t left) {
+  for (const InFlight::Store& store : in_flight_.take_stores(wait, left))
+    for_each_page(store.range, [&](Range part) {
+      Page& page = global_page(part.begin);
+      const std::lock_guard lock(page);
+      for (std::size_t cell = page.cell(part.begin); cell <= page.cell(part.end - 1); ++cell)
+        if (page.at(Page::kWriter, cell) == store.epoch)
+          page.put(Page::kWriter, cell, (store.epoch & ~kClockBits) | (wait & kClockBits));
+    });
 }
 
 void ClusterChecker::restart_clocks() {
@@ -337,6 +355,7 @@ bool ClusterChecker::stalled(std::span<const WaitingLanes> waits, bool is_deadlo
   if (!is_deadlock) {
     const std::lock_guard lock(launch_.mutex);
     launch_.stuck[ordering_.serial(0)] = std::exchange(parties, {});
+    if (has_any_ended.exchange(false)) last_progress_anywhere = std::chrono::steady_clock::now();
     const Seconds quiet =
         std::chrono::steady_clock::now() - last_progress_anywhere.load(std::memory_order_relaxed);
     if (working_clusters != 0 || quiet.count() <= launch_.options.patience_seconds) return false;
@@ -354,61 +373,6 @@ bool ClusterChecker::stalled(std::span<const WaitingLanes> waits, bool is_deadlo
             {},
             std::span(parties).subspan(1)});
   return true;
-}
-
-// A variable that was all written before the last barrier is fit to be read by anyone.
-bool ClusterChecker::try_to_defer(const Block& block, std::uint32_t index, unsigned warp, Lanes lanes) {
-  const Site& site = tables_.sites[index];
-  const std::uint64_t which =
-      (*reinterpret_cast<const std::uint64_t*>(block.data + kProvenanceOffset) - kVariableTag) >> 32;
-  if (which >= tables_.variable_count || tables_.variables[which].space != Space::Shared) return false;
-  const Variable& variable = tables_.variables[which];
-  const std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(block.shared) + variable.offset;
-  const std::uint32_t size = variable.size != 0 ? variable.size : block.dynamic_shared_bytes;
-  const Range range{begin, begin + size};
-  if (has_undefined_shared_ || locks_.are_held() || size < site.size ||
-      (written_prefix_[which] < size && !is_all_written(which, range)))
-    return false;
-  if (which < 32 && in_flight_.is_empty()) defined_variables() |= 1u << which;
-  if (deferred_count_ == deferred_.size()) {
-    if (deferred_count_ == kMostDeferred) return false;
-    deferred_.resize(std::max<std::size_t>(2 * deferred_count_, 64));
-  }
-  DeferredRead& read = deferred_[deferred_count_];
-  if (survey_and_narrow(read.offsets.data(), block.addresses, site.size, range,
-                        first_shared_page_ * kPageBytes) &
-      lanes)
-    return false;
-  for (Lanes left = in_flight_.is_empty() ? 0 : lanes; left != 0; left &= left - 1)
-    if (in_flight_.may_be_written(read.offsets[first_lane(left)] / 4, (site.size + 3u) / 4)) return false;
-  read.epoch = ordering_.epoch(warp, index);
-  read.lanes = lanes;
-  ++deferred_count_;
-  return true;
-}
-
-bool ClusterChecker::is_all_written(std::size_t variable, Range range) {
-  const Epoch floor = epoch_of(ordering_.serial(0));
-  std::uintptr_t address = range.begin + written_prefix_[variable];
-  while (address < range.end) {
-    const Page& page = shared_page(address);
-    const Epoch* const first = page.plane(Page::kWriter) + page.cell(address);
-    const std::uintptr_t last = std::min(range.end - 1, address | (kPageBytes - 1));
-    const Epoch* const end = page.plane(Page::kWriter) + page.cell(last) + 1;
-    const Epoch* const unwritten = std::find_if(first, end, [&](Epoch epoch) { return epoch < floor; });
-    if (unwritten == first) break;
-    address = ((address >> page.shift()) + static_cast<std::size_t>(unwritten - first)) << page.shift();
-  }
-  written_prefix_[variable] = static_cast<std::uint32_t>(address - range.begin);
-  return address >= range.end;
-}
-
-void ClusterChecker::enter_deferred_reads() {
-  may_defer_ = false;
-  for (const DeferredRead& read : std::span(deferred_).first(std::exchange(deferred_count_, 0))) {
-    is_worth_deferring_[site_of(read.epoch)] = false;
-    Access::enter(*this, read.epoch, read.lanes, read.offsets);
-  }
 }
 
 }  // namespace cuore::check

@@ -10,6 +10,8 @@
 #include "check/reporting/findings.h"
 #include "check/happens_before/in_flight.h"
 #include "check/happens_before/locks.h"
+#include "check/read_map.h"
+#include "check/rows.h"
 #include "check/values.h"
 #include "cpu/executor/launch_observer.h"
 
@@ -24,12 +26,23 @@ class LaunchChecker final : public cpu::execution::LaunchObserver {
   std::unique_ptr<cpu::execution::ClusterObserver> observe(std::span<cpu::execution::Block> blocks) override;
   // Clusters that spin wait for no more company than a GPU could hold.
   bool has_room() override;
+  // Whether the access may be either half of a write to what the launch reads through the read-only cache. A
+  // write that comes after the read does no harm, unless it shows that `__restrict__` parameters overlap.
+  bool may_spoil_cache(const Site& site, const Object& object) const {
+    return site.writes() ? uses_cache && (options.strict || object.is_aliased)
+                         : site.flags & Site::kNonCoherent && !object.is_only_read;
+  }
+  bool logs_reads(const Object& object, const Page& page) const {
+    return orders_partly && !object.is_only_read && page.has(Page::kOtherReader);
+  }
+  ReadMap& read_map(Range range, unsigned size);
 
   const Activity activity;
   const Options options;
-  const bool uses_flags;  // the kernel has a fence or a release
+  const bool orders_partly;  // the kernel can order threads by more than whole blocks and warps
+  const bool uses_cache;     // it loads through the read-only cache
   LockedAccesses locked_accesses;
-  std::atomic<std::uint64_t> resident_clusters = 0;
+  std::atomic<std::uint64_t> resident_clusters = 0, logged_reads = 0;
   std::atomic<bool> was_full = false;
 
   // Who waits where, in each cluster that has been stuck for a while.
@@ -39,6 +52,7 @@ class LaunchChecker final : public cpu::execution::LaunchObserver {
 
  private:
   const cpu::execution::Grid& grid_;
+  std::map<std::tuple<std::uintptr_t, std::uintptr_t, unsigned>, ReadMap> read_maps_;
 };
 
 class ClusterChecker final : public cpu::execution::ClusterObserver {
@@ -50,7 +64,7 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
 
   void begin(std::uint64_t cluster) override;
   void end() override;
-  // tables.h has the contract.
+  // tables.h has the contract. It is in plain.cpp, beside the usual case.
   Lanes event(Block& block, std::uint32_t site, unsigned warp_in_block, Lanes lanes) override;
 
   void barrier_reached(WaitingLanes who, std::uint32_t id, std::uint32_t expected) override;
@@ -84,12 +98,22 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
     Location location;
   };
 
-  const Operation& operation() const { return launch_.activity.operation(); }
+  const Operation& operation() const { return operation_; }
   Epoch epoch_at(unsigned warp, Lanes lanes, std::uint32_t site) const {
     return in_lane(ordering_.epoch(warp, site), first_lane(lanes));
   }
+  Ordering::Frontier frontier(unsigned warp, bool is_shared) const {
+    return ordering_.frontier(warp, is_shared ? epoch_of(ordering_.serial(0)) : launch_.activity.floor());
+  }
+  // Whether a write by the warp could follow a cell's two readers and not the others.
+  bool needs_read_log(unsigned warp) const {
+    return !ordering_.knows_only_frontier(warp) || ordering_.implies_any();
+  }
+  void drop_shared_logs();
+  void finish_stores(Epoch wait, std::uint32_t left);
   Barrier& barrier(unsigned warp, std::uint32_t id) {
-    return barriers_[warp / operation().block_warps * cpu::execution::kBarriers + id];
+    return barriers_[(blocks_.size() == 1 ? 0 : warp / operation().block_warps) * cpu::execution::kBarriers +
+                     id];
   }
   std::size_t shared_page_index(std::uintptr_t address) const {
     const std::size_t index = address / kPageBytes - first_shared_page_,
@@ -111,18 +135,27 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   Lanes dispatch(Block& block, std::uint32_t site, unsigned warp, unsigned warp_in_block, Lanes lanes);
   void set_working(bool working);
 
-  // Reads of shared memory that have not been entered in its shadow. Most never are: only a write before the
-  // next block barrier can race with them.
-  struct DeferredRead {
-    std::array<std::uint32_t, cpu::kWarpSize> offsets;
-    Epoch epoch;
-    Lanes lanes;
+  // What a plain site accessed last. Its object has no kind if the short way will not do for it.
+  struct Target {
+    std::uint64_t provenance = 0, version = 0;
+    Object object{};
+    ReadMap* read_map = nullptr;
+    std::uintptr_t page_start = 1;
+    Page* page = nullptr;
   };
-  bool try_to_defer(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
-  bool is_all_written(std::size_t variable, Range range);
-  void enter_deferred_reads();
+  // plain.cpp. Those that return a bool say whether they have dealt with the access.
+  void aim(const Block& block, std::uint32_t site, std::uint64_t provenance);
+  bool try_plain(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool try_to_store(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool try_to_load(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool try_to_read_again(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool is_defined(const Block& block, std::uint32_t site, Lanes lanes);
+  bool is_all_written(const Object& variable);
+  bool all_pages(const Block& block, Target& target, Lanes lanes, unsigned size, const auto& visit);
+  Rows rows_of(const Block& block, std::uint32_t site, unsigned warp) const;
 
   LaunchChecker& launch_;
+  const Operation& operation_;
   const Tables& tables_;
   const std::span<Block> blocks_;
   Ordering ordering_;
@@ -132,11 +165,7 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   const std::size_t block_pages_;
   std::vector<Page> shared_pages_;
   std::vector<std::uint32_t> written_prefix_;  // of each shared variable, in bytes
-  std::vector<DeferredRead> deferred_;
-  std::size_t deferred_count_ = 0;
-  std::vector<std::uint8_t>
-      is_worth_deferring_;  // by site: until one of its reads had to be entered after all
-  bool may_defer_ = false;  // nothing has written shared memory since the last block barrier
+  std::vector<Target> targets_;                // by site
 
   std::vector<Barrier> barriers_;
   VectorClock cluster_gathered_, cluster_completed_;
@@ -148,7 +177,7 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   VectorClock proxy_fenced_;  // all that some proxy fence has followed
   Locks locks_;
   Values values_;
-  bool has_sent_ = false, has_undefined_shared_ = false;
+  bool has_sent_ = false, has_undefined_shared_ = false, has_logged_shared_ = false;
 
   alignas(64) std::byte before_atomic_[cpu::kWarpSize * 32];
   bool is_working_ = false, has_progressed_ = false;

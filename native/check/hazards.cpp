@@ -1,7 +1,14 @@
 // What an access can get wrong besides its bounds and the accesses in its shadow cells.
 #include "check/access.h"
+#include "check/read_log.h"
 
 namespace cuore::check {
+namespace {
+
+// How many reads by a warp are logged: of global memory in a launch, and of each page of shared memory.
+constexpr std::size_t kMostLogged = 1 << 20, kMostLoggedInPage = 1 << 14;
+
+}  // namespace
 
 void Access::validate_asynchrony(Lanes lanes) const {
   InFlight& in_flight = cluster_.in_flight_;
@@ -35,13 +42,23 @@ void Access::validate_asynchrony(Lanes lanes) const {
   });
 }
 
+// A bulk store's epoch has the last clock until its wait, so no other thread comes after it. Its own does
+// not.
+void Access::validate_own_stores(const Group& group) const {
+  for_each_lane(group.lanes, [&](unsigned lane) {
+    const Epoch writer = group.page.at(Page::kWriter, group.page.cell(addresses_[lane]));
+    if (same_thread(writer, in_lane(epoch_, lane)) && is_unfinished_store(writer))
+      blame("race", "in-flight", lane, {&operation_, writer});
+  });
+}
+
 // Bulk copies and wgmma read through the async proxy, which sees ordinary writes only after a proxy fence.
 void Access::validate_proxy(const Group& group) const {
   const Page& page = group.page;
   for_each_lane(group.lanes, [&](unsigned lane) {
     Epoch previous = 0;
     for (std::size_t offset = 0; offset < site_.size; offset += std::size_t{1} << page.shift()) {
-      const Epoch writer = page.plane(Page::kWriter)[page.cell(addresses_[lane] + offset)];
+      const Epoch writer = page.at(Page::kWriter, page.cell(addresses_[lane] + offset));
       if (writer < group.frontier.floor || std::exchange(previous, writer) == writer) continue;
       const Site& theirs = operation_.site(writer);
       if (theirs.writes() && theirs.queue() == Queue::None &&
@@ -57,7 +74,7 @@ void Access::validate_read_only_path(const Group& group) const {
   const auto look_in = [&](Page::Plane plane) {
     if (!page.has(plane)) return;
     for_each_lane(group.lanes, [&](unsigned lane) {
-      const Epoch other = page.plane(plane)[page.cell(addresses_[lane])];
+      const Epoch other = page.at(plane, page.cell(addresses_[lane]));
       if (!operation_.owns(other)) return;
       const Site& theirs = operation_.site(other);
       if ((site_.writes() ? (theirs.flags & Site::kNonCoherent) != 0 : theirs.writes()) &&
@@ -66,46 +83,29 @@ void Access::validate_read_only_path(const Group& group) const {
     });
   };
   look_in(site_.writes() ? Page::kReader : Page::kWriter);
+  if (site_.writes()) look_in(Page::kOtherReader);
 }
 
 void Access::log_reads(const Group& group) const {
-  const auto log = [&](Lanes lanes, bool is_row) {
-    const auto offset = static_cast<std::uint16_t>(addresses_[first_lane(lanes)] % kPageBytes);
-    group.page.log_read({epoch_, lanes, offset, site_.size, is_row}, group.frontier.floor);
-  };
+  std::unique_ptr<ReadLog>& reads = group.page.reads;
+  if (!reads) reads = std::make_unique<ReadLog>();
+  cluster_.has_logged_shared_ |= group.is_shared;
   for (Lanes left = group.lanes; left != 0;) {
-    const unsigned first = first_lane(left), count = row_length(left);
-    const Lanes lanes = count > 1 ? ~Lanes{0} >> (cpu::kWarpSize - count) << first
-                                  : left & lanes_like(addresses_, addresses_[first], 0);
-    log(lanes, count > 1);
+    if (group.is_shared ? reads->size() >= kMostLoggedInPage : cluster_.launch_.logged_reads++ >= kMostLogged)
+      return;
+    const unsigned first = first_lane(left), count = row_length(left, continued_);
+    const Lanes lanes =
+        count > 1 ? lanes_from(first, count) : left & lanes_like(addresses_, addresses_[first], 0);
+    reads->add(epoch_, lanes, addresses_[first] % kPageBytes, site_.size, count > 1, group.frontier.floor);
     left &= ~lanes;
   }
 }
 
 void Access::validate_logged_reads(const Group& group) const {
-  std::size_t lowest = kPageBytes, highest = 0;
   for_each_lane(group.lanes, [&](unsigned lane) {
-    lowest = std::min(lowest, addresses_[lane] % kPageBytes);
-    highest = std::max(highest, addresses_[lane] % kPageBytes + site_.size);
-  });
-  group.page.revise_reads([&](Page::LoggedRead& read) {
-    const std::size_t stride = read.is_row ? read.size : 0;
-    if (read.offset >= highest || read.offset + stride * (cpu::kWarpSize - 1) + read.size <= lowest) return;
-    const unsigned first = first_lane(read.lanes);
-    for_each_lane(read.lanes, [&](unsigned reader) {
-      const std::size_t begin = read.offset + stride * (reader - first);
-      if (begin >= highest || begin + read.size <= lowest) return;
-      for_each_lane(group.lanes, [&](unsigned lane) {
-        const std::size_t own = addresses_[lane] % kPageBytes;
-        if (own >= begin + read.size || own + site_.size <= begin) return;
-        const Epoch other = in_lane(read.epoch, reader);
-        if (!follows(group, other, lane)) validate_pair(group, other, lane, false);
-        read.lanes &=
-            ~(1u << reader);  // A later write must follow this one, and so needs no look at the read.
-      });
+    group.page.reads->overwrite(addresses_[lane] % kPageBytes, site_.size, [&](Epoch other) {
+      if (!follows(group, other, lane)) validate_pair(group, other, lane, false);
     });
-    if (read.lanes != 0)
-      read.offset = static_cast<std::uint16_t>(read.offset + stride * (first_lane(read.lanes) - first));
   });
 }
 

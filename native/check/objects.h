@@ -29,6 +29,8 @@ struct Object {
   bool is_poisoned = false;
   bool is_read_only = false;
   bool is_host = false;         // the host's own memory, which the device has not been given
+  bool is_only_read = false;    // nothing in this launch can write it
+  bool is_aliased = false;      // several of the launch's parameters point into it
   std::int32_t variable = -1;   // its index in the kernel's tables
   std::int32_t parameter = -1;  // the offset of a parameter that points into it
 

@@ -1,58 +1,61 @@
 #include "check/shadow.h"
 
 #include <bit>
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "cpu/executor/workers.h"
+#include "check/read_log.h"
 #include "os/mapping.h"
 
 namespace cuore::check {
 namespace {
 
-std::atomic<std::size_t> bytes_in_use = 0;
-constexpr std::size_t kMostLoggedInPage = 1 << 13, kMostLogged = 1 << 20;
+constexpr Page::Plane kPlanes[] = {Page::kWriter, Page::kReader, Page::kOtherReader};
 
-// Zeroed cells, carved from huge pages: faulting small ones in would take longer than the checking.
+// Zeroed memory, carved from huge pages: faulting small ones in would take longer than the checking.
 class CellStore {
  public:
-  Epoch* take(std::size_t count) {
-    const std::lock_guard lock(mutex_);
-    const std::size_t bytes = cpu::execution::round_up(count * sizeof(Epoch), 64);
-    std::vector<Epoch*>& spares = spares_[count];
-    Epoch* cells;
-    if (spares.empty()) {
-      if (static_cast<std::size_t>(end_ - next_) < bytes) grow();
-      cells = reinterpret_cast<Epoch*>(std::exchange(next_, next_ + bytes));
-    } else {
-      std::fill_n(cells = spares.back(), count, 0);
-      spares.pop_back();
-    }
-    ++taken_;
-    bytes_in_use += count * sizeof(Epoch);
-    return cells;
+  void* take(std::size_t bytes) {
+    bytes = cpu::execution::round_up(bytes, kUnit);
+    return std::memset(carve(bytes), 0, bytes);  // New memory is zero already, but not yet in the cache.
   }
 
-  void give_back(Epoch* cells, std::size_t count) {
+  void give_back(void* memory, std::size_t bytes) {
+    bytes = cpu::execution::round_up(bytes, kUnit);
     const std::lock_guard lock(mutex_);
-    spares_[count].push_back(cells);
+    spares_[bytes / kUnit] = new (memory) Spare{spares_[bytes / kUnit]};
     --taken_;
-    bytes_in_use -= count * sizeof(Epoch);
+    bytes_in_use -= bytes;
   }
 
   void shrink() {
     const std::lock_guard lock(mutex_);
     if (taken_ != 0) return;
-    spares_.clear();
+    spares_ = {};
     chunks_.clear();
     next_ = end_ = nullptr;
   }
 
  private:
+  struct Spare {
+    Spare* next;
+  };
+
+  static constexpr std::size_t kUnit = 64, kLargest = 128 << 10;
   static constexpr std::size_t kHugePage = 2 << 20, kChunkBytes = 32 * kHugePage;
+
+  void* carve(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    ++taken_;
+    bytes_in_use += bytes;
+    if (Spare*& spare = spares_[bytes / kUnit]) return std::exchange(spare, spare->next);
+    if (static_cast<std::size_t>(end_ - next_) < bytes) grow();
+    return std::exchange(next_, next_ + bytes);
+  }
 
   void grow() {
     const auto start = reinterpret_cast<std::uintptr_t>(chunks_.emplace_back(kChunkBytes + kHugePage).data());
@@ -63,7 +66,7 @@ class CellStore {
 
   std::mutex mutex_;
   std::deque<cpu::execution::Mapping> chunks_;
-  std::map<std::size_t, std::vector<Epoch*>> spares_;
+  std::array<Spare*, kLargest / kUnit + 1> spares_{};  // by size
   std::byte *next_ = nullptr, *end_ = nullptr;
   std::size_t taken_ = 0;
 };
@@ -72,23 +75,6 @@ CellStore& store() {
   static CellStore& instance = *new CellStore;
   return instance;
 }
-
-// The pages of small cells that are not frozen, oldest first.
-struct Thawed {
-  // Enough for the rows of a few images that each thread's block covers.
-  const std::size_t most = 64 * std::max(cpu::execution::thread_count(), 2u);
-  std::mutex mutex;
-  std::deque<Page*> pages;
-};
-
-Thawed& thawed() {
-  static Thawed& instance = *new Thawed;
-  return instance;
-}
-
-// A page that is thawed this often is accessed at random, and stays thawed: to do otherwise would be too
-// slow.
-constexpr unsigned kMostThaws = 32;
 
 // One level of a radix tree that threads fill in without a lock.
 template <class Child, std::size_t kWidth>
@@ -133,131 +119,125 @@ auto& root() {
 
 }  // namespace
 
-Epoch Page::kBlank[kPageBytes + kSpareCells];
+Page::Page() = default;
+Page::~Page() { drop_cells(); }
 
-Page::~Page() {
-  if (frozen_) bytes_in_use -= frozen_->bytes();
-  drop_reads();
-  drop_packed();
-  for (const Plane which : {kWriter, kReader, kOtherReader}) drop(which);
+void Page::drop_cells() {
+  for (const Plane which : kPlanes)
+    if (has(which)) store().give_back(std::exchange(planes_[which], kBlank), plane_bytes());
+  if (capacity_ != 0) store().give_back(std::exchange(list_, kNoEpochs), capacity_ * sizeof(Epoch));
+  listed_ = 1, capacity_ = 0, shift_ = 12, is_wide_ = false;
+  past_[0] = past_[1] = 0, compared_ = latest_site_ = 1;
 }
 
-Epoch* Page::allocate(Plane which) { return planes_[which] = store().take(cells() + kSpareCells); }
+void* Page::allocate(Plane which) { return planes_[which] = store().take(plane_bytes()); }
 
-void Page::drop(Plane which) {
-  if (has(which)) store().give_back(std::exchange(planes_[which], kBlank), cells() + kSpareCells);
-}
-
-void Page::list_for_freezing() {
-  Thawed& all = thawed();
-  std::unique_lock lock(all.mutex);
-  all.pages.push_back(this);
-  if (all.pages.size() <= all.most) return;
-  Page& oldest = *all.pages.front();
-  all.pages.pop_front();
-  if (oldest.locked_.exchange(true, std::memory_order_acquire)) return all.pages.push_back(&oldest);
-  lock.unlock();
-  if (oldest.thaws_ < kMostThaws) oldest.freeze();
-  oldest.locked_.store(false, std::memory_order_release);
-}
-
-void Page::freeze() {
-  is_listed_ = shift_ < 2;
-  if (!is_listed_) return;
-  auto frozen = std::make_unique<Frozen>();
-  std::unordered_map<Epoch, std::uint16_t> indices;
-  for (const Plane which : {kWriter, kReader, kOtherReader}) {
-    if (!has(which)) continue;
-    frozen->codes[which].resize(cells());
-    Epoch previous = ~Epoch{0};
-    std::uint16_t index = 0;
-    for (std::size_t cell = 0; cell < cells(); ++cell) {
-      const Epoch epoch = planes_[which][cell], of_warp = epoch & ~in_lane(0, 31);
-      if (std::exchange(previous, of_warp) != of_warp) {
-        const auto [found, is_new] = indices.try_emplace(of_warp, static_cast<std::uint16_t>(indices.size()));
-        if (is_new) frozen->epochs.push_back(of_warp);
-        if ((index = found->second) >> 11 != 0) return;  // No code has room for it.
-      }
-      frozen->codes[which][cell] = static_cast<std::uint16_t>(unsigned{index} << 5 | lane_of(epoch));
-    }
-  }
-  for (const Plane which : {kWriter, kReader, kOtherReader}) drop(which);
-  frozen->epochs.shrink_to_fit();
-  bytes_in_use += frozen->bytes();
-  frozen_ = std::move(frozen);
-  is_listed_ = false;
-}
-
-void Page::thaw() {
-  const std::unique_ptr<Frozen> frozen = std::move(frozen_);
-  for (const Plane which : {kWriter, kReader, kOtherReader})
-    if (!frozen->codes[which].empty())
-      std::ranges::transform(frozen->codes[which], writable(which), [&](std::uint16_t code) {
-        return in_lane(frozen->epochs[code >> 5], code & 31u);
-      });
-  bytes_in_use -= frozen->bytes();
-  ++thaws_;
-}
-
-Epoch* Page::packed_readers() {
-  if (!packed_ && !has(kReader) && !has(kOtherReader)) packed_ = store().take(kPageBytes / 4);
-  return packed_;
-}
-
-void Page::unpack() {
-  if (shift_ != 0) refine(1);
-  Epoch* const cells = writable(kReader);
-  for (std::size_t byte = 0; byte < kPageBytes; ++byte)
-    if (const Epoch first = packed_[byte / 4]) cells[byte] = first + in_lane(0, byte % 4);
-  drop_packed();
-}
-
-void Page::drop_packed() {
-  if (packed_) store().give_back(std::exchange(packed_, nullptr), kPageBytes / 4);
+template <class Visit>
+void Page::with_codes(void* plane, Visit visit) const {
+  if (plane == kBlank) return;
+  is_wide_ ? visit(static_cast<WideCode*>(plane)) : visit(static_cast<Code*>(plane));
 }
 
 void Page::refine(std::size_t size) {
+  const std::size_t old_bytes = plane_bytes();
   const auto shift = static_cast<std::uint8_t>(std::countr_zero(size));
-  const std::size_t count = kPageBytes >> shift;
-  Epoch* finer[3] = {};
-  for (const Plane which : {kWriter, kReader, kOtherReader}) {
-    if (planes_[which] == kBlank) continue;
-    finer[which] = store().take(count + kSpareCells);
+  const unsigned step = std::exchange(shift_, shift) - shift;
+  for (const Plane which : kPlanes)
+    with_codes(planes_[which], [&]<class Each>(Each* coarse) {
+      auto* const fine = static_cast<Each*>(allocate(which));
+      for (std::size_t cell = 0; cell < cells() >> step; ++cell)
+        std::fill_n(fine + (cell << step), std::size_t{1} << step, coarse[cell]);
+      store().give_back(coarse, old_bytes);
+    });
+}
+
+void Page::replace_list(std::span<const Epoch> epochs, std::size_t capacity) {
+  Epoch* const list = static_cast<Epoch*>(store().take(capacity * sizeof(Epoch)));
+  std::ranges::copy(epochs, list);
+  if (capacity_ != 0) store().give_back(list_, capacity_ * sizeof(Epoch));
+  list_ = list;
+  past_[0] = past_[1] = 0, compared_ = latest_site_ = 1;
+  listed_ = static_cast<std::uint16_t>(epochs.size());
+  capacity_ = static_cast<std::uint16_t>(capacity);
+}
+
+void Page::grow_list() {
+  // The first size has room for a page of floats that is read and written once, with no row aligned.
+  constexpr std::size_t kFirstCapacity = 72, kLargestUncompacted = 4 * kFirstCapacity;
+  if (capacity_ >= kLargestUncompacted) return compact_list();
+  replace_list({list_, listed_}, std::max<std::size_t>(2 * capacity_, kFirstCapacity));
+}
+
+// Drops the epochs that no cell holds. The page becomes wide if the rest cost more than that would.
+void Page::compact_list() {
+  constexpr std::size_t kLeastSpare = 256, kAlwaysNarrow = 512, kMostNarrow = 1536;
+  constexpr unsigned kNarrowBits = kLowBits<Code>, kWideBits = kLowBits<WideCode>;
+  const unsigned old_bits = is_wide_ ? kWideBits : kNarrowBits;
+  const std::size_t count = cells(), old_bytes = plane_bytes();
+  std::vector<WideCode> moved(listed_);  // whether an entry is used, and then the code of its first lane
+  std::size_t all_bytes = 0;
+  for (void* const plane : planes_)
+    with_codes(plane, [&](const auto* codes) {
+      for (std::size_t cell = 0; cell < count; ++cell) moved[codes[cell] >> old_bits] = 1;
+      all_bytes += old_bytes;
+    });
+  const auto used = static_cast<std::size_t>(std::ranges::count(moved, 1u));
+  const bool is_wide = is_wide_ || used > std::clamp(all_bytes / sizeof(Epoch), kAlwaysNarrow, kMostNarrow);
+
+  std::vector<Epoch> kept{0};
+  std::unordered_map<Epoch, WideCode> indices;
+  moved[0] = 0;
+  for (std::size_t index = 1; index < listed_; ++index) {
+    if (!moved[index]) continue;
+    const auto next = static_cast<WideCode>(kept.size());
+    const WideCode low = is_wide ? list_[index] >> kLaneShift & ((1 << kWideBits) - 1) : 0;
+    const Epoch entry = list_[index] ^ Epoch { low } << kLaneShift;
+    const WideCode place = is_wide ? indices.try_emplace(entry, next).first->second : next;
+    if (place == next) kept.push_back(entry);
+    moved[index] = place << (is_wide ? kWideBits : kNarrowBits) | low;
+  }
+
+  const auto recode = [&]<class New>(const auto* from, New* to) {
     for (std::size_t cell = 0; cell < count; ++cell)
-      finer[which][cell] = planes_[which][cell >> (shift_ - shift)];
+      to[cell] = static_cast<New>(moved[from[cell] >> old_bits] | (from[cell] & ((1u << old_bits) - 1)));
+  };
+  if (std::exchange(is_wide_, is_wide) == is_wide) {
+    for (void* const plane : planes_) with_codes(plane, [&](auto* codes) { recode(codes, codes); });
+  } else {
+    for (const Plane which : kPlanes) {
+      if (!has(which)) continue;
+      Code* const narrow = static_cast<Code*>(planes_[which]);
+      recode(narrow, static_cast<WideCode*>(allocate(which)));
+      store().give_back(narrow, old_bytes);
+    }
   }
-  for (const Plane which : {kWriter, kReader, kOtherReader}) {
-    if (!finer[which]) continue;
-    drop(which);
-    planes_[which] = finer[which];
-  }
-  shift_ = shift;
+  replace_list(kept, cpu::execution::round_up(kept.size() + std::max(kLeastSpare, kept.size() / 4), 64));
 }
 
 void Page::clear(Range range) {
   const std::size_t size = range.end - range.begin, offset = range.begin % kPageBytes;
   mailboxes.erase(mailboxes.lower_bound(static_cast<std::uint16_t>(offset)),
                   mailboxes.lower_bound(static_cast<std::uint16_t>(offset + size)));
-  drop_reads();
+  reads.reset();
   mark_undefined(range.begin, size, false);
   if (size == kPageBytes) {
-    for (const Plane which : {kWriter, kReader, kOtherReader}) drop(which);
-    drop_packed();
-    shift_ = 12;
+    drop_cells();
     latest_pushed = 0;
     return;
   }
   fit(granule(range));
-  for (Epoch* const plane : planes_)
-    if (plane != kBlank) std::fill_n(plane + cell(range.begin), size >> shift_, 0);
+  for (void* const plane : planes_)
+    with_codes(plane, [&](auto* codes) { std::fill_n(codes + cell(range.begin), size >> shift_, 0); });
 }
 
 void Page::reset_clocks(Epoch begin, Epoch span) {
-  const auto reset = [&](Epoch& epoch) { epoch &= epoch - begin < span ? ~kClockBits : ~Epoch{0}; };
-  for (Epoch* const plane : planes_)
-    if (plane != kBlank) std::for_each_n(plane, cells(), reset);
-  if (packed_) std::for_each_n(packed_, kPageBytes / 4, reset);
-  for (LoggedRead& read : reads_) reset(read.epoch);
+  const auto is_reset = [&](Epoch epoch) { return epoch - begin < span; };
+  const auto reset = [&](Epoch& epoch) { epoch &= is_reset(epoch) ? ~kClockBits : ~Epoch{0}; };
+  if (!is_wide_) std::for_each(list_ + 1, list_ + listed_, reset);
+  for (const Plane which : kPlanes)
+    for (std::size_t cell = 0; is_wide_ && cell < cells(); ++cell)
+      if (const Epoch epoch = at(which, cell); is_reset(epoch)) put(which, cell, epoch & ~kClockBits);
+  if (reads) reads->for_each_epoch(reset);
 }
 
 void Page::mark_undefined(std::uintptr_t address, std::size_t size, bool is_undefined) {
@@ -266,14 +246,6 @@ void Page::mark_undefined(std::uintptr_t address, std::size_t size, bool is_unde
   if (!undefined_) undefined_ = std::make_unique<std::bitset<kPageBytes>>();
   for (std::size_t index = 0; index < size; ++index)
     (*undefined_)[address % kPageBytes + index] = is_undefined;
-}
-
-void Page::log_read(const LoggedRead& read, Epoch floor) {
-  if (!reads_.empty() && reads_.back().epoch < floor) drop_reads();
-  if (reads_.size() == kMostLoggedInPage || logged_reads.load(std::memory_order_relaxed) >= kMostLogged)
-    return;
-  reads_.push_back(read);
-  ++logged_reads;
 }
 
 void for_each_global_page(const std::function<void(Page&)>& visit) {
@@ -303,7 +275,6 @@ void clear_shadow(Range range) {
 }
 
 void drop_shadow() {
-  thawed().pages.clear();
   root().clear();
   store().shrink();
 }

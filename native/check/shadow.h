@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -39,8 +40,14 @@ constexpr unsigned lane_of(Epoch epoch) { return epoch >> kLaneShift & 31; }
 constexpr Clock clock_of(Epoch epoch) { return epoch >> kClockShift & kLastClock; }
 constexpr std::uint32_t site_of(Epoch epoch) { return epoch & kLastSite; }
 constexpr bool same_thread(Epoch a, Epoch b) { return (a ^ b) >> kLaneShift == 0; }
+constexpr bool same_warp(Epoch a, Epoch b) { return (a ^ b) >> kWarpShift == 0; }
 
 inline constexpr std::size_t kPageBytes = 4096;
+
+// Of all shadow memory.
+inline std::atomic<std::size_t> bytes_in_use = 0;
+
+class ReadLog;
 
 // What has been released to the whole device through one address.
 struct Mailbox {
@@ -49,14 +56,23 @@ struct Mailbox {
 };
 
 // The shadow of 4 KiB. A cell stands for as many bytes as the smallest access so far. A *plane* holds one
-// epoch for each cell, and exists only once it is needed: floats that are only written cost twice their size,
-// and at most six times. Cells of one or two bytes would cost more, so a global page of those is *frozen*
-// into 16-bit codes once the kernel has moved on, and thawed when it is next locked.
+// epoch for each cell, and exists only once it is needed.
+//
+// The lanes of one access differ only in their lane numbers, so a page lists each access once, and a cell
+// holds a *code*: an index into that list, followed by the lane. That takes 16 bits, and so a whole warp's
+// cells are compared in a few vector instructions. A page that very many warps touch becomes *wide*: its
+// codes take 32 bits and also hold the low bits of the warp, which lets thousands of warps share an entry of
+// the list.
 class Page {
  public:
   enum Plane { kWriter, kReader, kOtherReader };
+  using Code = std::uint16_t;
+  using WideCode = std::uint32_t;
+  // How much of a code is not the index. A wide one still has room to tell every cell of every plane apart.
+  template <class Each>
+  static constexpr unsigned kLowBits = sizeof(Each) == 2 ? 5 : 18;
 
-  Page() = default;
+  Page();
   Page(const Page&) = delete;
   ~Page();
 
@@ -64,29 +80,72 @@ class Page {
     while (locked_.exchange(true, std::memory_order_acquire))
       for (unsigned spins = 0; locked_.load(std::memory_order_relaxed); ++spins)
         if (spins > 256) std::this_thread::yield();
-    if (frozen_) thaw();
   }
-  void unlock() {
-    const bool is_new = shift_ < 2 && !std::exchange(is_listed_, true);
-    locked_.store(false, std::memory_order_release);
-    if (is_new) list_for_freezing();
-  }
+  void unlock() { locked_.store(false, std::memory_order_release); }
 
   // Makes cells no larger than `size`, a power of two.
   void fit(std::size_t size) {
-    if (packed_) unpack();
     if (size >> shift_ == 0) refine(size);
   }
   unsigned shift() const { return shift_; }
   std::size_t cell(std::uintptr_t address) const { return address % kPageBytes >> shift_; }
 
   bool has(Plane which) const { return planes_[which] != kBlank; }
-  const Epoch* plane(Plane which) const { return planes_[which]; }
-  Epoch* writable(Plane which) { return planes_[which] != kBlank ? planes_[which] : allocate(which); }
-  // A compact form for pages that are only read, byte by byte, by consecutive lanes. Each 4-byte word has the
-  // epoch of the lane that read its first byte, and the next three lanes are implied. Null if the page has
-  // ordinary readers. `fit` turns these into ordinary cells.
-  Epoch* packed_readers();
+  Epoch at(Plane which, std::size_t cell) const {
+    return is_wide_ ? epoch_in(codes<WideCode>(which)[cell]) : epoch_in(codes<Code>(which)[cell]);
+  }
+  void put(Plane which, std::size_t cell, Epoch epoch) {
+    make_room();
+    if (is_wide_)
+      writable<WideCode>(which)[cell] = code_of<WideCode>(epoch);
+    else
+      writable<Code>(which)[cell] = code_of<Code>(epoch);
+  }
+
+  // Makes sure that the list can take one more epoch. That may change every code, and make the page wide.
+  void make_room() {
+    if (listed_ >= capacity_) [[unlikely]]
+      grow_list();
+  }
+  bool is_wide() const { return is_wide_; }
+  // A plane may be read, and written back, up to 32 cells past its end.
+  template <class Each>
+  const Each* codes(Plane which) const {
+    return static_cast<const Each*>(planes_[which]);
+  }
+  template <class Each>
+  Each* writable(Plane which) {
+    return static_cast<Each*>(has(which) ? planes_[which] : allocate(which));
+  }
+  template <class Each>
+  Epoch epoch_in(Each code) const {
+    return list_[code >> kLowBits<Each>] | Epoch{code & ((1u << kLowBits<Each>)-1)} << kLaneShift;
+  }
+  // It needs room. An epoch that is listed already is nearly always among the latest; if not, it is listed
+  // twice.
+  template <class Each>
+  Each code_of(Epoch epoch) {
+    const WideCode low = epoch >> kLaneShift & ((1u << kLowBits<Each>)-1);
+    const Epoch entry = epoch ^ Epoch{low} << kLaneShift;
+    WideCode index = listed_ - 1u;
+    if (list_[index] != entry && (index == 0 || list_[--index] != entry)) list_[index = listed_++] = entry;
+    return static_cast<Each>(index << kLowBits<Each> | low);
+  }
+  // The list is in order of time, so what no longer matters is at its start. This gives a code below which
+  // all epochs pass `is_past`, and goes on from there next time: an epoch that passes must always pass.
+  enum Past { kEarlierBlocks, kEarlierPhases };
+  WideCode first_code_after(Past which, const auto& is_past) {
+    while (past_[which] < listed_ && is_past(list_[past_[which]])) ++past_[which];
+    return WideCode{past_[which]} << kLowBits<Code>;
+  }
+
+  // A code from which on all epochs have the site of the latest, if that is `site`.
+  WideCode first_code_of_site(std::uint32_t site) {
+    for (; compared_ < listed_; ++compared_)
+      if (site_of(list_[compared_]) != site_of(list_[compared_ - 1])) latest_site_ = compared_;
+    return WideCode{site_of(list_[listed_ - 1]) == site ? latest_site_ : listed_} << kLowBits<Code>;
+  }
+
   // Forgets the accesses to a range within this page.
   void clear(Range range);
 
@@ -101,64 +160,38 @@ class Page {
   void mark_undefined(std::uintptr_t address, std::size_t size, bool is_undefined);
   void forget_undefined() { undefined_.reset(); }
 
-  // Where flags order threads, two readers cannot stand for all. Such kernels also log the reads of pages
-  // that have several readers, as far as there is room.
-  struct LoggedRead {
-    Epoch epoch;
-    std::uint32_t lanes;
-    std::uint16_t offset;  // of the first of `lanes`
-    std::uint8_t size;
-    bool is_row;  // or else all lanes read one address
-  };
-  bool has_logged_reads() const { return !reads_.empty(); }
-  void log_read(const LoggedRead& read, Epoch floor);
-  // Drops those that `revise` leaves with no lanes.
-  template <class Revise>
-  void revise_reads(Revise revise) {
-    for (LoggedRead& read : reads_) revise(read);
-    logged_reads -= std::erase_if(reads_, [](const LoggedRead& read) { return read.lanes == 0; });
-  }
-
   // An atomic write does not race with all that the write before it would, so that write is kept in a
   // reader's plane. This says whether such a write can still matter.
   bool readers_may_write(Epoch floor) const { return latest_pushed >= floor; }
-  Epoch latest_pushed = 0;
+
   std::map<std::uint16_t, Mailbox> mailboxes;
+  std::unique_ptr<ReadLog> reads;  // null until one is logged
+  Epoch latest_pushed = 0;
 
  private:
-  // A code is an index into `epochs`, followed by five bits for the lane.
-  struct Frozen {
-    std::vector<Epoch> epochs;
-    std::vector<std::uint16_t> codes[3];
-
-    std::size_t bytes() const {
-      return 8 * epochs.capacity() + 2 * (codes[0].size() + codes[1].size() + codes[2].size());
-    }
-  };
-
-  static constexpr std::size_t kSpareCells = 32;  // a `Row` runs past its last cell
-  static Epoch kBlank[kPageBytes + kSpareCells];  // stands for every missing plane, and is never written
+  static constexpr std::size_t kSpareCells = 32;
+  // These stand for every missing plane and list, and are never written.
+  static inline WideCode kBlank[kPageBytes + kSpareCells];
+  static inline Epoch kNoEpochs[1];
 
   std::size_t cells() const { return kPageBytes >> shift_; }
-  void drop_reads() { logged_reads -= std::exchange(reads_, {}).size(); }
-  void list_for_freezing();
-  void freeze();
-  void thaw();
-  void unpack();
-  void drop_packed();
+  std::size_t plane_bytes() const { return (cells() + kSpareCells) << (is_wide_ ? 2 : 1); }
+  void* allocate(Plane which);
+  template <class Visit>
+  void with_codes(void* plane, Visit visit) const;
   void refine(std::size_t size);
-  Epoch* allocate(Plane which);
-  void drop(Plane which);
+  void grow_list();
+  void compact_list();
+  void replace_list(std::span<const Epoch> epochs, std::size_t capacity);
+  void drop_cells();
 
   std::atomic<bool> locked_ = false;
-  std::uint8_t shift_ = 12, thaws_ = 0;
-  bool is_listed_ = false;
-  std::unique_ptr<Frozen> frozen_;
-  Epoch* planes_[3] = {kBlank, kBlank, kBlank};
-  Epoch* packed_ = nullptr;
+  bool is_wide_ = false;
+  std::uint8_t shift_ = 12;
+  std::uint16_t listed_ = 1, capacity_ = 0, past_[2] = {}, compared_ = 1, latest_site_ = 1;
+  Epoch* list_ = kNoEpochs;  // starts with the epoch 0
+  void* planes_[3] = {kBlank, kBlank, kBlank};
   std::unique_ptr<std::bitset<kPageBytes>> undefined_;
-  std::vector<LoggedRead> reads_;
-  static inline std::atomic<std::size_t> logged_reads = 0;  // in all pages
 };
 
 // The shadow of global memory, made on first need. It lasts until `drop_shadow`.

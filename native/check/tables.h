@@ -20,7 +20,7 @@ enum class Event : std::uint8_t {
   Atomic,
   AtomicDone,  // the admitted lanes have made their updates
   Fence,
-  WarpSync,     // the values are the lanes' member masks
+  WarpSync,     // if `kPartial`, the values are the lanes' member masks
   Wait,         // names a place where the scheduler holds threads; never called
   ClusterWait,  // has just ended
   ClusterArrive,
@@ -38,7 +38,7 @@ enum class Queue : std::uint8_t { None, Copy, BulkLoad, BulkStore, Product };
 enum class Flaw : std::uint8_t { Branch, Address, Operand, Division, NotFinite, Accumulator };
 
 // `Volatile` also stands for atomics that name no order. Code written with those commonly has no fence on the
-// reading side, so they acquire by themselves, unless they take a lock or the checker is strict.
+// reading side. `Access::follows` says what that excuses.
 enum class Order : std::uint8_t { Weak, Volatile, Relaxed, Acquire, Release, AcqRel };
 enum class Scope : std::uint8_t { Block, Cluster, Device };
 
@@ -61,6 +61,10 @@ struct Site {
     kMbarrier = 1 << 13,     // with a queue, the thread's operations of that queue complete on it
     kComputed = 1 << 14,     // an undefined value that is more than a copy
     kMayPad = 1 << 15,       // an undefined value that may be a struct's padding
+    kPlain = 1 << 16,        // a weak load or store with one provenance, whose rows are at `kRowsOffset`
+    kPartial = 1 << 17,      // a `WarpSync` or barrier that may be for only part of its warp or block
+    kAwaitsReads = 1 << 18,  // an `Await` after which bulk stores may still be writing
+    kQuiet = 1 << 19,  // a load from a shared variable that nothing writes between the barriers around it
   };
 
   Event event;
@@ -70,6 +74,9 @@ struct Site {
   Scope scope;
   std::uint16_t detail;  // for an access, its `Queue`
   std::uint32_t flags;
+  // For a store to what the thread has just loaded, or else 0: one more than the `kRepeated` site that stands
+  // for that load. Whatever races with the load races with the store, so only then is it looked at.
+  std::uint32_t reread = 0;
 
   Queue queue() const { return static_cast<Queue>(detail); }
   unsigned elements() const { return size / element_bytes; }
@@ -78,6 +85,7 @@ struct Site {
   bool is_volatile_data() const {
     return order == Order::Volatile && event != Event::Atomic && !(flags & kPolls);
   }
+  bool is_bulk_store() const { return event == Event::Store && queue() == Queue::BulkStore; }
   bool is_strong() const { return order != Order::Weak; }
   bool writes() const { return event != Event::Load; }
 };
@@ -85,10 +93,12 @@ struct Site {
 // A provenance says where a pointer came from. It is the address that the kernel was given or loaded, or
 // kVariableTag | index << 32 | the offset of a local variable. Anything else means that it is not known.
 inline constexpr std::size_t kProvenanceOffset = 2048;  // in `Context::data`
+// In `Context::data`, the lanes whose memory is known to start where that of the lane before ends.
+inline constexpr std::size_t kRowsOffset = kProvenanceOffset + 8;
 // In `Context::data`, a mask for each element of a load. The kernel clears each as it reads it.
 inline constexpr std::size_t kUndefinedOffset = 4032, kMostElements = 8;
 // In `Context::data`, a bit for each of the first 32 variables that is shared and wholly defined. Between two
-// barriers with no write to shared memory, the kernel reads those without a call.
+// barriers with no write to it, the kernel reads such a variable without a call.
 inline constexpr std::size_t kDefinedOffset = kUndefinedOffset + 4 * kMostElements;
 inline constexpr std::uint64_t kVariableTag = 0x7fc5ull << 48;
 
@@ -102,7 +112,10 @@ struct Tables {
   const Variable* variables;
   const std::uint32_t* waits;  // the site of each resume point
   const char* notes;           // JSON that comes back with each finding
-  std::uint32_t site_count, variable_count;
+  // The offsets of the parameters from which the kernel derives every address of global memory that it
+  // writes, but for its variables. Null if it may write anywhere.
+  const std::uint32_t* written;
+  std::uint32_t site_count, variable_count, written_count;
 };
 
 inline const Tables& tables_of(const cpu::KernelImage& kernel) {

@@ -48,13 +48,12 @@ bool Values::is_local_defined(unsigned thread, std::size_t offset, std::size_t s
 
 // The host writes without leaving epochs, so global memory must also still hold the poison.
 bool Access::is_undefined(const Group& group, std::uintptr_t begin, std::size_t size) const {
-  if (!group.is_shared && !group.is_poisoned) return false;
+  if (!group.is_shared && !group.object.is_poisoned) return false;
   const Page& page = group.page;
   for (std::uintptr_t address = begin; address < begin + size; ++address) {
     if (page.is_marked_undefined(address)) {
       if (!group.is_shared && !holds_poison(address)) return false;
-    } else if (page.plane(Page::kWriter)[page.cell(address)] >=
-                   (group.is_shared ? group.frontier.floor : 1) ||
+    } else if (page.at(Page::kWriter, page.cell(address)) >= (group.is_shared ? group.frontier.floor : 1) ||
                (!group.is_shared && !is_poisoned_word(address))) {
       return false;
     }
@@ -127,7 +126,7 @@ Lanes Access::before_write(const Group& group) const {
     values.report_use("stored", thread(lane), in_lane(epoch_, lane));
     kept &= ~(1u << lane);
   });
-  if (!group.is_poisoned) return 0;
+  if (!group.object.is_poisoned) return 0;
   // A write to part of a word spoils the poison by which the rest is known to be unwritten.
   if (site_.size < 4)
     for_each_lane(group.lanes, [&](unsigned lane) {

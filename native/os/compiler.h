@@ -7,3 +7,11 @@
 #else
 #define CUORE_WIDE
 #endif
+
+// For the few functions and lambdas that every checked access goes through.
+#ifdef __GNUC__
+#define CUORE_INLINED __attribute__((always_inline))
+#else
+#define CUORE_INLINED
+#endif
+#define CUORE_INLINE CUORE_INLINED inline

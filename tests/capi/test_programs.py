@@ -64,8 +64,8 @@ def test_a_refused_launch_copy_or_free_fails_the_check(command, tmp_path):
     (tmp_path / "allowed.txt").write_text("fault cudaFree  # it is meant\n")
     done = command("check", "--suppressions", "allowed.txt", "refused.cu", cwd=tmp_path)
     assert done.returncode == 1
-    assert "fault in cudaLaunchKernel: the call was refused" in done.stderr
-    assert "fault in cudaMemcpy: the call was refused\n  the 256 bytes at" in done.stderr
+    assert "fault in cudaLaunchKernel: the call was refused\n  refused.cu:6: " in done.stderr
+    assert "fault in cudaMemcpy: the call was refused\n  refused.cu:7: the 256 bytes at" in done.stderr
     assert done.stderr.endswith("cuore check: 2 fault in 1 launch; 1 suppressed\n")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cuore
-from cuore import _native, host
+from cuore import _native
 
 SOURCE = """
 __device__ int calls;
@@ -34,20 +34,36 @@ __global__ void maximum(float* best, const float* values) {
     seen = atomicCAS((int*)best, assumed, __float_as_int(fmaxf(value, __int_as_float(assumed))));
   } while (seen != assumed);
 }
-__global__ void volatile_sum(int* data) {
-  __shared__ volatile int s[64];
-  s[threadIdx.x] = data[threadIdx.x], s[threadIdx.x + 32] = 0;
-  for (int step = 16; step; step /= 2) s[threadIdx.x] += s[threadIdx.x + step];
-  if (threadIdx.x == 0) data[0] = s[0];
+__global__ void last_block_sums(volatile int* sums, unsigned* count) {
+  __shared__ bool is_last;
+  if (threadIdx.x == 0) {
+    sums[blockIdx.x] = blockIdx.x + 1;
+    __threadfence();
+    is_last = atomicInc(count, gridDim.x) == gridDim.x - 1;
+  }
+  __syncthreads();
+  if (!is_last || threadIdx.x != 1) return;
+  for (int block = 1; block < gridDim.x; ++block) sums[0] += sums[block];
+  *count = 0;
 }
+__global__ void cached(int* data) { data[threadIdx.x] = __ldg(data + threadIdx.x) + 1; }
 __global__ void twice(float* out, const float* in) { out[threadIdx.x] = 2 * in[threadIdx.x]; }
 __global__ void in_place(const int* __restrict__ in, int* __restrict__ out) {
   out[threadIdx.x] = in[threadIdx.x] + 1;
 }
 __global__ void hog(int size) { *(volatile int*)malloc(size) = 1; }
-__global__ void invert(unsigned char* data, int clash) {
-  int i = blockIdx.x * blockDim.x + threadIdx.x;
-  data[i == clash ? 5 : i] = ~data[i];
+template <class T> __global__ void invert(T* data, unsigned step, int clash) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, at = i * step % (gridDim.x * blockDim.x);
+  data[i == clash ? 5 * step : at] = step == 1 ? ~data[at] : 1 + (i == clash);
+}
+template <class T> __global__ void blur(T* out, const T* in, int width) {
+  int i = (blockIdx.y * 16 + threadIdx.y) * width + blockIdx.x * 32 + threadIdx.x, last = width * width - 1;
+  out[i] = in[max(i - width, 0)] + in[max(i - 1, 0)] + in[min(i + 1, last)] + in[min(i + width, last)];
+}
+__global__ void shift(const int* in, int* out) {
+  int seen = in[0];
+  __syncthreads();
+  if (threadIdx.x == 0) out[blockIdx.x * gridDim.x] = seen + 1;
 }
 __global__ void early_exit(int* data) {
   data[threadIdx.x] = 1;
@@ -175,18 +191,38 @@ def test_a_read_only_array_is_not_written(cpu, module):
     assert data[0] == 0
 
 
-def test_a_bare_address_of_host_memory_is_allowed(cpu, module):
+def test_a_bare_address_of_host_memory_must_be_registered(cpu, module):
     data = np.zeros(4, "i4")
-    assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7)) == []
+    (finding,) = findings_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7))
+    assert (finding.kind, "cuore.register" in finding.report) == ("out-of-bounds", True)
+    with cuore.register(data):
+        assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7)) == []
     assert data[2] == 7
 
 
-def test_strictness_refuses_host_addresses_and_one_array_for_two_restrict_parameters(cpu, module):
+def test_one_array_for_two_restrict_parameters(cpu, module):
     data = np.zeros(32, "i4")
-    assert kinds_in(lambda _: module.put[1, 1](data.ctypes.data, 2, 7), strict=True) == ["out-of-bounds"]
-    assert kinds_in(lambda _: module.in_place[1, 32](data, data)) == []
-    assert kinds_in(lambda _: module.in_place[1, 32](data, data), strict=True) == ["race"]
+    assert kinds_in(lambda _: module.in_place[1, 32](data, data)) == ["race"]
     assert kinds_in(lambda _: module.in_place[1, 32](data, data.copy()), strict=True) == []
+    assert kinds_in(lambda _: module.in_place[1, 16](data[:16], data[16:]), strict=True) == []
+
+
+def test_only_strictness_minds_a_write_after_a_cached_read(cpu, module):
+    data = np.zeros(32, "i4")
+    assert kinds_in(lambda _: module.cached[1, 32](data)) == []
+    assert kinds_in(lambda _: module.cached[1, 32](data), strict=True) == ["race"]
+
+
+def test_an_input_that_overlaps_an_output_keeps_its_readers(cpu, module):
+    data = np.zeros(64, "i4")
+    assert kinds_in(lambda _: module.shift[1, 64](data, data)) == []
+    assert kinds_in(lambda _: module.shift[2, 64](data[3:], data)) == []
+    assert kinds_in(lambda _: module.shift[2, 64](data[2:], data)) == ["race"]
+
+
+def test_a_buffer_that_was_cached_before_checking_is_unwritten(cpu, module):
+    zeroed(cpu).close()
+    assert kinds_in(lambda _: module.get[1, 1](np.zeros(1, "i4"), cpu.allocate(256), 0)) == ["uninitialized"]
 
 
 @pytest.mark.parametrize(("written", "kinds"), [(32, []), (31, ["uninitialized"])])
@@ -261,14 +297,24 @@ def test_streams_race_across_many_launches(cpu, module):
     assert kinds_in(work) == ["race"]
 
 
-def test_the_shadow_of_bytes_is_small_and_forgets_no_thread(cpu, module):
-    data = np.arange(1 << 22).astype("u1")
+@pytest.mark.parametrize("step", [1, 40_503], ids=["in order", "scattered"])
+@pytest.mark.parametrize(("element", "dtype"), [("char", "i1"), ("short", "i2"), ("int", "i4")])
+def test_the_shadow_is_small_and_forgets_no_thread(cpu, module, element, dtype, step):
+    data, invert = np.zeros(1 << 20, dtype), module[f"invert<{element}>"][1 << 12, 256]
     with cuore.check():
-        module.invert[1 << 14, 256](data, -1)
-        thawed = 64 * max(len(host.usable_processors()), 2) * 16 * 4096
-        assert _native.shadow_bytes() < 6 * data.nbytes + thawed
-    races = findings_in(lambda _: module.invert[1 << 14, 256](data, data.size - 1))
-    assert {who.thread for each in races for who in each.participants} == {(5, 0, 0), (255, 0, 0)}
+        invert(data, step, -1)
+        assert _native.shadow_bytes() < 6 * data.nbytes
+    races = findings_in(lambda _: invert(data, step, data.size - 1))
+    found = {(who.block[0], who.thread[0]) for each in races for who in each.participants}
+    assert found == {(0, 5), (4095, 255)}
+
+
+def test_the_shadow_of_bytes_that_many_threads_read_is_small(cpu, module):
+    images = np.zeros((2, 1 << 20), "i1")
+    with cuore.check():
+        for out, source in (images, images[::-1]):
+            module["blur<char>"][(32, 64), (32, 16)](out, source, 1024)
+        assert _native.shadow_bytes() < 6 * images.nbytes
 
 
 def test_writes_of_one_value_race_only_on_request(cpu, module):
@@ -286,12 +332,12 @@ def test_each_byte_of_a_row_keeps_its_reader(cpu, module):
 
 
 def test_common_idioms_are_clean(cpu, module):
-    best, data = np.zeros(1, "f4"), np.arange(64, dtype="i4")
+    best, sums, data = np.zeros(1, "f4"), np.zeros(4, "i4"), np.arange(64, dtype="i4")
     with cuore.check():
         module.maximum[4, 64](best, np.arange(256, dtype="f4"))
-        module.volatile_sum[1, 32](data.copy())
+        module.last_block_sums[4, 64](sums, np.zeros(1, "u4"))
         module.early_exit[1, 64](data)
-    assert (best[0], data[0]) == (255, 2)
+    assert (best[0], sums[0], data[0]) == (255, 10, 2)
 
 
 ORDERS = {

@@ -122,8 +122,8 @@ def test_a_suppression_needs_a_kind_and_a_reason(tmp_path, line):
         pass
 
 
-def test_a_block_that_checks_nothing_warns(cpu):
-    with pytest.warns(cuore.CUDAWarning, match="nothing was checked"), cuore.check():
+def test_a_block_that_checks_nothing_fails(cpu):
+    with pytest.raises(cuore.KernelCheckError, match="nothing was checked"), cuore.check():
         pass
 
 

@@ -7,6 +7,7 @@ namespace cuore::check {
 void InFlight::clear() {
   if (!barriers_.empty()) barriers_.clear();
   if (!pipelines_.empty()) pipelines_.clear();
+  stores_ = 0;
   if (is_empty()) return;
   writes_.clear();
   reads_.clear();
@@ -35,6 +36,25 @@ void InFlight::await(Queue queue, Epoch epoch, std::uint32_t left) {
   for (; !own.pending.empty() && groups_[own.pending.front()].commit + left < own.commits;
        own.pending.pop_front())
     groups_[own.pending.front()].wait = epoch;
+}
+
+void InFlight::start_store(Epoch epoch, Range range) {
+  Pipeline& own = pipeline(Queue::BulkStore, epoch);
+  Store* const last = own.stores.empty() ? nullptr : &own.stores.back();
+  if (last && last->epoch == epoch && last->commit == own.commits && last->range.end == range.begin)
+    return void(last->range.end = range.end);
+  own.stores.push_back({epoch, range, own.commits});
+  ++stores_;
+}
+
+std::vector<InFlight::Store> InFlight::take_stores(Epoch epoch, std::uint32_t left) {
+  Pipeline& own = pipeline(Queue::BulkStore, epoch);
+  const auto end = std::ranges::find_if(
+      own.stores, [&](const Store& store) { return store.commit + left >= own.commits; });
+  std::vector<Store> ended(own.stores.begin(), end);
+  own.stores.erase(own.stores.begin(), end);
+  stores_ -= ended.size();
+  return ended;
 }
 
 void InFlight::complete_on(Queue queue, Epoch epoch, std::uintptr_t address) {

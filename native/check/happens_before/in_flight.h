@@ -29,6 +29,17 @@ class InFlight {
   // Called before each access to an mbarrier. `testers` are the lanes of `epoch`'s warp that test it.
   void touch_barrier(std::uintptr_t address, Epoch epoch, Lanes testers);
 
+  // The global side of bulk stores, which lasts until a wait that is not only for their reads.
+  struct Store {
+    Epoch epoch;
+    Range range;
+    std::uint32_t commit;
+  };
+  bool has_stores() const { return stores_ != 0; }
+  void start_store(Epoch epoch, Range range);
+  // Those of the thread but for its `left` latest committed groups.
+  std::vector<Store> take_stores(Epoch epoch, std::uint32_t left);
+
   bool may_be_written(std::size_t word, std::size_t count) const;
   // The start of an operation that reads, or else writes, the word and may not have ended at `epoch`; or 0.
   Epoch unfinished(std::size_t word, bool is_read, Epoch epoch);
@@ -57,6 +68,7 @@ class InFlight {
   };
   struct Pipeline {
     std::deque<std::uint32_t> pending;
+    std::vector<Store> stores;
     std::uint32_t commits = 0;
     bool is_open = false;  // the last pending group takes more operations
   };
@@ -69,6 +81,7 @@ class InFlight {
   const Ordering& ordering_;
   const std::size_t words_;
   std::vector<Cell> writes_, reads_;  // empty until needed
+  std::size_t stores_ = 0;            // in all pipelines
   std::deque<Group> groups_;
   std::unordered_map<std::uint64_t, Pipeline> pipelines_;
   std::unordered_map<std::uintptr_t, Barrier> barriers_;

@@ -7,7 +7,7 @@
 
 #include "check/reporting/findings.h"
 #include "check/objects.h"
-#include "check/rows.h"
+#include "check/lane_masks.h"
 #include "check/happens_before/stream_order.h"
 #include "cpu/executor/fault.h"
 
@@ -57,14 +57,19 @@ void record_transfer(const Activity& activity, Range range, std::uint32_t site) 
     for (std::uintptr_t address = part.begin; address < part.end; address += std::size_t{1} << page.shift()) {
       const std::size_t cell = page.cell(address);
       for (const auto plane : {Page::kWriter, Page::kReader, Page::kOtherReader}) {
-        const Epoch other = page.plane(plane)[cell];
+        const Epoch other = page.at(plane, cell);
         const Operation* const rival = own.owns(other) ? nullptr : activity.concurrent(other);
         if (!rival || !(writes || rival->site(other).writes())) continue;
         report({"race", "streams", {&own, epoch}, {rival, other}},
                [&] { return locate_allocation(address); });
       }
-      const bool is_free = activity.follows(page.plane(Page::kReader)[cell]);
-      page.writable(writes ? Page::kWriter : is_free ? Page::kReader : Page::kOtherReader)[cell] = epoch;
+      const bool is_free = activity.follows(page.at(Page::kReader, cell));
+      page.put(writes ? Page::kWriter : is_free ? Page::kReader : Page::kOtherReader, cell, epoch);
+    }
+    // Whatever races with what this overwrites races with it too, so one cell will do again.
+    if (writes && part.end - part.begin == kPageBytes) {
+      page.clear(part);
+      page.put(Page::kWriter, 0, epoch);
     }
   });
 }
@@ -77,11 +82,10 @@ std::vector<Range> find_undefined(Range range) {
   for_each_page(range, [&](Range part) {
     Page& page = global_page(part.begin);
     const std::lock_guard lock(page);
-    const std::uintptr_t first = part.begin - part.begin % 4;
-    if (!has_poison(reinterpret_cast<const std::byte*>(first), part.end - first + 3)) return;
+    if (!may_hold_poison(part.begin, part.end - part.begin)) return;
     for (std::uintptr_t address = part.begin; address < part.end; ++address) {
       if (*reinterpret_cast<const std::uint32_t*>(address - address % 4) != kPoison ||
-          (page.plane(Page::kWriter)[page.cell(address)] != 0 && !page.is_marked_undefined(address)))
+          (page.at(Page::kWriter, page.cell(address)) != 0 && !page.is_marked_undefined(address)))
         continue;
       const std::uintptr_t offset = address - range.begin;
       if (runs.empty() || runs.back().end != offset) runs.push_back({offset, offset});
@@ -181,9 +185,9 @@ bool may_be_written_since(HistoryMark mark, Range part) {
     if (mark_history().generation != mark.generation) return;
     Page& page = global_page(part.begin);
     const std::lock_guard lock(page);
-    const Epoch* const writers = page.plane(Page::kWriter);
-    is_written = std::any_of(writers + page.cell(part.begin), writers + page.cell(part.end - 1) + 1,
-                             [&](Epoch epoch) { return epoch >= mark.floor; });
+    is_written = false;
+    for (std::size_t cell = page.cell(part.begin); cell <= page.cell(part.end - 1); ++cell)
+      is_written |= page.at(Page::kWriter, cell) >= mark.floor;
   });
   return is_written;
 }

@@ -13,6 +13,7 @@ void Pending::join(const Pending& other) {
     fenced[scope].join(other.fenced[scope]);
     observed[scope].join(other.observed[scope]);
   }
+  implied.join(other.implied);
 }
 
 Ordering::Ordering(const Activity& activity)
@@ -23,6 +24,7 @@ Ordering::Ordering(const Activity& activity)
 
 void Ordering::begin(std::uint32_t first_warp) {
   first_warp_ = first_warp;
+  implies_any_ = false;
   for (Warp& warp : warps_) {
     warp.now = warp.floor = 0;
     warp.has_lane_clocks = warp.has_pending = false;
@@ -41,10 +43,19 @@ bool Ordering::precedes(Epoch other, unsigned warp, unsigned lane) const {
   return state.has_lane_clocks && clock < state.threads[lane].known.of(warp_of(other), lane_of(other));
 }
 
+bool Ordering::is_implied(Epoch other, unsigned warp, unsigned lane) const {
+  const auto holds = [&](const Pending& pending) {
+    return clock_of(other) < pending.implied.of(warp_of(other), lane_of(other));
+  };
+  const Warp& state = warps_[warp];
+  return implies_any_ &&
+         (holds(block(warp).pending) || (state.has_pending && holds(state.threads[lane].pending)));
+}
+
 bool Ordering::is_known_in_block(Epoch epoch, unsigned rank) const {
   for (unsigned warp = rank * block_warps_; warp < (rank + 1) * block_warps_; ++warp)
     for (unsigned lane = 0; lane < cpu::kWarpSize; ++lane)
-      if (precedes(epoch, warp, lane)) return true;
+      if (precedes(epoch, warp, lane) || is_implied(epoch, warp, lane)) return true;
   return false;
 }
 
@@ -116,6 +127,7 @@ void Ordering::synchronize_block(unsigned rank) {
 void Ordering::synchronize_lanes(unsigned warp, Lanes lanes) {
   Warp& state = warps_[warp];
   if (state.has_pending) share(warp, lanes, pending_of(warp, lanes));
+  if (lanes == kEveryLane && !state.has_lane_clocks) return void(state.floor = ++state.now);
   VectorClock common = known_by(state, lanes);
   ++state.now;
   if (lanes == kEveryLane) {
@@ -152,6 +164,7 @@ VectorClock Ordering::release(unsigned warp, Lanes lanes) {
   VectorClock released(serial(warp), clocks);
   released.join(past_of_block(warp / block_warps_));
   released.join(known_by(state, lanes));
+  if (implies_any_) released.join(pending_of(warp, lanes).implied);
   return released;
 }
 
@@ -196,12 +209,19 @@ void Ordering::send(Mailbox* mailbox, std::uintptr_t address, unsigned warp, uns
 }
 
 void Ordering::receive(const Mailbox* mailbox, std::uintptr_t address, unsigned warp, Lanes lanes,
-                       std::optional<Scope> scope) {
+                       const Site& site, bool implies) {
   const auto take = [&](const VectorClock& message, int audience) {
     if (!message) return;
-    if (scope && audience <= static_cast<int>(*scope)) return acquire(warp, lanes, message);
-    for_each_lane(
-        lanes, [&](unsigned lane) { learn(warps_[warp].thread(lane).pending.observed[audience], message); });
+    const bool is_in_scope = audience <= static_cast<int>(site.scope);
+    if (is_in_scope && site.acquires()) return acquire(warp, lanes, message);
+    const auto add = [&](auto part) {
+      for_each_lane(lanes, [&](unsigned lane) { learn(part(warps_[warp].thread(lane).pending), message); });
+    };
+    add([&](Pending& pending) -> VectorClock& { return pending.observed[audience]; });
+    if (is_in_scope && implies) {
+      add([](Pending& pending) -> VectorClock& { return pending.implied; });
+      implies_any_ = true;
+    }
     warps_[warp].has_pending = true;
   };
   for (const int rank : {static_cast<int>(warp / block_warps_), -1})

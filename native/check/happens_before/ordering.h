@@ -6,7 +6,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "check/happens_before/operations.h"
@@ -23,6 +22,7 @@ using cpu::execution::Lanes;
 struct Pending {
   VectorClock fenced[3];    // released by the next atomic or volatile write
   VectorClock observed[3];  // by reads that do not acquire, and known after the next fence
+  VectorClock implied;      // what those of them that name no order are taken to have acquired anyway
 
   void join(const Pending& other);
   bool operator==(const Pending&) const = default;
@@ -40,33 +40,45 @@ class Ordering {
   }
 
   // The accesses that a few comparisons prove to happen before a warp's next one, and so *hide* from it:
-  // those of earlier launches, of the thread itself, and of its block before the last barrier.
+  // those of earlier launches, of the thread itself, and of its block or warp before they last met.
   struct Frontier {
-    Epoch floor, block_begin, block_span, block_floor;
+    Epoch floor, block_begin, block_span, block_floor, warp_floor;
 
-    bool hides(Epoch other, Epoch own) const {
-      return other < floor || same_thread(other, own) ||
-             (other - block_begin < block_span && (other & kClockBits) < block_floor);
+    bool is_foreign(Epoch other) const { return other - block_begin >= block_span; }
+    // From every thread of the block.
+    bool hides_in_block(Epoch other) const {
+      return other < floor || (!is_foreign(other) && (other & kClockBits) < block_floor);
     }
+    // Whichever lanes the two are.
+    bool hides_warp(Epoch other, Epoch own) const {
+      return other < floor || (!is_foreign(other) &&
+                               (other & kClockBits) < (same_warp(other, own) ? warp_floor : block_floor));
+    }
+    bool hides(Epoch other, Epoch own) const { return same_thread(other, own) || hides_warp(other, own); }
   };
   // No epoch below `floor` matters.
   Frontier frontier(unsigned warp, Epoch floor) const {
     const unsigned first = blocks_.size() == 1 ? 0 : warp - warp % block_warps_;
-    return {floor, epoch_of(serial(first)), epoch_of(block_warps_), Epoch{block(warp).floor} << kClockShift};
+    const Clock met = block(warp).floor;
+    return {floor, epoch_of(serial(first)), epoch_of(block_warps_), Epoch{met} << kClockShift,
+            Epoch{std::max(met, warps_[warp].floor)} << kClockShift};
   }
   // The full test of happens-before, for an epoch that the frontier does not hide.
   bool precedes(Epoch other, unsigned warp, unsigned lane) const;
+  // Whether it would precede, had the lane's atomic and volatile reads been acquires.
+  bool is_implied(Epoch other, unsigned warp, unsigned lane) const;
+  bool implies_any() const { return implies_any_; }
   // For epochs of this cluster.
   bool happens_before(Epoch earlier, Epoch later) const {
     const unsigned warp = warp_of(later) - first_warp_;
-    return frontier(warp, 0).hides(earlier, later) || precedes(earlier, warp, lane_of(later));
+    return frontier(warp, 0).hides(earlier, later) || precedes(earlier, warp, lane_of(later)) ||
+           is_implied(earlier, warp, lane_of(later));
   }
   bool precedes_all(Epoch epoch) const { return blocks_.size() == 1 && clock_of(epoch) < blocks_[0].floor; }
   bool is_known_in_block(Epoch epoch, unsigned rank) const;
   // Whether nothing beyond the frontier, in this launch, precedes any of the warp's lanes.
   bool knows_only_frontier(unsigned warp) const {
-    const Warp& state = warps_[warp];
-    return !state.has_lane_clocks && state.floor <= block(warp).floor && !block(warp).known;
+    return !warps_[warp].has_lane_clocks && !block(warp).known;
   }
   bool lanes_know_alike(unsigned warp) const { return !warps_[warp].has_lane_clocks; }
 
@@ -88,9 +100,10 @@ class Ordering {
   bool has_fenced(unsigned warp) const { return warps_[warp].has_pending || block(warp).has_pending; }
   void send(Mailbox* mailbox, std::uintptr_t address, unsigned warp, unsigned lane,
             const VectorClock& released, Scope scope);
-  // The lanes acquire what was sent from within `scope`, if there is one, and only observe the rest.
-  void receive(const Mailbox* mailbox, std::uintptr_t address, unsigned warp, Lanes lanes,
-               std::optional<Scope> scope);
+  // The lanes observe what was sent. From within the site's scope they acquire it if the site does, and
+  // otherwise, with `implies`, are taken to.
+  void receive(const Mailbox* mailbox, std::uintptr_t address, unsigned warp, Lanes lanes, const Site& site,
+               bool implies);
 
  private:
   struct Thread {
@@ -123,6 +136,7 @@ class Ordering {
   const Activity& activity_;
   const std::uint32_t block_warps_;
   std::uint32_t first_warp_ = 0;
+  bool implies_any_ = false;
   std::vector<Warp> warps_;
   std::vector<Block> blocks_;
   // By address, and the rank of the block that they are for, or -1 for the cluster.

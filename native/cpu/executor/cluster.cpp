@@ -1,6 +1,7 @@
 #include "cpu/executor/cluster.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 namespace cuore::cpu::execution {
@@ -55,20 +56,25 @@ bool Cluster::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint
   arena_.place(next);
   yielded_ = false;
   if (observer_) observer_->begin(next);
-  if (grid.cluster_blocks > 1 || grid.launch.explicit_cluster ||
-      (observer_ && observer_->follows_schedule())) {
+  if (grid.cluster_blocks > 1 || grid.launch.explicit_cluster) {
     ++next;
     reset_warps();
     for (Member& warp : warps_) warp.tasks()[0].strand->wait = Wait::Start;
     return true;
   }
   Block& block = arena_.blocks()[0];
+  block.yielded = 0;
+  if (observer_ && observer_->follows_schedule()) {
+    ++next;
+    const std::int32_t outcome = run_observed_block();
+    outcome == kBlocksDone ? observer_->end() : adopt(static_cast<unsigned>(outcome));
+    return outcome != kBlocksDone;
+  }
   // Quick code gets one block at a time, so that the next can go to optimised code.
   const TieredKernel* const tiered = TieredKernel::of(grid.kernel);
   const std::uint64_t most = tiered && !tiered->optimized() ? 1 : std::numeric_limits<std::int32_t>::max();
   const std::uint64_t count = std::min(end - next, most);
   block.blocks_left = static_cast<std::uint32_t>(count);
-  block.yielded = 0;
   const std::int32_t outcome = call_kernel(block, nullptr);
   if (outcome == kBlocksDone) {
     next += count;
@@ -79,6 +85,46 @@ bool Cluster::start(Grid& grid, const Host& host, std::uint64_t& next, std::uint
   yielded_ = outcome == kBlockYielded;
   if (!yielded_) adopt(static_cast<unsigned>(outcome));
   return true;
+}
+
+// The barrier loop for one block, with the same results, which also tells the observer of each barrier.
+std::int32_t Cluster::run_observed_block() {
+  Block& block = arena_.blocks()[0];
+  const KernelImage& kernel = grid_->kernel;
+  const unsigned warps = grid_->block_warps;
+  for (unsigned warp = 0; warp < warps; ++warp) {
+    Strand& strand = *block.first_strand(warp);
+    strand.wait = Wait::Start, strand.warp = warp, strand.others = strand.votes = 0;
+  }
+  const auto is_at_plain_barrier = [&](const Strand& strand) {
+    const std::span pending(reinterpret_cast<const Lanes*>(&strand + 1),
+                            kernel.points[strand.point].pending_count);
+    return strand.wait == Wait::Barrier && (strand.id | strand.count | strand.votes) == 0 &&
+           std::ranges::all_of(pending, std::logical_not());
+  };
+  observer_->resumed();
+  for (;;) {
+    unsigned warp = 0, threads = 0;
+    const auto abort = block.host->fault_guard.run_kernel([&] {
+      for (; warp < warps; ++warp) {
+        Strand& strand = *block.first_strand(warp);
+        if (strand.wait != Wait::Finished) kernel.run(&block, &strand);
+        if (strand.wait == Wait::Finished) continue;
+        if (!is_at_plain_barrier(strand)) return;
+        threads += strand.lanes == ~Lanes{0} ? kWarpSize : lane_count(strand.lanes);
+      }
+    });
+    if (abort) throw_abort(*abort, block);
+    if (warp < warps) return static_cast<std::int32_t>(warp);
+    if (threads == 0) return kBlocksDone;
+    for (warp = 0; warp < warps; ++warp) {
+      Strand& strand = *block.first_strand(warp);
+      if (strand.wait == Wait::Finished) continue;
+      observer_->barrier_reached({warp, strand.lanes, strand.point}, 0, 0);
+      strand.count = threads;  // for a reduction with no votes
+    }
+    observer_->barrier_completed(0, 0, 0);
+  }
 }
 
 Cluster::Progress Cluster::resume_barrier_loop() {
@@ -290,7 +336,7 @@ void Cluster::try_release_barrier(std::uint32_t rank, std::uint32_t id) {
   for (Member& warp : std::span(warps_).subspan(rank * grid_->block_warps, grid_->block_warps)) {
     for (Task& task : warp.tasks()) {
       if (task.state != State::Counted || task.strand->id % kBarriers != id) continue;
-      if (observer_) observer_->barrier_left(number(warp), task.owned, id);
+      if (observer_ && barrier.expected != 0) observer_->barrier_left(number(warp), task.owned, id);
       task.strand->votes = barrier.votes;
       task.strand->count = barrier.threads;
       task.state = State::Released;

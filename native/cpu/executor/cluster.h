@@ -53,6 +53,7 @@ class Cluster {
   Progress run_rounds();
   void reset_warps();
   Progress resume_barrier_loop();
+  std::int32_t run_observed_block();
   void adopt(unsigned stopped_warp);
   std::int32_t call_kernel(Block& block, Strand* strand);
   std::int32_t call_quick_code(TieredKernel& kernel, Block& block, Strand* strand);

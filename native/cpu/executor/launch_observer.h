@@ -34,7 +34,8 @@ class ClusterObserver {
   // block's `addresses` and `data`. The result goes back to that code. It may throw a `Fault`.
   virtual Lanes event(Block& block, std::uint32_t site, unsigned warp_in_block, Lanes lanes) = 0;
 
-  // `expected` is the barrier's count of threads, or 0 for the whole block.
+  // `expected` is the barrier's count of threads, or 0 for the whole block. Only with a count do warps leave
+  // one by one.
   virtual void barrier_reached(WaitingLanes, std::uint32_t /*id*/, std::uint32_t /*expected*/) {}
   virtual void barrier_left(unsigned /*warp*/, Lanes, std::uint32_t /*id*/) {}
   virtual void barrier_completed(unsigned /*rank*/, std::uint32_t /*id*/, std::uint32_t /*expected*/) {}

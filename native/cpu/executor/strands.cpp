@@ -86,8 +86,10 @@ Lanes Warp::account(Task& task) {
   }
   const Lanes exited = task.owned & ~owned;
   live_ &= ~exited;
-  task.owned &= owned;
-  if (task.owned == 0) drop(task);
+  if (exited == task.owned)
+    drop(task);
+  else
+    task.owned &= owned;
   return exited;
 }
 
@@ -99,7 +101,7 @@ Task& Warp::copy(const Task& task, Lanes owned, State state) {
 
 void Warp::drop(Task& task) {
   spares_->give_back(task.strand);
-  task = tasks_[--task_count_];
+  if (Task& last = tasks_[--task_count_]; &last != &task) task = last;
 }
 
 void Warp::suspend(Task& task, State state) {

@@ -65,9 +65,9 @@ nb::dict describe_abi() {
          dynamic_shared_bytes, explicit_cluster, multiprocessor, blocks_left, yielded, time_slice)
   STRUCT(cpu::KernelImage, run, sites, points, slots, text, tool, instrumentation, site_count, block,
          frame_bytes, local_bytes, shared_bytes, parameter_bytes, module_data_bytes, alignment, stack_bytes)
-  STRUCT(check::Site, event, space, size, element_bytes, order, scope, detail, flags)
+  STRUCT(check::Site, event, space, size, element_bytes, order, scope, detail, flags, reread)
   STRUCT(check::Variable, offset, size, space)
-  STRUCT(check::Tables, sites, variables, waits, notes, site_count, variable_count)
+  STRUCT(check::Tables, sites, variables, waits, notes, written, site_count, variable_count, written_count)
   STRUCT(tools::Probe, first_site, site_count, space)
   STRUCT(tools::ProbeSite, kind, size, offset, pairs)
   STRUCT(tools::CounterTables, probes, sites, notes, id, site_count, block_count)
@@ -100,7 +100,8 @@ nb::dict describe_abi() {
   ENUM(check::Order, Weak, Volatile, Relaxed, Acquire, Release, AcqRel)
   ENUM(check::Scope, Block, Cluster, Device)
   ENUM(check::Site::Flag, kProvenanceVaries, kReturns, kOverwrites, kAligned, kScalar, kInPlace, kOwnLoad,
-       kTracked, kSpeculative, kRepeated, kPolls, kTakesLock, kNonCoherent, kMbarrier, kComputed, kMayPad)
+       kTracked, kSpeculative, kRepeated, kPolls, kTakesLock, kNonCoherent, kMbarrier, kComputed, kMayPad,
+       kPlain, kPartial, kAwaitsReads, kQuiet)
   ENUM(sampling::Trait, Normalized, Linear, LinearLevels, UnitRange, Srgb, Seamless, Layered, Mipmapped,
        Buffer, Cube)
   ENUM(sampling::Request, Cube, Layered, WholeCoordinates, Level, Gradients, Offsets, Gather)
@@ -111,7 +112,7 @@ nb::dict describe_abi() {
   using namespace check;
   using namespace tools;
   VALUES("constants", kWarpSize, kNamedBarriers, kReservedSharedBytes, kRankShift, kBlocksDone, kBlockYielded,
-         kRuntimeArguments, kRuntimeResults, kProvenanceOffset, kUndefinedOffset, kMostElements,
+         kRuntimeArguments, kRuntimeResults, kProvenanceOffset, kRowsOffset, kUndefinedOffset, kMostElements,
          kDefinedOffset, kVariableTag, kTextureTag, kSurfaceTag, kMostLevels, kMostTaps, kToolWordOffset,
          kPatternBits, kValueBits)
   return all;

@@ -114,10 +114,12 @@ def _log_refusal(name: str, error: CUDAError) -> None:
     """Work that was refused was not checked, and C++ code often ignores the status. Python's libraries, which
     call the driver, raise it themselves.
     """
+    from cuore.capi.callers import calling_line
     from cuore.tools import check_log
 
     if Process.is_program or name.startswith("cuda"):
-        check_log.append("fault", kernel=name, cause="the-call-was-refused", text=str(error))
+        place = "{}:{}: ".format(*line) if (line := calling_line()) else ""
+        check_log.append("fault", kernel=name, cause="the-call-was-refused", text=f"{place}{error}")
 
 
 def _tell_fault(error: KernelFaultError) -> None:

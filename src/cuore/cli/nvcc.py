@@ -45,6 +45,8 @@ def command(words: Sequence[str]) -> list[str]:
     if any(_for_cpu(each) != each for each in words) and uses_cpu():
         words = [_for_cpu(each) for each in words]
     added = [] if _HAVE_LINES.intersection(words) else ["-lineinfo"]
+    if not any(re.search(r"(^|[=,])(-g|--debug)\d?($|,)", each) for each in words):
+        added += ["-Xcompiler=-g1"]  # The host's line tables, for calls that are refused.
     if not _ONE_IMAGE.intersection(words):
         words = _with_ptx(words)
     # The stand-ins come first to link against, since a machine with no driver has no other libcuda. A program

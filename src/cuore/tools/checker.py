@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from cuore import _native
 from cuore.backends.base import Slot
 from cuore.backends.tool import KernelOrigin
-from cuore.errors import CUDAError, CUDAWarning, InvalidValueError, KernelCheckError
+from cuore.errors import CUDAError, InvalidValueError, KernelCheckError
 from cuore.findings import Finding
 from cuore.runtime.device import Device
 from cuore.status import Status
@@ -25,6 +24,8 @@ _MOST_SHOWN = 20
 
 # What has been put into words, and waits to be raised.
 _unraised: list[Outcome] = []
+# Launches that were found not to fit a GPU, and so were checked though they never ran.
+_refused: list[str] = []
 
 
 def _options_in_environment() -> frozenset[str]:
@@ -71,6 +72,7 @@ class Checker:
         finding = Finding(
             "limit", origin.name, None, None, None, None, None, None, None, 1, (), f"limit: {error}"
         )
+        _refused.append(origin.name)
         check_log.append("findings", records=0, findings=[finding], suppressed=[], dropped=0)
         return KernelCheckError(
             f"the checker has 1 finding\n\n{finding}", (finding,), code=error.code, name=error.name
@@ -124,7 +126,7 @@ def check(
     """Look for races and memory errors in the kernels launched within, on the CPU device, which it gives.
 
     That device is current meanwhile. Findings are raised as `KernelCheckError` by the next synchronisation,
-    and leaving is one. If no kernel or copy was checked, leaving warns of that.
+    and leaving is one. If no kernel or copy was checked, leaving raises it too.
 
     `nan` also reports each line that makes a NaN or an infinity from finite values; `strict`, what NVIDIA's
     manuals forbid but common code relies on; and `same_value_races`, racing writes of equal values.
@@ -136,9 +138,7 @@ def check(
     asked = {name for name, is_on in zip(_OPTIONS, (nan, strict, same_value_races), strict=True) if is_on}
     rules = read_rules(suppressions) + _rules_in_environment()
     with watching(Checker(_options_in_environment() | asked, float(patience), rules)) as device:
-        before = _native.checked_counts()
+        before = _native.checked_counts(), len(_refused)
         yield device
-    if _native.checked_counts() == before:
-        warnings.warn(
-            "no kernel was launched within cuore.check(), so nothing was checked", CUDAWarning, stacklevel=3
-        )
+    if (_native.checked_counts(), len(_refused)) == before:
+        raise KernelCheckError("no kernel was launched within cuore.check(), so nothing was checked")

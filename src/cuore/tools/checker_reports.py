@@ -37,6 +37,8 @@ _RACES = {
     "lanes": "Nothing orders these threads of one warp; they need __syncwarp().",
     "warps": "Nothing orders these warps of one block; they need __syncthreads() or atomics.",
     "blocks": "Nothing orders these blocks; they need atomics, a fence and a flag, or separate launches.",
+    "unacquired": "The reader saw the writer's signal, but may still get a stale value from its cache. "
+    "It needs __threadfence() between the two.",
     "scope": "The scope of one access does not include the other thread.",
     "parent": "A child follows only what its launching thread had done, or seen through a barrier. "
     "Only a tail launch follows a child, or the whole parent.",
@@ -249,8 +251,6 @@ def _explain(kind: str, cause: str, target: _Target | None, party: _Party) -> tu
         if target.address < 1 << 16 or cause == "heap-full":
             return f"{target}, through a null pointer", _HEAP_FULL * (cause == "heap-full")
         return f"{target} is in no allocation, argument or registered array", _UNKNOWN_ADDRESS
-    if cause == "host":
-        return f"address {target.address:#x} is the host's, which a GPU cannot reach", _UNKNOWN_ADDRESS
     if cause == "exited":
         return f"{target}, in a block that may have exited", "Call cluster.sync() before any block returns."
     endings = {

@@ -81,6 +81,38 @@ KERNEL(tile_refilled_under_a_bulk_store) {
   AWAIT_STORES();
 }
 
+// race variable=fresh
+KERNEL(bulk_store_read_back_after_waiting_only_for_its_reads) {
+  __shared__ __align__(16) int s[32];
+  s[TID] = a[TID];
+  PROXY_FENCE();
+  __syncthreads();
+  if (TID != 0) return;
+  STORE_IN_BULK(fresh, s);  // here
+  PTX("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::);
+  if (!FAULT) AWAIT_STORES();
+  b[0] = fresh[5];  // here
+}
+
+// race grid=2 variable=fresh
+KERNEL(bulk_store_signalled_before_its_wait) {
+  __shared__ __align__(16) int s[32];
+  s[TID] = a[TID];
+  PROXY_FENCE();
+  __syncthreads();
+  if (GID == 0) {
+    STORE_IN_BULK(fresh, s);  // here
+    if (!FAULT) AWAIT_STORES();
+    __threadfence();
+    atomicExch(b, 1);
+    AWAIT_STORES();
+  } else if (blockIdx.x == 1) {
+    while (!atomicAdd(b, 0)) {}
+    __threadfence();
+    b[GID] = fresh[TID];  // here
+  }
+}
+
 // race block=128
 KERNEL(accumulator_read_before_its_wait) {
   __shared__ __align__(128) int tile[512];

@@ -13,7 +13,7 @@ KERNEL(volatile_array_without_a_barrier) {
   b[TID] = s[63 - TID];  // here
 }
 
-// race variable=s strict=1
+// race variable=s
 KERNEL(volatile_array_without_syncwarp) {
   __shared__ volatile int s[32];
   s[TID] = a[TID];  // here
@@ -52,7 +52,7 @@ KERNEL(last_holder_of_a_lock_releases_too_narrowly) {
   atomicExch(b, 0);
 }
 
-// race grid=4 block=64 variable=a strict=1
+// race grid=4 block=64 variable=a
 KERNEL(last_block_acquires_too_narrowly) {
   __shared__ bool is_last;
   a[GID] = n;  // here
@@ -72,7 +72,48 @@ KERNEL(count_before_the_block_has_fenced) {
   if (!FAULT) __syncthreads();
   if (TID == 0) is_last = atomicAdd(b, 1) == gridDim.x - 1;
   __syncthreads();
-  if (is_last) b[1 + TID] = a[(GID + 64) % n];  // here
+  if (is_last) b[1 + TID] = ((volatile int*)a)[(GID + 64) % n];  // here
+}
+
+// race grid=4 block=1 variable=a strict=1
+KERNEL(last_block_relies_on_volatile) {
+  volatile int* sums = a;
+  sums[GID] = n;  // here
+  __threadfence();
+  if (atomicAdd(b, 1) != gridDim.x - 1) return;
+  if (!FAULT) __threadfence();
+  b[1] = sums[(GID + 1) % 4];  // here
+}
+
+// race block=160 variable=s
+KERNEL(named_barrier_that_leaves_out_one_of_many_readers) {
+  __shared__ int s[32];
+  int warp = TID / 32;
+  if (warp == 0) s[TID] = a[TID];
+  __syncthreads();
+  if (warp < 4) b[TID] = s[TID % 32];  // here
+  if (warp < 4 - FAULT) asm volatile("bar.arrive 1, %0;" ::"n"(160 - 32 * FAULT) : "memory");
+  if (warp < 4) return;
+  asm volatile("bar.sync 1, %0;" ::"n"(160 - 32 * FAULT) : "memory");
+  s[TID % 32] = n;  // here
+  __syncwarp();
+  b[TID] = s[(TID + 1) % 32];
+}
+
+// race variable=a
+KERNEL(syncwarp_that_leaves_out_one_of_many_readers) {
+  b[TID] = a[0];  // here
+  if (!FAULT || TID != 9) __syncwarp(~(FAULT << 9));
+  if (TID == 0) a[0] = n;  // here
+}
+
+// race grid=20000 block=1 variable=a
+KERNEL(one_reader_of_a_large_grid_does_not_signal) {
+  int seen = a[1];  // here
+  if (!FAULT || blockIdx.x != 15000) __threadfence();
+  if (atomicAdd(b, seen) != gridDim.x - 1) return;
+  __threadfence();
+  a[1] = 5;  // here
 }
 
 // race grid=16 block=1 variable=a

@@ -136,6 +136,7 @@ KERNEL(fence_of_too_narrow_a_scope) {
     atomicExch(b, 1);
   } else {
     while (!atomicAdd(b, 0)) {}
+    __threadfence();
     b[1] = a[0];  // here
   }
 }
@@ -164,6 +165,7 @@ KERNEL(last_block_sums_without_a_fence) {
     is_last = atomicAdd(b, 1) == gridDim.x - 1;
   }
   __syncthreads();
+  __threadfence();
   if (is_last && TID < gridDim.x) b[1 + TID] = a[TID];  // here
   if (is_last && TID == 0) b[0] = 0;
 }

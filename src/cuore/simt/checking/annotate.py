@@ -3,36 +3,50 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from cuore.ptx import ir
 from cuore.simt.abi import AccessKind, Space
 from cuore.simt.analysis.def_use import find_def_use
 from cuore.simt.checking.arithmetic import Divisions, NonFiniteValues
 from cuore.simt.checking.asynchrony import Accumulators, Synchronizations
+from cuore.simt.checking.origins import Origins, find_quiet_loads
 from cuore.simt.checking.provenance import LocalArray, Provenance, address_bases
 from cuore.simt.checking.rewrite import Follower, follow, standing_for
 from cuore.simt.checking.tables import Flag
 from cuore.simt.checking.undefined import UndefinedValues, is_tracked
-from cuore.simt.ir.cfg import SUSPENDS, Block, Graph, Writer
+from cuore.simt.ir.cfg import SUSPENDS, Graph, Writer
 from cuore.simt.ir.memory_op import Order
 from cuore.simt.ir.table import Op, Trait
 
-SEEDS_ATOMIC, IS_QUIET = 1 << 30, 1 << 29  # hints beside those of `Flag`
+# Hints beside those of `Flag`. With `Flag.QUIET`, the upper half has a bit for each variable that is not.
+SEEDS_ATOMIC, IS_UPDATE, WRITTEN_SHIFT = 1 << 30, 1 << 29, 32
 # A speculative load is this near to the selection that may discard it: in registers, and in ops.
 _LONGEST_CHAIN, _FURTHEST_SELECTION = 12, 256
+_MOST_OPEN_LOADS = 8
+_RACY_SPACES = Space.SHARED, Space.GLOBAL, Space.GENERIC
 
 
-def annotate_accesses(graph: Graph, *, finds_nans: bool) -> tuple[int, Sequence[LocalArray]]:
-    """Returns how many of the inliner's variables are in use, and the local arrays numbered after them."""
-    quiet = _find_quiet_loads(graph)
-    flow, speculation = _Dataflow(graph), _Speculation(graph, quiet)
-    hints = {
-        op: flow.hints(op) | Flag.SPECULATIVE * (op in speculation) | IS_QUIET * (op in quiet)
-        for op in graph.ops()
-        if op.memory
-    }
+class Annotations(NamedTuple):
+    variable_count: int  # of the inliner's that are in use
+    local_arrays: Sequence[LocalArray]  # numbered after those
+    written_parameters: Sequence[int] | None
+
+
+def annotate_accesses(graph: Graph, *, finds_nans: bool) -> Annotations:
+    origins = Origins(graph)
+    written_parameters, written_variables = origins.written_parameters(), find_quiet_loads(graph, origins)
+    speculation = _Speculation(graph, {op for op, written in written_variables.items() if not written})
+    flow = _Dataflow(graph)
+    hints = {op: flow.hints(op) | Flag.SPECULATIVE * (op in speculation) for op in graph.ops() if op.memory}
+    for load, store in _find_updates(graph):
+        if not hints[load] & (Flag.SPECULATIVE | Flag.NON_COHERENT | SEEDS_ATOMIC):
+            hints[load] |= Flag.SPECULATIVE
+            hints[store] |= IS_UPDATE
+    for op, written in written_variables.items():
+        hints[op] = int(hints[op]) | int(Flag.QUIET) | written << WRITTEN_SHIFT
     followers = [speculation, Synchronizations(), Accumulators(graph), Divisions()]
     followers += [NonFiniteValues(graph)] if finds_nans else []
     follow(graph, [*followers, UndefinedValues(graph)])
@@ -45,7 +59,7 @@ def annotate_accesses(graph: Graph, *, finds_nans: bool) -> tuple[int, Sequence[
             if bases and not op.has(SUSPENDS):
                 writer.emit("cuore_provenance", hints.get(op, 0), *map(provenances.of, bases[:2]))
             provenances.follow(writer, _kept(op) if bases else op)
-    return provenances.variable_count, provenances.local_arrays
+    return Annotations(provenances.variable_count, provenances.local_arrays, written_parameters)
 
 
 def _kept(op: Op) -> Op:
@@ -54,32 +68,28 @@ def _kept(op: Op) -> Op:
     return op if "param" in op else replace(op, declaration=replace(op.declaration, traits=traits))
 
 
-def _find_quiet_loads(graph: Graph) -> set[Op]:
-    """The loads of shared memory between two barriers that have no write to it, which cannot race.
-
-    That takes all threads to be at one barrier, as they must be at `__syncthreads()`.
-    """
-    barriers = [op for op in graph.ops() if op.opcode in ("bar", "barrier") and "warp" not in op]
-    if graph.cluster_addresses or not all(op.opcode == "bar" and len(op.sources) == 1 for op in barriers):
-        return set()
-    starts = {block for block in graph.blocks if block.ops and block.ops[0] in barriers}
-    disturbed: set[Block] = set()
-    for start in {graph.blocks[0], *starts}:
-        phase, work = {start}, [start]
-        while work:
-            added = set(work.pop().successors) - starts - phase
-            phase |= added
-            work += added
-        if any(_may_write_shared(op) for block in phase for op in block.ops):
-            disturbed |= phase
-    loads = (op for block in graph.blocks if block not in disturbed for op in block.ops)
-    return {op for op in loads if (load := op.accesses(AccessKind.LOAD)) and load.space is Space.SHARED}
-
-
-def _may_write_shared(op: Op) -> bool:
-    if not op.memory:
-        return bool(address_bases(op)) and op.opcode != "ldmatrix"
-    return op.memory.kind is not AccessKind.LOAD and op.memory.space not in (Space.GLOBAL, Space.LOCAL)
+def _find_updates(graph: Graph) -> Iterator[tuple[Op, Op]]:
+    """Each weak load and the store to its address that follows on the same line, as in `x[i] += 1`."""
+    for block in graph.blocks:
+        loads: dict[object, Op] = {}
+        for op in block.ops:
+            if (memory := op.memory) and not memory.is_ordered:
+                place: object = (
+                    op.sources[0],
+                    memory.space,
+                    memory.element_bytes * memory.count,
+                    op.instruction.source,
+                )
+                if memory.kind is AccessKind.STORE and place in loads:
+                    yield loads.pop(place), op
+                elif op.accesses(AccessKind.LOAD) and op.instruction.source and memory.space in _RACY_SPACES:
+                    loads[place] = op
+            elif not op.has(Trait.LANEWISE):
+                loads.clear()
+            for place in [each for each, load in loads.items() if not set(load.reads).isdisjoint(op.writes)]:
+                del loads[place]
+            if len(loads) > _MOST_OPEN_LOADS:
+                del loads[next(iter(loads))]
 
 
 class _Speculation(Follower):
@@ -97,7 +107,7 @@ class _Speculation(Follower):
         self._loads: defaultdict[Op, list[tuple[Op, bool, ir.Register]]] = defaultdict(list)
         for op in graph.ops():
             load = None if op in quiet else op.accesses(AccessKind.LOAD)
-            if not load or load.is_ordered or load.space not in (Space.SHARED, Space.GLOBAL, Space.GENERIC):
+            if not load or load.is_ordered or load.space not in _RACY_SPACES:
                 continue
             selections, users = self._selections(op)
             if selections and isinstance(address := op.sources[0], ir.Address):

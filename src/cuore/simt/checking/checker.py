@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from cuore.ptx import ir
-from cuore.simt.abi import AccessKind
+from cuore.simt.abi import AccessKind, Space
 from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.shape import lane_interval
-from cuore.simt.checking.annotate import IS_QUIET, SEEDS_ATOMIC, annotate_accesses
+from cuore.simt.checking.annotate import IS_UPDATE, SEEDS_ATOMIC, WRITTEN_SHIFT, annotate_accesses
 from cuore.simt.checking.asynchrony import queue_of
 from cuore.simt.checking.tables import (
     DEFINED_OFFSET,
     PROVENANCE_OFFSET,
+    ROWS_OFFSET,
     UNDEFINED_OFFSET,
     VARIABLE_TAG,
     Event,
@@ -31,7 +32,7 @@ from cuore.simt.ir.layout import PlacedVariable
 from cuore.simt.ir.memory_op import Access, Order, Scope, decode_memory_op, order_of, scope_of
 from cuore.simt.ir.table import Op, Trait, declare
 from cuore.simt.llvm.builder import WARP, Value
-from cuore.simt.memory.access import locate
+from cuore.simt.memory.access import Addresses, locate
 
 _EVENTS = {AccessKind.LOAD: Event.LOAD, AccessKind.STORE: Event.STORE, AccessKind.ATOMIC: Event.ATOMIC}
 
@@ -50,18 +51,19 @@ class Checker(Instrumentation):
         self._arrives_for_copies = False
         self._annotated: list[Op] = []
         self._hints = 0
+        self.undefined_lanes: Sequence[Value] = ()  # of each element of the latest load
         self._known_provenance: int | None = None
         self._provenances: Sequence[Value] = ()
 
     def instrument(self, graph: Graph) -> None:
-        self._variable_count, self._local_arrays = annotate_accesses(graph, finds_nans=self._finds_nans)
+        self._annotations = annotate_accesses(graph, finds_nans=self._finds_nans)
 
     def begin(self, warp: Warp, variables: Sequence[PlacedVariable]) -> None:
         arrays = [
             variables[depot]._replace(size=max((end or variables[depot].size) - start, 0))
-            for depot, start, end in self._local_arrays
+            for depot, start, end in self._annotations.local_arrays
         ]
-        self._variables = [*variables[: self._variable_count], *arrays]
+        self._variables = [*variables[: self._annotations.variable_count], *arrays]
         self._warp, self._tables = warp, Tables(self._label, self._variables)
 
     def site(self, access: Access, operand: int) -> Sequence[Value]:
@@ -77,15 +79,14 @@ class Checker(Instrumentation):
     def synchronize_lanes(self, op: Op, members: Value) -> None:
         if OWN_VOTE in op:
             return
-        self._warp.executor.context("data").store(members.splat(), align=64)
-        self.report(op.instruction, Site(Event.WARP_SYNC), self._warp.mask)
+        is_partial = members.known != (1 << WARP) - 1
+        if is_partial:
+            self._warp.executor.context("data").store(members.splat(), align=64)
+        self.report(op.instruction, Site(Event.WARP_SYNC, flags=Flag.PARTIAL * is_partial), self._warp.mask)
 
     def finish(self) -> str:
-        waits = []
-        for instruction in self._warp.flow.suspended_at:
-            aligned = instruction.opcode == "bar" or "aligned" in instruction.modifiers
-            waits.append(self._tables.add(instruction, Site(Event.WAIT, flags=Flag.ALIGNED * aligned)))
-        return self._tables.write(self._warp.builder.unit, waits)
+        waits = [self._tables.add(each, _wait_site(each)) for each in self._warp.flow.suspended_at]
+        return self._tables.write(self._warp.builder.unit, waits, self._annotations.written_parameters)
 
     def load(
         self, access: Access, pointers: Value, read: Callable[[], Sequence[Value]], *, is_uniform: bool
@@ -106,23 +107,50 @@ class Checker(Instrumentation):
         def made() -> Sequence[Value]:
             return [value if is_uniform else value.splat() for value in read()]
 
-        if not is_own:
-            self._check(access, pointers, site)
-            return delivered()
-
         def checked() -> list[Value]:
-            return [self._check(access, locate(warp, access).pointers(), site)]
+            admitted = self._check(access, locate(warp, access).pointers(), site)
+            return [admitted, *self._take_undefined(site)]
 
-        is_safe = self._needs_no_call(access, pointers)
-        (admitted,) = (
-            warp.builder.choose(is_safe, lambda: [warp.mask], checked, likely=True) if is_safe else checked()
+        def safe() -> list[Value]:
+            return [warp.mask, *[warp.mask.like(0)] * self._undefined_count(site)]
+
+        is_safe = self._needs_no_call(access, pointers) if site.flags & Flag.QUIET else None
+        admitted, *self.undefined_lanes = (
+            warp.builder.choose(is_safe, safe, checked, likely=True) if is_safe else checked()
         )
+        if not is_own:
+            return delivered()
         return warp.builder.choose(admitted.compare("eq", warp.mask), made, delivered, likely=True)
 
-    def _needs_no_call(self, access: Access, pointers: Value) -> Value | None:
-        """Whether a load that cannot race is within a wholly defined variable; None if it cannot be."""
+    @staticmethod
+    def _undefined_count(site: Site) -> int:
+        return site.size // site.element_bytes if site.flags & Flag.TRACKED else 0
+
+    def _take_undefined(self, site: Site) -> Iterator[Value]:
+        """For each element of the load just checked, the lanes in which it is undefined."""
+        for element in range(self._undefined_count(site)):
+            place = self._warp.executor.context("data").offset(UNDEFINED_OFFSET + 4 * element)
+            lanes = place.load("i32", align=4)
+            place.store(lanes.like(0), align=4)
+            yield lanes
+
+    def _variable_index(self) -> int | None:
         index = (self._known_provenance or 0) - VARIABLE_TAG >> 32
-        if not (self._is_annotated and self._hints & IS_QUIET and 0 <= index < min(len(self._variables), 32)):
+        return index if 0 <= index < len(self._variables) else None
+
+    def _is_quiet(self) -> bool:
+        """Whether nothing writes what this loads between the barriers around it. Dynamic arrays overlap."""
+        if not (written := self._hints >> WRITTEN_SHIFT):
+            return True
+        if (index := self._variable_index()) is None:
+            return False
+        own = self._variables[index]
+        others = (each for bit, each in enumerate(self._variables) if written >> bit & 1)
+        return not any(each == own or (each.size == own.size == 0) for each in others)
+
+    def _needs_no_call(self, access: Access, pointers: Value) -> Value | None:
+        """Whether a quiet load is within a wholly defined variable; None if that cannot be told."""
+        if (index := self._variable_index()) is None or index >= 32:
             return None
         variable, executor = self._variables[index], self._warp.executor
         if variable.space != "shared" or 0 < variable.size < access.size:
@@ -161,7 +189,11 @@ class Checker(Instrumentation):
         whole = warp.builder.concatenate([value.splat().as_integer() for value in values])
         by_lane = whole.shuffle([part * WARP + lane for lane in range(WARP) for part in range(len(values))])
         warp.executor.context("data").store(by_lane, align=64)
-        self._check(access, pointers, self._site(access, Flag.NONE))
+        site = self._site(access, Flag.NONE)
+        if self._is_annotated and self._hints & IS_UPDATE:
+            load = site._replace(event=Event.LOAD, flags=site.flags | Flag.REPEATED | Flag.IN_PLACE)
+            site = site._replace(reread=1 + self._tables.add(access.instruction, load))
+        self._check(access, pointers, site)
 
     def update(
         self, access: Access, pointers: Value, perform: Callable[[Value], Sequence[Value]], *, returns: bool
@@ -238,7 +270,9 @@ class Checker(Instrumentation):
     def _site(self, access: Access, flags: int) -> Site:
         hints = self._hints * self._is_annotated
         order = access.order or (Order.RELAXED if hints & SEEDS_ATOMIC else Order.WEAK)
-        flags |= hints & ~(SEEDS_ATOMIC | IS_QUIET) | Flag.PROVENANCE_VARIES * (self._provenance().lanes > 1)
+        if hints & Flag.QUIET and not (order is Order.WEAK and self._is_quiet()):
+            hints &= ~int(Flag.QUIET)
+        flags |= hints & IS_UPDATE - 1 | Flag.PROVENANCE_VARIES * (self._provenance().lanes > 1)
         if order is not Order.WEAK:
             loop = find_innermost_loops(self._warp.analysis.graph).get(self._warp.flow.block)
             spins = (
@@ -269,8 +303,42 @@ class Checker(Instrumentation):
         return first if is_free and self._warp.shape(op, 2).constant not in (first, 0) else None
 
     def _check(self, access: Access, pointers: Value, site: Site) -> Value:
-        _pass_provenance(self._warp.executor.context_pointer, self._provenance())
-        return self.report(access.instruction, site, self._warp.mask, pointers)
+        warp = self._warp
+        _pass_provenance(warp.executor.context_pointer, self._provenance())
+        if (
+            site.order is Order.WEAK
+            and not site.flags & Flag.PROVENANCE_VARIES
+            and site.space not in (Space.LOCAL, Space.PARAM)
+        ):
+            site = site._replace(flags=site.flags | Flag.PLAIN)
+            rows = _continued_lanes(locate(warp, access), pointers, access.size)
+            warp.executor.context("data").offset(ROWS_OFFSET).store(rows, align=4)
+        return self.report(access.instruction, site, warp.mask, pointers)
+
+
+def _wait_site(instruction: ir.Instruction) -> Site:
+    modifiers = instruction.modifiers
+    is_aligned = instruction.opcode == "bar" or "aligned" in modifiers
+    has_count = len(instruction.operands) > (3 if "red" in modifiers else 1)
+    is_partial = instruction.opcode in ("bar", "barrier") and (has_count or "cluster" in modifiers)
+    return Site(Event.WAIT, flags=Flag.ALIGNED * is_aligned | Flag.PARTIAL * is_partial)
+
+
+def _continued_lanes(addresses: Addresses, pointers: Value, size: int) -> Value:
+    """Lanes whose memory is sure to start where that of the lane before ends."""
+    leaders, offsets = addresses.pattern.leaders, addresses.pattern.offsets
+    if not leaders:
+        numbers = pointers.convert("ptrtoint", "i64")
+        return (numbers.shuffle([0, *range(WARP - 1)]) + size).compare("eq", numbers).bitcast("i32")
+    lanes = (
+        lane
+        for lane in range(1, WARP)
+        if (leaders[lane], offsets[lane]) == (leaders[lane - 1], offsets[lane - 1] + size)
+    )
+    continued = pointers.builder.constant("i32", sum(1 << lane for lane in lanes))
+    for wraps in addresses.wraps():
+        continued = wraps.select(0, continued)
+    return continued
 
 
 def _observe(context: Value, site: Value, warp_number: Value, mask: Value, pointers: Value | None) -> Value:
@@ -305,7 +373,7 @@ def _report_if(warp: Warp, op: Op, site: Site, values: int | None = None) -> Non
         _checker(warp).report(op.instruction, site, lanes)
 
 
-@declare("cuore_provenance", "", "= u32 b64 b64?", manual="")
+@declare("cuore_provenance", "", "= u64 b64 b64?", manual="")
 def _annotate(warp: Warp, op: Op) -> None:
     """Hints about the next instruction, and the provenance of each of its addresses."""
     provenances = [warp.read_narrowly(op, index) for index in range(1, len(op.sources))]
@@ -326,10 +394,7 @@ def _repeat(warp: Warp, op: Op) -> None:
 @declare("cuore_loaded", "", "pred = u32", manual="")
 def _loaded(warp: Warp, op: Op) -> None:
     """Whether an element of the load just made is undefined."""
-    place = warp.executor.context("data").offset(UNDEFINED_OFFSET + 4 * (warp.shape(op, 0).constant or 0))
-    lanes = place.load("i32", align=4)
-    place.store(lanes.like(0), align=4)
-    warp.write(op, 0, lanes.bitcast("i1"))
+    warp.write(op, 0, _checker(warp).undefined_lanes[warp.shape(op, 0).constant or 0].bitcast("i1"))
 
 
 @declare("cuore_undefine", "", "= pred u32 u32", manual="")
@@ -371,4 +436,5 @@ def _ordered(warp: Warp, op: Op) -> None:
         left = next((each.value for each in op.instruction.operands if isinstance(each, ir.Integer)), 0)
         warp.executor.context("data").store(warp.builder.constant("i32", left, WARP), align=64)
     for event in events:
-        checker.report(op.instruction, Site(event, order=order, scope=scope, detail=queue), warp.mask)
+        site = Site(event, order=order, scope=scope, detail=queue, flags=Flag.AWAITS_READS * ("read" in op))
+        checker.report(op.instruction, site, warp.mask)

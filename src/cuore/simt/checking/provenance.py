@@ -38,15 +38,15 @@ class Provenance:
         later: defaultdict[str, list[str]] = defaultdict(list)
         earlier: defaultdict[str, list[str]] = defaultdict(list)
         for op in ops:
-            for source in _carriers(op):
+            for source in carriers(op):
                 for result in op.writes:
                     later[source].append(result)
                     earlier[result].append(source)
-        roots = (name for op in ops if _is_root(op) for name in op.writes)
+        roots = (name for op in ops if is_root(op) for name in op.writes)
         bases = (base.name for op in ops for base in address_bases(op) if base)
         names = closure(roots, later) & closure(bases, earlier)
         self._companions = {name: graph.temporary("b64") for name in sorted(names)}
-        marked = {op.writes[0]: _index_of(op) for op in ops if op.opcode == "cuore_variable"}
+        marked = {op.writes[0]: index_of(op) for op in ops if op.opcode == "cuore_variable"}
         self.variable_count = max(marked.values(), default=-1) + 1
         self.local_arrays: list[LocalArray] = []
         self._array_steps: dict[Op, int] = {}
@@ -85,35 +85,35 @@ class Provenance:
             value, _, is_local = op.sources
             for name in followed:
                 place = value if is_local == ir.Integer(1) else 0
-                writer.emit("add.s64", self._companions[name], place, VARIABLE_TAG | _index_of(op) << 32)
+                writer.emit("add.s64", self._companions[name], place, VARIABLE_TAG | index_of(op) << 32)
             writer.emit("mov.b64", op.results[0], value)
             return
-        if followed and not _is_root(op):
+        if followed and not is_root(op):
             provenance = self._derive(writer, op)
             for name in followed:
                 if provenance != self._companions[name]:
                     writer.emit("mov.b64", self._companions[name], provenance)
         writer.block.ops.append(op)
-        for name in followed if _is_root(op) else ():
+        for name in followed if is_root(op) else ():
             writer.emit("mov.b64", self._companions[name], ir.Register(name))
 
     def _derive(self, writer: Writer, op: Op) -> ir.Operand:
-        carriers = [name for name in _carriers(op) if name in self._companions]
-        if not carriers:
+        carried = [name for name in carriers(op) if name in self._companions]
+        if not carried:
             return ir.Integer(0)
         provenances = [self.of(source) for source in op.sources]
         if op in self._array_steps:
             return writer.compute("b64", "add.s64", provenances[0], self._array_steps[op])
         if op.opcode == "selp":
             return writer.compute("b64", "selp.b64", *provenances[:2], op.sources[2])
-        if op.opcode in ("sub", "neg", "not") or (op.opcode == "xor" and len(carriers) == 2):
+        if op.opcode in ("sub", "neg", "not") or (op.opcode == "xor" and len(carried) == 2):
             kept = provenances[0] if len(provenances) == 2 else ir.Integer(0)
             if isinstance(provenances[-1], ir.Integer):
                 return kept
             is_pointer = writer.compute("pred", "setp.ge.s64", provenances[-1], _LEAST_POINTER)
             return writer.compute("b64", "selp.b64", _LOST, kept, is_pointer)
-        if len(carriers) == 1:
-            return self._companions[carriers[0]]
+        if len(carried) == 1:
+            return self._companions[carried[0]]
         return writer.compute("b64", "max.s64", *provenances[:2])
 
 
@@ -122,19 +122,20 @@ def address_bases(op: Op) -> list[ir.Register | None]:
     return [address.base if isinstance(address.base, ir.Register) else None for address in addresses]
 
 
-def _index_of(variable: Op) -> int:
+def index_of(variable: Op) -> int:
     index = variable.sources[1]
     assert isinstance(index, ir.Integer)
     return index.value
 
 
-def _is_root(op: Op) -> bool:
+def is_root(op: Op) -> bool:
+    """Whether its result may be a pointer that is derived from no other."""
     if op.opcode in ("ld", "ldu"):
         return op.type in ("b64", "u64", "s64")
     return op.instruction.mnemonic in ("cuore_variable", "cuore_surface", "cuore_builtin.malloc")
 
 
-def _carriers(op: Op) -> list[str]:
+def carriers(op: Op) -> list[str]:
     """The registers whose provenance the result may have."""
     sources = op.sources
     if len(op.results) != 1 or not all(each[0] in "bsup" for each in op.source_types):

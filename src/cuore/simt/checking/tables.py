@@ -14,13 +14,17 @@ from cuore.simt.ir.layout import PlacedVariable
 from cuore.simt.ir.memory_op import Order, Scope
 from cuore.simt.llvm.builder import Unit
 
-PROVENANCE_OFFSET = 2048
+PROVENANCE_OFFSET, ROWS_OFFSET = 2048, 2056
 UNDEFINED_OFFSET, DEFINED_OFFSET = 4032, 4064
 MOST_ELEMENTS = 8
 VARIABLE_TAG = 0x7FC5 << 48
-SITE = Layout(("i8", "event space size element_bytes order scope"), ("i16", "detail"), ("i32", "flags"))
+SITE = Layout(
+    ("i8", "event space size element_bytes order scope"), ("i16", "detail"), ("i32", "flags reread")
+)
 VARIABLE = Layout(("i32", "offset size"), ("i8", "space"))
-TABLES = Layout(("ptr", "sites variables waits notes"), ("i32", "site_count variable_count"))
+TABLES = Layout(
+    ("ptr", "sites variables waits notes written"), ("i32", "site_count variable_count written_count")
+)
 
 
 class Event(IntEnum):
@@ -77,6 +81,10 @@ class Flag(IntFlag):
     MBARRIER = 1 << 13
     COMPUTED = 1 << 14
     MAY_PAD = 1 << 15
+    PLAIN = 1 << 16
+    PARTIAL = 1 << 17
+    AWAITS_READS = 1 << 18
+    QUIET = 1 << 19
 
 
 class Site(NamedTuple):
@@ -88,6 +96,7 @@ class Site(NamedTuple):
     scope: Scope = Scope.DEVICE
     detail: int = 0
     flags: int = Flag.NONE
+    reread: int = 0
 
 
 class Tables:
@@ -106,7 +115,7 @@ class Tables:
             self._sites.append((site, instruction))
         return self._indices[key]
 
-    def write(self, unit: Unit, waits: Sequence[int]) -> str:
+    def write(self, unit: Unit, waits: Sequence[int], written: Sequence[int] | None) -> str:
         """Defines a `check::Tables` and returns its name. `waits` has the site of each resume point."""
         files: dict[str, int] = {}
         notes = {
@@ -119,13 +128,19 @@ class Tables:
         tables = {
             "sites": unit.data(b"".join(SITE.pack(*site) for site, _ in self._sites)),
             "variables": unit.data(b"".join(variables)),
-            "waits": unit.data(struct.pack(f"<{len(waits)}I", *waits)),
+            "waits": unit.data(_words(waits)),
             "notes": unit.data(json.dumps(notes, separators=(",", ":")).encode() + b"\0"),
+            "written": "null" if written is None else unit.data(_words(written)),
             "site_count": len(self._sites),
             "variable_count": len(self._variables),
+            "written_count": len(written or ()),
         }
         unit.definitions.append(f"@checks = private constant {TABLES.constant(tables)}")
         return "@checks"
+
+
+def _words(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(numbers)}I", *numbers)
 
 
 def _describe(site: Site, instruction: ir.Instruction, files: dict[str, int]) -> list[object]:

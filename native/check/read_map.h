@@ -1,0 +1,57 @@
+// Which elements of an object a launch has read, where nothing in that launch can write it.
+//
+// Only another launch or a copy can race with such reads, so the first of each element stands for all. The
+// rest are dismissed here, with no lock and no look at the shadow.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <memory>
+
+#include "check/lane_masks.h"
+
+namespace cuore::check {
+
+class ReadMap {
+ public:
+  ReadMap(Range range, unsigned size)
+      : range(range),
+        shift_(static_cast<unsigned>(std::countr_zero(size))),
+        words_(
+            static_cast<Lanes*>(std::calloc(((range.end - range.begin) >> shift_) / 32 + 2, sizeof(Lanes)))) {
+    if (!words_) throw std::bad_alloc();
+  }
+
+  // These take up to 32 elements, which must lie in the range.
+  bool has(std::uintptr_t address, unsigned count) const {
+    const std::size_t bit = (address - range.begin) >> shift_;
+    return (~pair_at(bit / 32) >> bit % 32 & lanes_from(0, count)) == 0;
+  }
+  // Threads that add at once may lose each other's bits, which costs only a second look.
+  void add(std::uintptr_t address, unsigned count) {
+    const std::size_t bit = (address - range.begin) >> shift_;
+    const std::uint64_t pair = pair_at(bit / 32) | std::uint64_t{lanes_from(0, count)} << bit % 32;
+    word(bit / 32).store(static_cast<Lanes>(pair), std::memory_order_relaxed);
+    word(bit / 32 + 1).store(static_cast<Lanes>(pair >> 32), std::memory_order_relaxed);
+  }
+
+  const Range range;
+
+ private:
+  struct Free {
+    void operator()(Lanes* words) const { std::free(words); }
+  };
+
+  std::atomic_ref<Lanes> word(std::size_t index) const { return std::atomic_ref(words_[index]); }
+  std::uint64_t pair_at(std::size_t index) const {
+    return word(index).load(std::memory_order_relaxed) |
+           std::uint64_t{word(index + 1).load(std::memory_order_relaxed)} << 32;
+  }
+
+  const unsigned shift_;
+  const std::unique_ptr<Lanes[], Free>
+      words_;  // from `calloc`, so the untouched part of a large map costs nothing
+};
+
+}  // namespace cuore::check
