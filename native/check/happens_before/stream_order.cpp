@@ -47,26 +47,40 @@ StreamOrder::StreamOrder(std::string_view name) : Observer(name) { the_order = t
 // Adds what the stream's next work follows implicitly: all that the host has waited for and, between the
 // legacy stream and the blocking ones, the other side's earlier work.
 StreamOrder::Stream& StreamOrder::advance(StreamId id) {
-  Stream& stream = streams_.try_emplace(id.serial, Stream{id, {}}).first->second;
+  using Kind = StreamId::Kind;
+  const auto [place, is_new] = streams_.try_emplace(id.serial, Stream{id, {}});
+  Stream& stream = place->second;
   join(stream.clock, host_);
-  if (id.kind == StreamId::Kind::NonBlocking) return stream;
-  const auto partner = id.kind == StreamId::Kind::Legacy ? StreamId::Kind::Blocking : StreamId::Kind::Legacy;
-  for (const auto& [_, other] : streams_)
-    if (other.id.device == id.device && other.id.kind == partner) join(stream.clock, other.clock);
+  if (id.kind == Kind::NonBlocking) return stream;
+  if (is_new) (id.kind == Kind::Legacy ? legacy_ : blocking_).push_back(&stream);
+  for (const Stream* other : id.kind == Kind::Legacy ? blocking_ : legacy_)
+    if (other->id.device == id.device) join(stream.clock, other->clock);
   return stream;
 }
 
 // A stream keeps its own chain while it can, so there are never more chains than streams. A new one is named
 // by the serial number of its first work.
-std::uint64_t StreamOrder::chain_for(const Stream& stream) const {
+void StreamOrder::choose_chain(Stream& stream) {
+  if (stream.keeps_chain) return;
   const auto follows_all_of = [&](std::uint64_t chain) {
-    const auto end = chain_ends_.find(chain);
-    return end != chain_ends_.end() && covers(stream.clock, chain, end->second);
+    const auto end = open_chain_ends_.find(chain);
+    return end != open_chain_ends_.end() && covers(stream.clock, chain, end->second);
   };
-  if (follows_all_of(stream.chain)) return stream.chain;
+  if (follows_all_of(stream.chain)) return;
   for (const auto& [chain, _] : stream.clock)
-    if (follows_all_of(chain)) return chain;
-  return serial_ + 1;
+    if (follows_all_of(chain)) return void(stream.chain = chain);
+  // A stream that many others wait for would otherwise lose a chain to each, and its clock would list them
+  // all.
+  stream.keeps_chain = stream.chain != 0;
+  stream.chain = serial_ + 1;
+}
+
+void StreamOrder::start_afresh() {
+  streams_.clear();
+  legacy_.clear();
+  blocking_.clear();
+  open_chain_ends_.clear();
+  host_ = {{kEveryChain, serial_}};
 }
 
 // Once the host has waited for every stream, one entry replaces them all, so the clocks stay small.
@@ -74,16 +88,15 @@ void StreamOrder::compact() {
   for (const auto& [_, stream] : streams_)
     for (const auto& [key, latest] : stream.clock)
       if (!covers(host_, key, latest)) return;
-  streams_.clear();
-  chain_ends_.clear();
-  host_ = {{kEveryChain, serial_}};
+  start_afresh();
 }
 
 StreamPosition StreamOrder::enqueued(StreamId id) {
   const std::lock_guard lock(mutex_);
   Stream& stream = advance(id);
-  stream.chain = chain_for(stream);
-  stream.clock[stream.chain] = chain_ends_[stream.chain] = ++serial_;
+  choose_chain(stream);
+  stream.clock[stream.chain] = ++serial_;
+  if (!stream.keeps_chain) open_chain_ends_[stream.chain] = serial_;
   return std::make_shared<const Position>(Position{{*this}, stream.chain, serial_, stream.clock});
 }
 
@@ -112,9 +125,7 @@ bool StreamOrder::has_host_waited(const StreamPosition& work) {
 
 void StreamOrder::forget_streams() {
   const std::lock_guard lock(mutex_);
-  streams_.clear();
-  chain_ends_.clear();
-  host_ = {{kEveryChain, serial_}};
+  start_afresh();
 }
 
 StreamPosition StreamOrder::graph_node(std::span<const StreamPosition> earlier_nodes,

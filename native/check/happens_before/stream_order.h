@@ -3,6 +3,7 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "observer.h"
 
@@ -37,17 +38,20 @@ class StreamOrder : public Observer {
   struct Stream {
     StreamId id;
     StreamClock clock;
-    std::uint64_t chain = 0;  // that of its latest work
+    std::uint64_t chain = 0;   // that of its latest work
+    bool keeps_chain = false;  // no other stream may carry it on
   };
 
   Stream& advance(StreamId id);
-  std::uint64_t chain_for(const Stream& stream) const;
+  void choose_chain(Stream& stream);
+  void start_afresh();
   void compact();
 
   std::mutex mutex_;
   std::map<std::uint64_t, Stream> streams_;
-  StreamClock chain_ends_;
-  StreamClock host_;  // all the host's threads count as one
+  std::vector<const Stream*> legacy_, blocking_;
+  StreamClock open_chain_ends_;  // of those that another stream may carry on
+  StreamClock host_;             // all the host's threads count as one
   std::uint64_t serial_ = 0;
 };
 
