@@ -166,7 +166,7 @@ class Module:
         named = self._declarations(stem)
         left = (each.template_parameters[len(given) :] for each in named)
         is_whole = (all(p.default is not None or p.is_pack for p in parameters) for parameters in left)
-        if not named or ("<" in name and any(is_whole)):
+        if not named or ("<" in name and "auto" not in given and any(is_whole)):
             return None
         from cuore.runtime.code.template import KernelTemplate
         from cuore.runtime.interop.deduction import Vocabulary, spellings_for

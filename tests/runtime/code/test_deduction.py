@@ -44,6 +44,9 @@ def test_the_arrays_choose_the_instance(module):
     assert module.cast.deduce(y, f8, 2).name == "cast<double, int>"
     module["add<3>"][1, 2](y)
     assert y.tolist() == [4, 5]
+    assert module["cast<auto, double>"].deduce(f8, y, 2) is module["cast<int, double>"]
+    with pytest.raises(ArgumentError, match=r'no argument tells N; .* module\["add<N, int>"\]'):
+        module["add<auto, int>"][1, 2](y)
 
 
 def test_every_route_deduces(device, module):

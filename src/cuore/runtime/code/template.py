@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NoReturn, Self
 
 from cuore import _native
@@ -33,7 +34,7 @@ class KernelTemplate(Kernel):
         vocabulary: Vocabulary,
         instantiate: Callable[[str], Kernel],
     ) -> Self:
-        """`given` are its first template arguments. `instantiate` finds an instance by its whole name."""
+        """`given` are its first arguments, or "auto". `instantiate` finds an instance by its whole name."""
         self = _native.Kernel.__new__(cls)
         self._declarations, self._given, self._vocabulary = declarations, given, vocabulary
         self._instantiate, self._deduced, self._session = instantiate, {}, session()
@@ -76,8 +77,9 @@ class KernelTemplate(Kernel):
 
     def _advice(self) -> str:
         declaration = self._declarations[0]
-        rest = (each.name or "..." for each in declaration.template_parameters[len(self._given) :])
-        name = f"{declaration.name}<{', '.join([*self._given, *rest])}>"
+        names = [each.name or "..." for each in declaration.template_parameters]
+        pairs = zip_longest(self._given, names, fillvalue="auto")
+        name = f"{declaration.name}<{', '.join(name if given == 'auto' else given for given, name in pairs)}>"
         return f'give its template arguments, as in module["{name}"]'
 
     def over(self, *extent: Any, **named: Any) -> Callable[..., None]:

@@ -93,10 +93,16 @@ class Deduction:
         for number, (pattern, value) in enumerate(zip(patterns, values, strict=True), 1):
             for name, clue in self._match(pattern, value, names, number):
                 self._clues[name].append(clue)
-        found, defaults = list(self._given), []
-        for parameter in self._template.template_parameters[len(found) :]:
-            clues = self._clues[parameter.name]
-            if parameter.is_pack:
+        found: list[str] = []
+        defaults: list[str] = []
+        for index, parameter in enumerate(self._template.template_parameters):
+            clues, given = (
+                self._clues[parameter.name],
+                self._given[index : None if parameter.is_pack else index + 1],
+            )
+            if given and given[0] != "auto":
+                chosen = list(given)
+            elif parameter.is_pack:
                 numbers = sorted({clue.argument for clue in clues})
                 chosen = [_decide(parameter.name, [c for c in clues if c.argument == n]) for n in numbers]
             elif parameter.default is not None and all(clue.rank == _Rank.RAW_MEMORY for clue in clues):
@@ -106,7 +112,9 @@ class Deduction:
                 chosen = [_decide(parameter.name or "an unnamed parameter", clues)]
             if chosen:
                 found, defaults = [*found, *defaults, *chosen], []
-        return found
+        # Any that are too many are left for the compiler to refuse.
+        is_variadic = self._template.template_parameters[-1].is_pack
+        return found if is_variadic else [*found, *self._given[len(self._template.template_parameters) :]]
 
     def _match(
         self, pattern: TypePattern, value: Any, names: Mapping[str, str], argument: int
