@@ -27,6 +27,11 @@ import cuore, numpy as np
 out = np.zeros(1, "int32")
 cuore.compile(source).answer[1, 1](out)
 assert out[0] == 42""",
+    "cuore without NumPy": """
+import cuore
+out = cuore.zeros(1, "int32")
+cuore.compile(source).answer[1, 1](out)
+assert out.item() == 42""",
     "context alone": """
 import ctypes
 driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -75,7 +80,8 @@ def main(runs=7):
     imports = measure(IMPORTS, runs)
     bare = imports.pop("Python")
     missed = report("import, over bare Python", {name: time - bare for name, time in imports.items()}, 20)
-    results = measure(FIRST_RESULTS if cuore.backend() == "gpu" else {"cuore": FIRST_RESULTS["cuore"]}, runs)
+    is_gpu = cuore.backend() == "gpu"
+    results = measure({name: each for name, each in FIRST_RESULTS.items() if is_gpu or "cuore" in name}, runs)
     half = results["cuda.core"] / 2 if "cuda.core" in results else None
     return int(report("new process to first result", results, half) or missed)
 

@@ -161,6 +161,9 @@ class View:
     @property
     def size(self) -> int: ...
     @property
+    def _dtype_or_name(self) -> Any:
+        """The name of a number type, if nothing has yet needed NumPy's dtype for it."""
+    @property
     def _steps(self) -> tuple[int, ...]:
         """The strides in elements, even where the producer left them out."""
     @property

@@ -1,13 +1,13 @@
 """`Array`: typed device memory to hand to kernels. Arithmetic is left to the array libraries."""
 
+import struct
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from math import prod
 from numbers import Number
 from operator import index
-from typing import Any, Self, SupportsIndex
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from cuore import _native, stored
 from cuore.errors import InvalidValueError
@@ -21,10 +21,19 @@ from cuore.runtime.memory.buffer import Buffer
 from cuore.runtime.stream import Stream, stream_of
 from cuore.typing import IsStreamType
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _Shape = SupportsIndex | Sequence[SupportsIndex]
 _AnyDevice = Device | int | str | None
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _MOST_BYTES_TO_PRINT = 1 << 16  # in one copy
+# Arrays of these are made, indexed and read an element at a time without NumPy, which is slow to import.
+_FORMATS = {"bool": "?", "float16": "e", "float32": "f", "float64": "d"}
+_FORMATS |= {f"int{8 << n}": code for n, code in enumerate("bhiq")}
+_FORMATS |= {f"uint{8 << n}": code for n, code in enumerate("BHIQ")}
+_NAMES: dict[object, str] = {bool: "bool", int: "int64", float: "float64"} | {name: name for name in _FORMATS}
+_NAMES |= {f"{name[0]}{struct.calcsize(code)}": name for name, code in _FORMATS.items() if name != "bool"}
 
 
 class Array(_native.View, Closeable):
@@ -84,11 +93,15 @@ class Array(_native.View, Closeable):
         """A view of a contiguous array in another shape, of which one length may be -1."""
         if not self._is_contiguous:
             raise InvalidValueError("only a contiguous array can be reshaped; copy() it first")
+        import numpy as np
+
         stand_in = np.broadcast_to(np.int8(0), self.shape)
         return self._arranged(self.ptr, stand_in.reshape(*shape).shape, None)  # type: ignore[arg-type]
 
-    def to_numpy(self, *, stream: IsStreamType | None = None) -> NDArray[Any]:
+    def to_numpy(self, *, stream: IsStreamType | None = None) -> "NDArray[Any]":
         """A copy on the host, made after the work that writes this array."""
+        import numpy as np
+
         result = np.empty(self.shape, self.dtype)
         if stream is None:
             self._buffer._await_uses(None)  # That covers kernels that reached the memory by its address.
@@ -142,11 +155,18 @@ class Array(_native.View, Closeable):
 
     def item(self) -> Any:
         """The one element, as a Python value."""
-        return self.to_numpy().item()
+        if self.size != 1 or not isinstance(name := self._dtype_or_name, str):
+            return self.to_numpy().item()
+        content, stream = bytearray(self._item_size), self.device.default_stream
+        self._buffer._await_uses(None)
+        _native.copy(content, self, stream)
+        return struct.unpack(_FORMATS[name], content)[0]
 
     def __eq__(self, other: object) -> bool:
         # Python's own answer, for `!=` too, would compare identities. NumPy compares the elements itself.
-        if _has_elements(other) and not isinstance(other, np.ndarray | np.generic):
+        if _has_elements(other) and not any(
+            libraries.is_of(type(other), "numpy", name) for name in ("ndarray", "generic")
+        ):
             raise TypeError("an Array has no arithmetic; compare its to_numpy(), or use `is` for identity")
         return NotImplemented
 
@@ -160,7 +180,7 @@ class Array(_native.View, Closeable):
             raise InvalidValueError(
                 f"the truth of an Array of {self.size} elements is ambiguous; test its size or its to_numpy()"
             )
-        return bool(self.to_numpy())
+        return bool(self.item() if isinstance(self._dtype_or_name, str) else self.to_numpy())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -168,10 +188,11 @@ class Array(_native.View, Closeable):
     def __float__(self) -> float:
         return float(self.item())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> "NDArray[Any]":
         if copy is False:
             raise InvalidValueError("device memory cannot be given to NumPy without a copy")
-        return np.asarray(self.to_numpy(), dtype)
+        values = self.to_numpy()
+        return values if dtype is None else values.astype(dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._location
@@ -211,6 +232,8 @@ class Array(_native.View, Closeable):
 
     def __repr__(self) -> str:
         """Its values, as NumPy shows them. Of a large array, only those that are shown are copied."""
+        import numpy as np
+
         if (values := self._printed(", ", "Array(")) is None:
             state = "closed" if self._buffer.is_closed else "in a capture"
             return f"<Array shape={self.shape} dtype={self.dtype} {state}>"
@@ -227,13 +250,15 @@ class Array(_native.View, Closeable):
         """None if the values cannot be read. In a capture, trying to would spoil the graph."""
         if self._buffer.is_closed or _native.captured_by(self.device.default_stream):
             return None
+        import numpy as np
+
         options = np.get_printoptions()
         is_long = self.size > options["threshold"]
         values = _edges(self, options["edgeitems"]) if is_long else self.to_numpy()
         return np.array2string(values, separator=separator, prefix=prefix, threshold=0 if is_long else None)
 
     def _arranged(self, address: int, shape: tuple[int, ...], steps: tuple[int, ...] | None) -> Self:
-        return self._alike(self, (address, shape, steps, self._item_size, self.dtype), None)
+        return self._alike(self, (address, shape, steps, self._item_size, self._dtype_or_name), None)
 
 
 def empty(
@@ -243,9 +268,11 @@ def empty(
     lengths = tuple(map(index, shape)) if isinstance(shape, Iterable) else (index(shape),)
     if min(lengths, default=0) < 0:
         raise InvalidValueError(f"a shape has no negative lengths: {lengths}")
-    dtype, queue = plain_dtype(dtype), _stream_for(device, stream)
-    buffer = queue.device.allocate(prod(lengths) * dtype.itemsize, stream=queue)
-    layout = (buffer._address, lengths, None, dtype.itemsize, dtype)
+    name = _name_without_numpy(dtype)
+    dtype, queue = name or plain_dtype(dtype), _stream_for(device, stream)
+    item_size = struct.calcsize(_FORMATS[name]) if name else dtype.itemsize
+    buffer = queue.device.allocate(prod(lengths) * item_size, stream=queue)
+    layout = (buffer._address, lengths, None, item_size, dtype)
     return Array._from_parts(layout, buffer._view_place(), False, None, buffer)
 
 
@@ -267,14 +294,33 @@ def to_device(
     `dtype` converts host values. The source may be changed as soon as this returns.
     """
     queue = _stream_for(device, stream)
+    if (name := _name_without_numpy(dtype)) and (content := _packed(source, name)):
+        array = empty(len(content) // struct.calcsize(_FORMATS[name]), name, stream=queue)
+        _native.copy(array, memoryview(content), queue)
+        return array
     view = _source_view(source, None if dtype is None else plain_dtype(dtype), queue)
     array = empty(view.shape, view.dtype, stream=queue)
     copy_strided(array, view, queue, blocking=_is_foreign(view, source))
     return array
 
 
-def _edges(array: Array, count: int) -> NDArray[Any]:
+def _name_without_numpy(dtype: object) -> str | None:
+    """None once NumPy is loaded, as its dtype is then the quicker."""
+    return None if "numpy" in sys.modules or not isinstance(dtype, str | type) else _NAMES.get(dtype)
+
+
+def _packed(values: object, name: str) -> bytes | None:
+    """None unless `values` is a flat list of numbers that fit. The rest are NumPy's to convert or refuse."""
+    if isinstance(values, list | tuple | range) and set(map(type, values)) <= {bool, int, float}:
+        with suppress(struct.error, OverflowError):
+            return struct.pack(f"={len(values)}{_FORMATS[name]}", *values)
+    return None
+
+
+def _edges(array: Array, count: int) -> "NDArray[Any]":
     """The first and last `count` along each axis, and between them one more, where NumPy prints "..."."""
+    import numpy as np
+
     kept = [
         [*range(n)] if n <= 2 * count + 1 else [*range(count + 1), *range(n - count, n)] for n in array.shape
     ]
@@ -299,12 +345,14 @@ def _stream_for(device: _AnyDevice, stream: IsStreamType | None) -> Stream:
     return queue
 
 
-def _view_of(array: NDArray[Any]) -> StridedMemoryView:
+def _view_of(array: "NDArray[Any]") -> StridedMemoryView:
     return StridedMemoryView.from_any_interface(array, dlpack.NO_ORDERING)
 
 
 def _source_view(source: Any, dtype: Any, stream: Stream) -> _native.View:
     """`source` as an array that `stream` can copy from, of type `dtype` unless that is None."""
+    import numpy as np
+
     try:
         source = libraries.resolved(source)
     except BufferError as error:
@@ -338,6 +386,8 @@ def _is_foreign(view: _native.View, source: object) -> bool:
 
 
 def _host_view(values: Any, dtype: Any) -> _native.View:
+    import numpy as np
+
     if dtype is not None:
         _require_convertible(values, dtype)
     array = np.asarray(values, dtype)
@@ -347,6 +397,8 @@ def _host_view(values: Any, dtype: Any) -> _native.View:
 
 def _require_convertible(values: Any, dtype: Any) -> None:
     """NumPy wraps its own integers around, where it refuses Python's, and assigns fields by position."""
+    import numpy as np
+
     if dtype.names and isinstance(values, np.ndarray | np.void) and _reorders_fields(values.dtype, dtype):
         raise InvalidValueError(
             f"the records have their fields in another order: {values.dtype}, not {dtype}; "
@@ -372,7 +424,8 @@ def _reorders_fields(source: Any, target: Any) -> bool:
 
 
 def _position(item: Any, length: int) -> int:
-    if isinstance(item, bool | np.bool_) or not hasattr(item, "__index__") or np.ndim(item):
+    is_flag = isinstance(item, bool) or libraries.is_of(type(item), "numpy", "bool_")
+    if is_flag or not hasattr(item, "__index__") or getattr(item, "ndim", 0) != 0:
         raise TypeError(
             f"an Array takes integers, slices, ... and None as indices, not {type(item).__name__}"
         )

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from cuore import host
 from cuore.errors import InvalidValueError
+from cuore.status import log_debug
 
 __all__ = ["CacheInfo", "clear", "info"]
 
@@ -50,12 +51,12 @@ class Store:
         path = self._file(key)
         try:
             self.require_private()
-            content = host.despite_others(path.read_bytes)
+            content: bytes = host.despite_others(path.read_bytes)
         except OSError:
             return None
         digest, value = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
         if digest != _checksum(key, value):
-            _log("The cache entry %s is damaged", path)
+            log_debug("The cache entry %s is damaged", path)
             return None
         with suppress(OSError):
             os.utime(path)
@@ -137,12 +138,6 @@ class Store:
             _remove(path)
             total -= status.st_size
         return total
-
-
-def _log(message: str, *values: object) -> None:
-    import logging  # It is slow to import, and a start from a warm cache has nothing to log.
-
-    logging.getLogger("cuore").debug(message, *values)
 
 
 def _remove(path: Path) -> None:
@@ -232,4 +227,4 @@ def write(key: bytes, value: bytes) -> None:
         if store.limit_bytes:
             store.put(key, value)
     except OSError as error:
-        _log("The cache is skipped: %s", error)
+        log_debug("The cache is skipped: %s", error)

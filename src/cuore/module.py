@@ -1,43 +1,32 @@
 """The high-level API: from CUDA C++ to kernels that can be called."""
 
-import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import getitem
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cuore import _moved, stored
-from cuore.compiler.cxx.includes import embed_headers
-from cuore.compiler.images import is_ptx
 from cuore.compiler.reflection.demangle import split_template
-from cuore.compiler.reflection.type_lookup import find_layout
 from cuore.compiler.signature import NameNotFoundError, not_found
 from cuore.compiler.source import Source, Target
-from cuore.compiler.text import decode, encode, read_text, tidy
 from cuore.compiler.warning import warn_of
 from cuore.errors import InvalidValueError, NVRTCError
 from cuore.runtime.code.kernel import Kernel
 from cuore.runtime.code.object_code import ObjectCode
-from cuore.runtime.code.program import build, make_source, with_expressions
-from cuore.runtime.code.program_options import ProgramOptions
+from cuore.runtime.code.program import build, with_expressions
+from cuore.runtime.code.sources import Code, read_program
 from cuore.runtime.code.variables import Globals
 from cuore.runtime.device import Device
-from cuore.runtime.options import read_options
 
 if TYPE_CHECKING:
     import numpy as np
 
     from cuore.compiler.reflection.templates import Template
 
-_Code = str | bytes | os.PathLike[str]
-
-# No program is one word, or one line without a semicolon or a brace that ends as a file's name does.
-_FILE_NAME = re.compile(r"(?!//)([\w./~-]+|(?!#)[^\n;{}]*\.[A-Za-z]\w{0,5})")
 # A template that is written for any type need not include the header of each.
 _NUMBER_HEADERS = {
     "__half": "cuda_fp16.h",
@@ -45,7 +34,6 @@ _NUMBER_HEADERS = {
     "__nv_fp8": "cuda_fp8.h",
     "cuda::std::complex": "cuda/std/complex",
 }
-_BINARIES = {".cubin": ObjectCode.from_cubin, ".fatbin": ObjectCode.from_fatbin}
 
 
 class Module:
@@ -88,6 +76,7 @@ class Module:
 
         A struct or a vector is a record with the same names. An enum is an integer, and a pointer uint64.
         """
+        from cuore.compiler.reflection.type_lookup import find_layout
         from cuore.runtime.interop.records import dtype_of
 
         if not isinstance(name, str):
@@ -249,7 +238,7 @@ class Module:
 
 
 def compile(  # noqa: A001
-    source_or_path: _Code | Iterable[_Code], *, name_expressions: Iterable[str] = (), **options: Any
+    source_or_path: Code | Iterable[Code], *, name_expressions: Iterable[str] = (), **options: Any
 ) -> Module:
     """Compile CUDA C++ or load PTX, given as text or as a file; a ".cubin" or ".fatbin" file loads too.
 
@@ -257,81 +246,13 @@ def compile(  # noqa: A001
     `name_expressions` are templates to instantiate at once. A file finds the headers beside it. Source that
     also holds host code is compiled by nvcc.
     """
-    settings = read_options(ProgramOptions, options)
-    codes = _listed(source_or_path)
-    if len(codes) > 1:
-        source = _linked_source(codes, settings)
-        if name_expressions and all(unit.language != "c++" for unit in source.units):
-            raise InvalidValueError("name expressions need C++ source, and this is PTX")
-    else:
-        if (path := _path_of(codes[0])) and (load := _BINARIES.get(path.suffix.lower())):
-            if unused := sorted(options.keys() - {"name"}) + ["name_expressions"] * bool(name_expressions):
-                raise InvalidValueError(
-                    f"{path.name} is already compiled, and cannot take {', '.join(unused)}"
-                )
-            return Module(load(path, name=options.get("name") or str(path)))
-        text, settings = _read(codes[0], settings, has_name="name" in options)
-        if is_ptx(text) and options.keys() <= {"name"} and not name_expressions:
-            return Module(ObjectCode.from_ptx(encode(text), name=settings.name or ""))
-        source = make_source(text, "ptx" if is_ptx(text) else "c++", settings)
-    source = replace(with_expressions(source, name_expressions), allows_host_code=True)
-    code = build(source, settings.arch, _target(settings.arch))
+    source = read_program(source_or_path, name_expressions, options)
+    if isinstance(source, ObjectCode):
+        return Module(source)
+    arch = options.get("arch")
+    code = build(source, arch, _target(arch))
     warn_of(code._library.compiled.log)
-    return Module(code, settings.arch)
-
-
-def _listed(given: _Code | Iterable[_Code]) -> list[_Code]:
-    # These iterate, but not over sources.
-    is_one = isinstance(given, str | bytes | bytearray | memoryview | Mapping) or hasattr(given, "read")
-    codes: list[Any] = list(given) if isinstance(given, Iterable) and not is_one else [given]
-    for code in codes:
-        if not isinstance(code, str | bytes | os.PathLike):
-            raise TypeError(f"compile takes source, a path or a list of those, not {type(code).__name__}")
-    if not codes:
-        raise InvalidValueError("the list of sources to compile is empty")
-    return codes
-
-
-def _path_of(code: _Code) -> Path | None:
-    if isinstance(code, bytes) or (isinstance(code, str) and not _FILE_NAME.fullmatch(code)):
-        return None
-    return Path(code).absolute()
-
-
-def _read(code: _Code, settings: ProgramOptions, *, has_name: bool) -> tuple[str, ProgramOptions]:
-    if (path := _path_of(code)) is None:
-        return decode(code) if isinstance(code, bytes) else tidy(str(code)), settings
-    text = read_text(path)
-    if path.suffix.lower() == ".ptx" and not is_ptx(text):
-        raise InvalidValueError(f"{path} is not PTX, which starts with a .version directive")
-    return text, _for_file(path, settings, has_name=has_name, is_cxx=not is_ptx(text))
-
-
-def _linked_source(codes: Sequence[_Code], settings: ProgramOptions) -> Source:
-    if settings.relocatable_device_code is False:
-        raise InvalidValueError("several sources are linked, so relocatable_device_code cannot be False")
-    units: dict[str, Source] = {}
-    for number, code in enumerate(codes, 1):
-        if (path := _path_of(code)) and path.suffix.lower() in (*_BINARIES, ".o", ".a", ".ltoir"):
-            raise InvalidValueError(f"{path.name} is already compiled; link it with cuore.Linker")
-        text, own = _read(code, replace(settings, name=f"source_{number}"), has_name=False)
-        unit = Source(text, own.name or "", "ptx") if is_ptx(text) else make_source(text, "c++", own)
-        if unit.name in units:
-            raise InvalidValueError(f"{unit.name} is listed twice")
-        units[unit.name] = embed_headers(replace(unit, allows_host_code=True))
-    flags = next((unit.flags for unit in units.values() if unit.language == "c++"), ())
-    is_named = settings.name not in (None, ProgramOptions.name)
-    name = str(settings.name) if is_named else " + ".join(Path(each).name for each in units)
-    return Source("", name, flags=flags, is_self_contained=True, units=tuple(units.values()))
-
-
-def _for_file(path: Path, settings: ProgramOptions, *, has_name: bool, is_cxx: bool) -> ProgramOptions:
-    """The compiler looks for headers beside the program's name."""
-    if not has_name:
-        return replace(settings, name=str(path))
-    given = settings.include_path or ()
-    folders = [given] if isinstance(given, str | os.PathLike) else given
-    return replace(settings, include_path=[path.parent, *folders]) if is_cxx else settings
+    return Module(code, arch)
 
 
 def _target(arch: str | None) -> Target:

@@ -89,13 +89,11 @@ def raise_status(
     names a status that is not a `Status`. `family` is the class for failures of this kind of action,
     or its name.
     """
-    import logging
-
     if status := _BY_CODE.get(code):
         name, error, advice = f"CUDA_ERROR_{status.name}", status.error_class, status.advice
     else:
         name, error, advice = name or f"CUDA error {code}", errors.DriverError, "see the CUDA driver's manual"
-    logging.getLogger("cuore").debug("%s: %s (%d)", action, name, code)
+    log_debug("%s: %s (%d)", action, name, code)
     if error is _FAULT:
         raise error(f"{detail or advice} ({name}, found while {action}); {recovery}", code=code, name=name)
     family = getattr(errors, family) if isinstance(family, str) else family
@@ -103,3 +101,10 @@ def raise_status(
     error = errors.PoolExhaustedError if is_exhausted else family or error
     message = f"{action} failed with {name}; {advice}"
     raise error(f"{message}\n{detail}" if detail else message, code=code, name=name)
+
+
+def log_debug(message: str, *values: object) -> None:
+    """To the logger "cuore"."""
+    import logging  # It is slow to import, and a start from a warm cache has nothing to log.
+
+    logging.getLogger("cuore").debug(message, *values, stacklevel=2)

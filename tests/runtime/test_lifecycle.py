@@ -33,6 +33,42 @@ def test_importing_loads_nothing(run_python):
     assert run_python(program) == "[]\n"
 
 
+def test_a_warm_first_result_imports_only_what_it_needs(backend, run_python):
+    program = """
+        import sys
+        before = set(sys.modules)
+        import cuore
+        x, out = cuore.to_device([3, -7], "int16"), cuore.zeros((2, 2), "i2")
+        module = cuore.compile("template <class T> __global__ void k(const T* x, T* y) { y[1] = x[1]; }")
+        module.k[1, 1](x, out[1])
+        print(out[1, 1].item(), float(cuore.zeros(())), bool(x[0]), out.nbytes)
+        slow = "numpy", "logging", "subprocess", "cuore.compiler.reflection.probe"
+        print([name for name in slow if name in sys.modules.keys() - before])
+        print(out.dtype, out.to_numpy().tolist())
+    """
+    run_python(program, CUORE_BACKEND=backend)
+    first, imported, last = run_python(program, CUORE_BACKEND=backend).splitlines()
+    assert (first, last) == ("-7 0.0 True 8", "int16 [[0, 0], [0, -7]]")
+    assert imported == "[]" if backend == "cpu" else "numpy" not in imported  # The bindings import their own.
+
+
+def test_arrays_are_the_same_without_numpy(backend, run_python):
+    program = """
+        import cuore
+        kinds = "bool", int, float, "i1", "u2", "uint32", "u8", "f2", "float32"
+        arrays = [cuore.to_device([0, True, 100], kind) for kind in kinds]
+        print([each[2].item() for each in arrays], cuore.to_device([0.1], "f2").item())
+        try:
+            cuore.to_device([128], "i1")
+        except OverflowError as error:
+            print(error)
+        print(arrays, cuore.to_device([1.5], "i1"))
+    """
+    with_numpy = run_python("\n        import numpy" + program, CUORE_BACKEND=backend)
+    assert run_python(program, CUORE_BACKEND=backend) == with_numpy
+    assert "128 is out of bounds" in with_numpy
+
+
 def test_a_gpu_run_never_loads_llvm(gpu, run_python):
     program = """
         import sys, cuore

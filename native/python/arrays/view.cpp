@@ -127,6 +127,8 @@ void read_layout(View& view, PyObject* tuple) {
   view.has_strides = is_given(layout[2]);
   view.has_strides ? read_axes(view.strides(), layout[2]) : view.set_dense_strides();
   view.item_size = to_unsigned(layout[3]);
+  // A number type's name stands for its dtype, which spares a program the import of NumPy until it asks.
+  if (PyUnicode_Check(layout[4])) return void(view.dtype = dtype_named(to_text(layout[4])));
   view.numpy_dtype = Ref::borrow(layout[4]);
   if (is_given(layout[4])) view.dtype = numpy_type(layout[4]).dtype;
 }
@@ -200,6 +202,11 @@ Ref view_location(View& view) {
 }
 Ref view_size(View& view) { return Ref::of_unsigned(dlpack::count_elements(view.tensor())); }
 
+Ref view_dtype_or_name(View& view) {
+  if (view.numpy_dtype || !view.item_size) return view.numpy_dtype ? view.numpy_dtype : Ref::none();
+  return Ref::take(PyUnicode_FromString(name_of(view.dtype).c_str()));
+}
+
 Ref view_dtype(View& view) {
   if (view.numpy_dtype || !view.item_size) return view.numpy_dtype ? view.numpy_dtype : Ref::none();
   const Ref code = Ref::take(Py_BuildValue("iii", view.dtype.code, view.dtype.bits, view.dtype.lanes));
@@ -272,6 +279,7 @@ void define_views(PyObject* module) {
                                      property<View, view_dtype>("dtype", "The elements' NumPy dtype."),
                                      property<View, view_size>("size", "The number of elements."),
                                      property<View, view_steps>("_steps"),
+                                     property<View, view_dtype_or_name>("_dtype_or_name"),
                                      property<View, view_item_size>("_item_size"),
                                      property<View, view_is_contiguous>("_is_contiguous"),
                                      property<View, view_is_read_only>("_is_read_only"),

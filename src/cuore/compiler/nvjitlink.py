@@ -1,7 +1,6 @@
 """Checked calls into nvJitLink, which is loaded by the first of them."""
 
 import ctypes
-import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,8 @@ from cuore.compiler.images import for_assembler
 from cuore.compiler.reflection.demangle import demangle
 from cuore.errors import NVRTCError
 from cuore.stack import on_new_thread, with_large_stack
+from cuore.status import log_debug
 
-_logger = logging.getLogger("cuore")
 # Once nvJitLink has refused PTX that is too new, it lets undefined references pass on that thread.
 _this_thread = threading.local()
 # nvJitLink keeps pointers to what each handle was given.
@@ -133,7 +132,7 @@ def _checked(inputs: Sequence[Input], flags: Sequence[str], handle: int | None) 
     except api.nvJitLinkError as error:
         _this_thread.has_failed = True
         name = f"NVJITLINK_{api.Result(error.status).name}"
-        _logger.debug("%s: %s", action, name)
+        log_debug("%s: %s", action, name)
         log = "Check the options." if handle is None else _read_log("error_log", handle)
         readable = re.sub(
             r"'(_Z\w+)'", lambda found: f"{found[0]} ({demangle(found[1]) or '?'})", log.strip()
@@ -141,7 +140,7 @@ def _checked(inputs: Sequence[Input], flags: Sequence[str], handle: int | None) 
         failure = LinkError(f"{action} failed ({name})\n{readable}", code=int(error.status), name=name)
         failure.log = log
         raise failure from None
-    _logger.debug("%s: NVJITLINK_SUCCESS", action)
+    log_debug("%s: NVJITLINK_SUCCESS", action)
 
 
 def _read(what: str, handle: int) -> bytes:

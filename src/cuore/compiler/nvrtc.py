@@ -1,7 +1,6 @@
 """Checked calls into NVRTC, which is loaded by the first of them."""
 
 import functools
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,8 +13,7 @@ from cuore.compiler.source import Source
 from cuore.compiler.text import encode, tidy
 from cuore.errors import CUDAError, InvalidValueError, NVRTCError, OutOfMemoryError
 from cuore.stack import with_large_stack
-
-_logger = logging.getLogger("cuore")
+from cuore.status import log_debug
 
 _ADVICE = {
     "NVRTC_ERROR_INVALID_OPTION": "Correct the option, or install an NVRTC that has it.",
@@ -66,7 +64,7 @@ def _advice(status_name: str, log: str) -> str:
 
 def _call(function: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_api(), function)(*arguments)
-    _logger.debug("%s: %s", function, status.name)
+    log_debug("%s: %s", function, status.name)
     if status != 0:
         raise _error(status, function, _advice(status.name, ""))
     return list(results)
@@ -89,7 +87,7 @@ def include_paths() -> tuple[Path, ...]:
     """The folders of the CUDA headers that go with it."""
     library = libraries.load("nvrtc")
     paths = headers.select_include_paths(version(), headers.find_installations(library))
-    _logger.debug("NVRTC %s at %s uses the headers in %s", version(), library, paths)
+    log_debug("NVRTC %s at %s uses the headers in %s", version(), library, paths)
     return tuple(paths)
 
 
@@ -99,7 +97,7 @@ class Compilation:
     def __init__(self, handle: Any, status: Any, name: str, paths: Mapping[str, bytes]) -> None:
         """`paths` has those that NVRTC was given in another spelling."""
         self._handle, self._action = handle, f"Compiling {name}"
-        _logger.debug("%s: %s", self._action, status.name)
+        log_debug("%s: %s", self._action, status.name)
         self.status = status
         self.log = (
             file_names.restore_log(self.output("ProgramLog"), paths).rstrip(b"\0").decode(errors="replace")

@@ -1,6 +1,5 @@
 """Checked calls into libNVVM, which compiles NVVM IR and is loaded by the first of them."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,10 +8,9 @@ from cuore.compiler.source import Source
 from cuore.compiler.text import encode
 from cuore.errors import NVRTCError
 from cuore.stack import with_large_stack
+from cuore.status import log_debug
 
 USE_LIBDEVICE = "-use-libdevice"  # cuore's own flag, which libNVVM never sees
-
-_logger = logging.getLogger("cuore")
 
 
 def compile_ir(source: Source, flags: Sequence[str]) -> tuple[bytes, str]:
@@ -32,11 +30,11 @@ def compile_ir(source: Source, flags: Sequence[str]) -> tuple[bytes, str]:
         with_large_stack(api.compile_program, handle, len(options), options)
         code = bytearray(api.get_compiled_result_size(handle))
         api.get_compiled_result(handle, code)
-        _logger.debug("Compiling %s: NVVM_SUCCESS", source.name)
+        log_debug("Compiling %s: NVVM_SUCCESS", source.name)
         return bytes(code), _log(handle)
     except api.nvvmError as error:
         status = f"NVVM_{api.Result(error.status).name}"
-        _logger.debug("Compiling %s: %s", source.name, status)
+        log_debug("Compiling %s: %s", source.name, status)
         raise NVRTCError(
             f"Compiling {source.name} failed ({status})\n{_log(handle)}", code=int(error.status), name=status
         ) from None

@@ -4,17 +4,19 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cuore import cache
-from cuore.compiler import entries, images, libraries, nvcc, nvjitlink, nvvm
+from cuore.compiler import entries, images, libraries, nvjitlink
 from cuore.compiler.assembly import assembler, hazards, pruning
 from cuore.compiler.cxx import headers, includes
 from cuore.compiler.libraries import Stamp
-from cuore.compiler.reflection.probe import Compilation, Runner, Symbols, describe, describe_without_source
 from cuore.compiler.source import Compiled, Source, Target, split_arch
 from cuore.compiler.text import encode
 from cuore.errors import InvalidValueError, NVRTCError
+
+if TYPE_CHECKING:  # What only compiling needs is imported then, and not by a start from a warm cache.
+    from cuore.compiler.reflection.probe import Compilation, Runner, Symbols
 
 _LTO = "--dlink-time-opt"
 _RELOCATABLE = "--relocatable-device-code"
@@ -90,6 +92,8 @@ def _recall(
 
 def _nvccs_key(key: bytes) -> bytes:
     """What nvcc makes depends on more, which is looked at last, since most programs do not need it."""
+    from cuore.compiler import nvcc
+
     return cache.make_key(key, nvcc.identify(), packages=())
 
 
@@ -122,8 +126,10 @@ def _check_target(source: Source, arch: str, target: Target) -> None:
         raise InvalidValueError("LTO-IR needs C++ source, and this program is PTX")
 
 
-def _compile(source: Source, arch: str, target: Target, earlier: Symbols = ((), ())) -> _Result:
+def _compile(source: Source, arch: str, target: Target, earlier: "Symbols" = ((), ())) -> _Result:
     """`earlier` is what the same source was found to define, with other name expressions."""
+    from cuore.compiler import nvvm
+
     if source.language == "c++":
         return _compile_cxx(source, arch, target, earlier)
     if source.language == "ptx":
@@ -139,8 +145,8 @@ def _compile(source: Source, arch: str, target: Target, earlier: Symbols = ((), 
     return _Result(replace(compiled, log=log + compiled.log))
 
 
-def _compile_cxx(source: Source, arch: str, target: Target, earlier: Symbols) -> _Result:
-    from cuore.compiler import device_runtime
+def _compile_cxx(source: Source, arch: str, target: Target, earlier: "Symbols") -> _Result:
+    from cuore.compiler import device_runtime, nvcc
     from cuore.compiler.cxx import dialect
 
     flags = [flag for flag in source.flags if flag != _LTO]
@@ -167,7 +173,9 @@ def _compile_cxx(source: Source, arch: str, target: Target, earlier: Symbols) ->
     return _Result(compiled, stamps, is_nvccs=True)
 
 
-def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target, earlier: Symbols) -> _Result:
+def _with_nvrtc(
+    source: Source, flags: Sequence[str], arch: str, target: Target, earlier: "Symbols"
+) -> _Result:
     """Only a real architecture makes NVRTC assemble its PTX, which takes as long again.
 
     PTX for a real architecture must fail here if it would on a GPU, so it is assembled if that can happen.
@@ -210,8 +218,15 @@ def _with_nvrtc(source: Source, flags: Sequence[str], arch: str, target: Target,
 
 
 def _collect(
-    run: Runner, source: Source, flags: Sequence[str], result: Compilation, target: Target, earlier: Symbols
+    run: "Runner",
+    source: Source,
+    flags: Sequence[str],
+    result: "Compilation",
+    target: Target,
+    earlier: "Symbols",
 ) -> Compiled:
+    from cuore.compiler.reflection.probe import describe
+
     lowered = {expression: result.lowered_name(expression) for expression in source.name_expressions}
     ptx = pruning.without_library_constants(result.output("PTX").rstrip(b"\0"), lowered.values())
     ptx = assembler.apply_options(ptx, flags)
@@ -232,5 +247,7 @@ def _assemble(ptx: bytes, name: str, arch: str, flags: Sequence[str], target: Ta
 
 def from_ptx(code: bytes, ptx: bytes) -> Compiled:
     """Describe code whose C++ source is not at hand, by its PTX."""
+    from cuore.compiler.reflection.probe import describe_without_source
+
     kernels, variables = describe_without_source(ptx.decode(errors="replace"))
     return Compiled(code, kernels=kernels, variables=variables, is_listed=bool(ptx))

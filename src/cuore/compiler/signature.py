@@ -1,6 +1,5 @@
 """The names and C++ parameter types of kernels, and finding a kernel by what its author would call it."""
 
-import difflib
 import functools
 import re
 from collections.abc import Iterable, Sequence
@@ -140,6 +139,8 @@ def find_kernel(kernels: Sequence[KernelSymbol], name: str, program: str) -> Ker
 
 def not_found(program: str, name: str, names: Iterable[str], kind: str = "kernel") -> NameNotFoundError:
     """The error for a `name` that is not among `names`, with the nearest that is."""
+    import difflib
+
     known = sorted(set(names))
     spellings = {each.partition("<")[0].rpartition("::")[2]: each for each in known}
     spellings |= {each: each for each in known}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any, SupportsIndex, TypeVar
 
@@ -32,6 +31,8 @@ def read_options(kind: type[_Options], options: _Options | Mapping[str, Any] | N
         except TypeError:
             known = getattr(kind, "__dataclass_fields__", ())
             for name in (str(each) for each in options or () if each not in known):
+                from difflib import get_close_matches
+
                 nearest = get_close_matches(name, known, n=1, cutoff=0.7)
                 advice = f'did you mean "{nearest[0]}"?' if nearest else f"it has {', '.join(known)}"
                 if name == "options":  # As CuPy and `Program` take them.

@@ -1,14 +1,13 @@
 """What can be learnt of the driver and the runtime library before any device is used."""
 
 import ctypes
-import logging
 import threading
 from contextlib import suppress
 from importlib import import_module
 
 from cuore.errors import CUDARuntimeError
 from cuore.loader import LOADER
-from cuore.status import Status, raise_status
+from cuore.status import Status, log_debug, raise_status
 
 _OLDEST_DRIVER = 12040  # The first that tells a kernel's parameter sizes.
 _QUICK_FAILURE_SECONDS = 0.005
@@ -32,7 +31,7 @@ def runtime_version() -> int:
         code, version = runtime.getLocalRuntimeVersion()
     except RuntimeError as error:
         raise CUDARuntimeError(f"the CUDA runtime library did not load; {advice}") from error
-    logging.getLogger("cuore").debug("reading the runtime's version: %s (%d)", code.name, code)
+    log_debug("reading the runtime's version: %s (%d)", code.name, code)
     if code:
         message = f"reading the runtime's version failed with {code.name}; {advice}"
         raise CUDARuntimeError(message, code=int(code), name=code.name)

@@ -9,7 +9,6 @@ No name tells the layout of a struct or an enum. If a kernel or a variable has o
 information as well, which does.
 """
 
-import logging
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,8 +24,7 @@ from cuore.compiler.signature import KernelSymbol, Parameter, parse_parameter, p
 from cuore.compiler.source import Source
 from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.compiler.variables import VariableSymbol, name_variable, variable_name, with_type
-
-_logger = logging.getLogger("cuore")
+from cuore.status import log_debug
 
 # Options that would write their files a second time, or that contradict the probe's own.
 _LEFT_OUT = (
@@ -277,7 +275,7 @@ def _ask(
             if result.status == 0:
                 types = {symbol: _read(result.lowered_name(probe)) for symbol, probe in probes.items()}
                 return _Answers(types, result.output("PTX").decode(errors="replace") if debug else "")
-        _logger.debug("Some types in %s cannot be read:\n%s", source.name, result.log)
+        log_debug("Some types in %s cannot be read:\n%s", source.name, result.log)
         failed = {int(direct or instantiated) for direct, instantiated in _FAILED_LINE.findall(result.log)}
         # An error in a probe's instance has no line, but quotes the probe.
         quoted = set(re.findall(r"\btype_([\w$]+)", result.log))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsInt
@@ -193,6 +192,8 @@ class Kernel(_native.Kernel):
             code = self._library.on(context)
             function = code.function(self._lowered_name)
             if function is None:
+                from difflib import get_close_matches
+
                 names = get_close_matches(self._lowered_name, code.kernel_names, n=20, cutoff=0)
                 raise Status.NOT_FOUND.error(
                     f"there is no kernel named {self.name!r}; the code has {', '.join(names) or 'none'}"

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, Protocol, SupportsIndex, cast
 
 from cuore import stored
-from cuore.compiler import nvjitlink, nvrtc
+from cuore.compiler import nvjitlink
 from cuore.compiler.cxx import includes
 from cuore.compiler.pipeline import ProgramCache, compile_source
 from cuore.compiler.source import Language, Source, Target, split_arch
@@ -15,8 +15,6 @@ from cuore.compiler.warning import warn_of
 from cuore.errors import InvalidValueError
 from cuore.runtime.closing import HandleOwner
 from cuore.runtime.code.library import DeviceTarget, Library
-from cuore.runtime.code.linker import Linker
-from cuore.runtime.code.linker_options import LinkerOptions
 from cuore.runtime.code.object_code import ObjectCode
 from cuore.runtime.code.program_options import ProgramOptions, spell_flags
 from cuore.runtime.device import Device
@@ -75,6 +73,9 @@ class Program(HandleOwner):
         return code
 
     def _link(self, target_type: str, logs: _Writable | None) -> ObjectCode:
+        from cuore.runtime.code.linker import Linker
+        from cuore.runtime.code.linker_options import LinkerOptions
+
         shared = {field.name for field in fields(LinkerOptions)} & vars(self._options).keys()
         options = {name: getattr(self._options, name) for name in shared}
         with Linker(ObjectCode.from_ptx(encode(self._source.text)), options=options) as linker:
@@ -86,6 +87,8 @@ class Program(HandleOwner):
     @property
     def backend(self) -> CompilerBackendType:
         """What compiles it: "NVRTC", "NVVM", or for PTX the same as `Linker.which_backend()`."""
+        from cuore.runtime.code.linker import Linker
+
         if self._source.language == "ptx":
             return Linker.which_backend()
         return CompilerBackendType.NVRTC if self._source.language == "c++" else CompilerBackendType.NVVM
@@ -97,6 +100,8 @@ class Program(HandleOwner):
         It is made when first read and lasts until `close`, after which it is 0; so it is for NVVM IR.
         `compile` does not use it, since a cached program needs no compiler.
         """
+        from cuore.compiler import nvrtc
+
         if self.backend == "NVRTC":
             return self._own(lambda: nvrtc.create(self._source), nvrtc.destroy)
         return self._own(self._create_link, nvjitlink.destroy) if self.backend == "nvJitLink" else 0

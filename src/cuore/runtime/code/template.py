@@ -10,7 +10,7 @@ from cuore.compiler.reflection.templates import Template
 from cuore.errors import ArgumentError, NVRTCError
 from cuore.runtime.code.kernel import Kernel
 from cuore.runtime.context import Context
-from cuore.runtime.interop.deduction import Deduction, DeductionError, Vocabulary, is_small
+from cuore.runtime.interop.deduction import Deduction, DeductionError, Vocabulary, dtype_of, is_small
 from cuore.runtime.session import session
 from cuore.status import Status
 
@@ -43,12 +43,7 @@ class KernelTemplate(Kernel):
         return self
 
     def deduce(self, *args: object) -> Kernel:
-        key = tuple(
-            [
-                is_small(each) if type(each) is int else (type(each), getattr(each, "dtype", None))
-                for each in args
-            ]
-        )
+        key = tuple([is_small(each) if type(each) is int else (type(each), dtype_of(each)) for each in args])
         name = self._deduced.get(key) or self._name_for(args, key)
         try:
             return self._instantiate(name)
@@ -57,7 +52,8 @@ class KernelTemplate(Kernel):
             raise
 
     def _name_for(self, args: Sequence[object], key: tuple[object, ...]) -> str:
-        names, reasons, is_lasting = {}, [], True
+        names: dict[str, None] = {}
+        reasons, is_lasting = [], True
         for declaration in self._declarations:
             deduction = Deduction(declaration, self._given, self._vocabulary)
             try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from cuore import _native
 from cuore.compiler.reflection.templates import Template, TypePattern, read_type
 from cuore.runtime.interop import libraries
 from cuore.runtime.interop.parameters import counted
@@ -178,7 +179,7 @@ class Deduction:
         """What `value` says of the type that is `depth` pointers below it."""
         if isinstance(value, Buffer | ctypes.c_void_p) or (depth and isinstance(value, int)):
             return _Clue(_Rank.RAW_MEMORY, "", argument)
-        rank, dtype, stars, const = _Rank.TYPED_NUMBER, getattr(value, "dtype", None), 0, False
+        rank, dtype, stars, const = _Rank.TYPED_NUMBER, dtype_of(value), 0, False
         if isinstance(value, ctypes._SimpleCData):
             from cuore.runtime.interop.records import dtype_of_ctypes
 
@@ -214,6 +215,11 @@ class Deduction:
             return "int32"
         self.is_lasting = False
         return "int64" if value < 1 << 63 else "uint64"
+
+
+def dtype_of(value: object) -> Any:
+    """Of cuore's own arrays it may be only a name, which spares a program the import of NumPy."""
+    return value._dtype_or_name if isinstance(value, _native.View) else getattr(value, "dtype", None)
 
 
 def is_small(value: int) -> bool:

@@ -112,7 +112,7 @@ class ParameterRules:
         from cuore.runtime.interop.spans import SpanPacker
 
         span = span_type(self.layout)
-        return span and SpanPacker(self, span)
+        return None if span is None else SpanPacker(self, span)
 
     @cached_property
     def _parted(self) -> "ArrayPacker | StructPacker":
@@ -165,7 +165,7 @@ class ParameterRules:
         if isinstance(value, bytes):
             if layout.kind == "array" and self._target.name == "char":
                 value = value.ljust(self.size, b"\0")
-            return value if len(value) == self.size else self.refuse("size", value, None, len(value))
+            return bytes(value) if len(value) == self.size else self.refuse("size", value, None, len(value))
         if self.kind == "aggregate" and layout.kind == "number":
             return self._pack_number(layout, value)
         if layout.kind == "vector" and isinstance(value, tuple | list):
