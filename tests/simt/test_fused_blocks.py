@@ -7,8 +7,8 @@ import cuore
 from cuore.simt import pipeline
 
 PLACE = """
-    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    int z = blockIdx.z * blockDim.z + threadIdx.z;"""
+    [[maybe_unused]] int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    [[maybe_unused]] int z = blockIdx.z * blockDim.z + threadIdx.z;"""
 INDICES = {0: "(z * h + y) * w + x", 1: "(z * w + x) * h + y", 2: "(y * w + x) * d + z"}
 
 
@@ -95,3 +95,26 @@ def test_a_fault_names_the_block_and_the_thread(axes, axis):
     ):
         kernel(body)[(5, 7), (10, 6)](np.zeros(50 * 42, "i4"), 50, 42, 1 << 28)
     assert axes == [axis]
+
+
+REVERSE = """
+    __shared__ int tile[1024];
+    int t = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+    int size = blockDim.x * blockDim.y * blockDim.z, *own = out + blockIdx.x * size + t, kept = *own;
+    tile[t] = kept;
+    __syncthreads();
+    own[blockIdx.x == w && t == h ? d : 0] = tile[size - 1 - t] + 1000 * kept;"""
+
+
+@pytest.mark.parametrize("attribute", ["", "__cluster_dims__(2, 1, 1)"])
+@pytest.mark.parametrize("block", [(10, 10, 1), (20, 3, 2), (33, 31, 1)])
+def test_threads_of_padded_rows_keep_their_registers_over_a_barrier(cpu, block, attribute):
+    start = np.arange(4 * np.prod(block), dtype="i4").reshape(4, -1)
+    out = start.copy()
+    kernel(REVERSE, attribute)[4, block](out, 0, 0, 0)
+    np.testing.assert_array_equal(out, start[:, ::-1] + 1000 * start)
+
+
+def test_a_fault_in_a_padded_row_names_the_thread(cpu):
+    with pytest.raises(cuore.KernelFaultError, match=r"block \[2,0,0\], thread \[7,5,0\]"):
+        kernel(REVERSE)[4, (10, 10)](np.zeros(400, "i4"), 2, 57, 1 << 28)

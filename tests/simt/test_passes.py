@@ -122,6 +122,13 @@ EFFECTS = {
     "interleave_grid_stride": (FIRST_INDEX + strided("%n"), lambda g: count(g, "cuore_slice") == 1),
     "leave_ssa": (COUNTING, lambda g: not any(block.phis for block in g.blocks)),
     "regroup_remainders": (with_remainder("and.b32 %j, %j, 3"), lambda g: len(find_loops(g)) == 3),
+    "unroll_rows": (
+        "mul.lo.u32 %j, %t, %n; mad.wide.u32 %to, %j, 4, %data; mov.u32 %i, 0; mov.f32 %f9, 0f00000000; next:"
+        + "".join(f"ld.global.f32 %f0, [%to+{256 + 4 * at}]; add.f32 %f9, %f9, %f0;" for at in range(4))
+        + "add.s64 %to, %to, 16; add.s32 %i, %i, 5; setp.lt.u32 %p, %i, %n; @%p bra next;"
+        + "st.global.f32 [%at+80000], %f9;",
+        lambda g: any(sum(op.type == "f32" for op in block.ops) == 32 for block in g.blocks),
+    ),
     "serialize_stragglers": (
         (
             "ld.global.u32 %j, [%at]; and.b32 %j, %j, 255; mov.u32 %i, 0; mov.f32 %f0, 0f00000000;"
@@ -169,12 +176,21 @@ LOWERINGS = {
     ),
 }
 
+# For each choice of warps: a kernel, and a block whose rows the usual warps would straddle.
+_PLACE = "mov.u32 %i, %ctaid.x; mad.lo.u32 %i, %i, 10, %t; mov.u32 %j, %tid.y; mad.lo.u32 %i, %j, %n, %i;"
+_STORE = "mad.wide.u32 %to, %i, 4, %data; st.global.u32 [%to], %j;"
+LAYOUTS = {
+    "fuse_blocks": (_PLACE + _STORE, (10, 10, 1)),
+    "pad_rows": (f"{_PLACE} st.shared.u32 [tile], %n; bar.sync 0; {_STORE}", (10, 10, 1)),
+}
+
 
 def compile_for(body, level="avx512", threads=THREADS):
     module, target = ptx.parse(kernel(body)), Target.x86_level(level)
     layout = ModuleLayout(module)
     prepared = pipeline.prepare(layout, module.functions["k"], target)
-    pipeline.generate(layout, prepared, (threads, 1, 1), target).compile()
+    block = threads if isinstance(threads, tuple) else (threads, 1, 1)
+    pipeline.generate(layout, prepared, block, target).compile()
     return prepared.graph
 
 
@@ -190,9 +206,11 @@ def dump(monkeypatch, capsys):
 
 
 def test_every_pass_has_a_case():
-    """The checker's tests are those of `instrument`, and `fuse_blocks` has a file of its own."""
-    others = "inline_calls", "instrument", "fuse_blocks"
-    assert {*EFFECTS, *LOWERINGS, *others} == {*pipeline.REQUIRED, *pipeline.OPTIONAL}
+    """The checker's tests are those of `instrument`."""
+    assert {*EFFECTS, *LOWERINGS, *LAYOUTS, "inline_calls", "instrument"} == {
+        *pipeline.REQUIRED,
+        *pipeline.OPTIONAL,
+    }
 
 
 @pytest.mark.parametrize("name", EFFECTS)
@@ -221,15 +239,23 @@ def test_the_part_of_code_generation_has_its_effect(name, dump):
     assert on > off if is_added else on < off
 
 
-@pytest.mark.parametrize("name", [name for name in pipeline.OPTIONAL if name in EFFECTS | LOWERINGS])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_choice_of_warps_keeps_addresses_structured(name, dump):
+    body, block = LAYOUTS[name]
+    on, off = (dump("shapes", body, disabled=disabled, threads=block) for disabled in ("", name))
+    assert ("varying" in on, "varying" in off) == (False, True)
+
+
+@pytest.mark.parametrize("name", pipeline.OPTIONAL)
 @pytest.mark.usefixtures("cpu", "unrolls_tiles")
 def test_an_optional_pass_changes_no_result(name, monkeypatch):
-    text, results = kernel((EFFECTS | LOWERINGS)[name][0]).encode(), []
+    body, block = LAYOUTS.get(name) or ((EFFECTS | LOWERINGS)[name][0], THREADS)
+    text, results = kernel(body).encode(), []
     start = np.random.default_rng(0).random(WORDS, "f4")
     for disabled in ("", name, "all"):
         monkeypatch.setenv("CUORE_DISABLE_PASSES", disabled)
         results.append(start.copy())
-        cuore.ObjectCode.from_ptx(text).get_kernel("k")[1, THREADS](results[-1], 260)
+        cuore.ObjectCode.from_ptx(text).get_kernel("k")[1, block](results[-1], 260)
     assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes() != start.tobytes()
 
 

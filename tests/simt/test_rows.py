@@ -106,3 +106,16 @@ def test_the_last_lanes_of_a_ragged_loop_keep_their_order_of_rounding(module):
     out = np.full_like(expected, -1)
     module.ragged[3, 64](starts, columns, values, x, out, rows)
     np.testing.assert_array_equal(out, expected)
+
+
+def test_a_store_through_an_alias_reaches_a_gather_that_is_replayed(device, isa):
+    """The store's index may wrap around, so it has a slow path and a fast one."""
+    kernel = cuore.compile("""
+        __global__ void k(const int* x, const int* order, int* y, int first, int turns) {
+            int i = first + threadIdx.x, from = order[threadIdx.x];
+            #pragma unroll 1
+            for (int turn = 0; turn < turns; turn++) y[i] = 2 * x[from] + turn;
+        }""").k
+    data = cuore.to_device(np.arange(40, dtype="i4"))
+    kernel[1, 32](data, np.arange(5, 37, dtype="i4"), data, 5, 3)
+    np.testing.assert_array_equal(data.to_numpy()[5:37], 8 * np.arange(5, 37) + 4)

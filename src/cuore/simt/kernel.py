@@ -10,7 +10,9 @@ from cuore.simt.analysis.loops import find_loops
 from cuore.simt.analysis.spin_loops import SPIN_BUDGET
 from cuore.simt.codegen.conditions import find_deciders, lower_decider
 from cuore.simt.codegen.flow import AT_BARRIER, FINISHED, SUSPENDED, YIELDED
+from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.lanewise import lower_lanewise
+from cuore.simt.codegen.padded_rows import PaddedRows
 from cuore.simt.codegen.special_registers import Dimensions
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.cfg import Block
@@ -19,7 +21,7 @@ from cuore.simt.ir.table import Trait
 from cuore.simt.llvm.builder import WARP, Builder, Value
 from cuore.simt.llvm.tier_ir import LOOP_HEAD
 from cuore.simt.memory.coalesce import Group, Plan, holds, lower_group, plan_coalescing
-from cuore.simt.memory.replay import Tape
+from cuore.simt.memory.replay import TAPE_BYTES, Tape
 
 # LLVM's code generation is superlinear in the length of a basic block, so long ones are cut.
 _MAX_STRAIGHT_RUN = 96
@@ -33,8 +35,11 @@ def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> N
     builder.jump("entry")
     _write_body(warp, tape)
     frame_bytes = round_up(warp.frame.size, 64)
-    if warp.fused:
-        warp.fused.write(warp.flow.start)
+    if isinstance(warp.layout, FusedBlocks):
+        warp.layout.write(warp.flow.start)
+    elif warp.layout:
+        _PaddedScheduler(warp, warp.layout, frame_bytes).write()
+        frame_bytes = warp.layout.executor_frame_bytes(frame_bytes)
     else:
         _Scheduler(warp, prod(block), frame_bytes).write()
     run = f'@"{name}.cpu"'  # Debuggers demangle it, and the suffix keeps it apart from the C library's names.
@@ -60,7 +65,7 @@ def write_kernel(warp: Warp, name: str, block: Dimensions, data_bytes: int) -> N
         "parameter_bytes": sizes[abi.Space.PARAM],
         "module_data_bytes": data_bytes,
         "alignment": warp.executor.alignment,
-        "stack_bytes": (256 << 10) + 1024 * len(warp.analysis.shapes),
+        "stack_bytes": (256 << 10) + TAPE_BYTES + 1024 * len(warp.analysis.shapes),
     }
     unit.definitions.append(f"@{abi.IMAGE_SYMBOL} = constant {abi.KERNEL_IMAGE.constant(image)}")
 
@@ -160,7 +165,7 @@ class _Scheduler:
         self._write_ways_out()
 
     def _is_alone(self) -> Value:
-        return self.builder.assign("icmp ne ptr %strand, null", "i1")
+        return self.executor.runs_strand()
 
     def _write_barrier_loop(self) -> None:
         builder, executor = self.builder, self.executor
@@ -177,7 +182,7 @@ class _Scheduler:
         self.another_round.set(0)
         self.any_yielded.set(0)
         executor.current_warp.set(0)
-        executor.current_frame.set(executor.context("frames"))
+        executor.current_frame.set(self._first_frame())
         builder.jump("take_warp")
         builder.place("take_warp")
         self.warp.slice_left.set(executor.context("time_slice"))
@@ -197,6 +202,13 @@ class _Scheduler:
             self._give_way_if_yielded()
         builder.branch(self.another_round.get(), "next_round", "block_done")
         builder.place("block_done")
+        self._finish_block()
+
+    def _first_frame(self) -> Value:
+        return self.executor.context("frames")
+
+    def _finish_block(self) -> None:
+        builder, executor = self.builder, self.executor
         self._step_block("xyz")
         left = executor.context("blocks_left") - 1
         executor.set_context("blocks_left", left)
@@ -237,16 +249,19 @@ class _Scheduler:
                 executor.set_context(name, index.like(0))
                 self._step_block(axes[1:])
 
+    def _lanes(self) -> Value:
+        lanes = self.builder.constant("i32", -1)
+        if spare := self.threads % WARP:
+            return self.executor.warp_number.compare("eq", self.warps - 1).select((1 << spare) - 1, lanes)
+        return lanes
+
     def _write_ways_in(self) -> None:
         builder, executor, labels = self.builder, self.executor, self.warp.flow.resume_labels
         builder.place("start")
         self.warp.iterations_left.set(SPIN_BUDGET)
         if self.suspends:
             executor.set_strand(warp=executor.warp_number, others=0)
-        lanes = builder.constant("i32", -1)
-        if spare := self.threads % WARP:
-            lanes = executor.warp_number.compare("eq", self.warps - 1).select((1 << spare) - 1, lanes)
-        self.warp.flow.start(lanes)
+        self.warp.flow.start(self._lanes())
         builder.place("resume")
         builder.switch(executor.strand("point"), "impossible", dict(enumerate(labels)))
         builder.place("impossible")
@@ -257,9 +272,11 @@ class _Scheduler:
         builder.place(FINISHED)
         if self.suspends:
             executor.set_strand(wait=abi.Wait.FINISHED)
-        builder.branch(self._is_alone(), "strand_finished", "next_warp", likely=False)
-        builder.place("strand_finished")
+        builder.branch(self._is_alone(), "mark_finished", "next_warp", likely=False)
+        builder.place("mark_finished")
         executor.set_strand(wait=abi.Wait.FINISHED)
+        builder.jump("strand_finished")
+        builder.place("strand_finished")
         builder.emit("ret i32 0")
 
         builder.place(AT_BARRIER)
@@ -282,3 +299,43 @@ class _Scheduler:
         builder.jump("skip_warp")
         builder.place("hand_over")
         builder.emit(f"ret {number}")
+
+
+class _PaddedScheduler(_Scheduler):
+    """Only the barrier loop, since the warps wait in no other way. A block's first strand runs them all."""
+
+    def __init__(self, warp: Warp, rows: PaddedRows, frame_bytes: int) -> None:
+        super().__init__(warp, prod(rows.block), frame_bytes)
+        self._rows = rows
+
+    def write(self) -> None:
+        builder, executor = self.builder, self.executor
+        builder.place("entry")
+        with builder.when(executor.runs_strand(), likely=False):
+            executor.current_frame.set(Value(builder, "%strand", "ptr"))
+            executor.set_strand(wait=abi.Wait.FINISHED)
+            builder.branch(executor.strand("warp").compare("eq", 0), "barrier_loop", "strand_finished")
+            builder.place(builder.label())
+        builder.jump("barrier_loop")
+        self._write_barrier_loop()
+        self._write_ways_in()
+        self._write_ways_out()
+
+    def _is_alone(self) -> Value:
+        return self.builder.constant("i1", 0)
+
+    def _first_frame(self) -> Value:
+        return self._rows.frame(self.frame_bytes)
+
+    def _step_warp(self) -> Value:
+        is_another = super()._step_warp()
+        self.executor.current_frame.set(self._rows.frame(self.frame_bytes))
+        return is_another
+
+    def _finish_block(self) -> None:
+        self.builder.branch(self.executor.runs_strand(), "strand_finished", "step_block", likely=False)
+        self.builder.place("step_block")
+        super()._finish_block()
+
+    def _lanes(self) -> Value:
+        return super()._lanes() & self._rows.lanes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -11,16 +12,23 @@ from cuore.ptx import ir
 from cuore.simt import instructions  # noqa: F401 (importing the instructions declares them)
 from cuore.simt.abi import Space
 from cuore.simt.analysis.cache import cached_by, contents
-from cuore.simt.analysis.fusion import choose_fusion
+from cuore.simt.analysis.fusion import choose_fusion, choose_pitch
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
 from cuore.simt.codegen.context import Executor
 from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.instrumentation import Instrumentation
-from cuore.simt.codegen.special_registers import Dimensions, check_special_registers, special_registers
+from cuore.simt.codegen.padded_rows import PaddedRows
+from cuore.simt.codegen.special_registers import (
+    Dimensions,
+    SpecialRegister,
+    check_special_registers,
+    special_registers,
+)
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.info import QuickCode
 from cuore.simt.ir.cfg import Graph
 from cuore.simt.ir.layout import ModuleLayout
+from cuore.simt.ir.table import Trait
 from cuore.simt.kernel import write_kernel
 from cuore.simt.llvm import jit, tier_ir
 from cuore.simt.llvm.builder import WARP, Builder, Unit
@@ -39,6 +47,7 @@ from cuore.simt.passes.remove_dead_code import remove_dead_code
 from cuore.simt.passes.serialize_stragglers import serialize_stragglers
 from cuore.simt.passes.simplify_cfg import simplify_cfg
 from cuore.simt.passes.sink_loads import sink_loads
+from cuore.simt.passes.unroll_rows import unroll_rows
 from cuore.simt.passes.unroll_tiles import unroll_tiles
 from cuore.simt.target import Target
 
@@ -49,17 +58,12 @@ REQUIRED = (
 # These move or reschedule a thread's instructions, so a tool may do without them.
 _REORDERING = (
     "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
-    "serialize_stragglers",
+    "unroll_rows", "serialize_stragglers",
 )  # fmt: skip
 # These are part of writing the LLVM IR, and leave the graph as it is.
-_IN_CODEGEN = (
-    "fuse_blocks",
-    "coalesce_accesses",
-    "replay_gathers",
-    "speculate_shapes",
-    "scalarize_conditions",
-)
-OPTIONAL = ("propagate_copies", *_REORDERING, *_IN_CODEGEN)  # They change only speed.
+_IN_CODEGEN = ("coalesce_accesses", "replay_gathers", "speculate_shapes", "scalarize_conditions")
+_LAYOUTS = ("fuse_blocks", "pad_rows")  # These choose which threads share a warp.
+OPTIONAL = ("propagate_copies", *_REORDERING, *_LAYOUTS, *_IN_CODEGEN)  # They change only speed.
 _STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm", "asm")
 
 # In registers. Template code built with -G is so long that optimising it would take minutes.
@@ -133,27 +137,22 @@ def generate(
         Space.CONST: layout.const_bytes,
         Space.PARAM: kernel.parameters.end,
     }
-    specials = special_registers(block, space_bytes)
     graph, unit = kernel.graph.copy(), Unit(target, has_line_table=has_line_table)
     executor = Executor(Builder(unit), kernel.function.name, kernel.alignment)
     passes = _manage(graph, kernel.function, tool)
-    fusion = None if tool or "fuse_blocks" in passes.disabled else choose_fusion(graph, block)
-    if fused := FusedBlocks(executor, fusion) if fusion else None:
-        fused.replace_indices(specials)
-    unit.lanes = WARP if fusion else min(1 << (prod(block) - 1).bit_length(), WARP)
-    special_shapes = {name: register.shape for name, register in specials.items()}
-    partial_warps = (fusion.extent if fusion else prod(block)) % WARP != 0
-    find_shapes = cached_by(contents)(
-        partial(ShapeAnalysis, specials=special_shapes, partial_warps=partial_warps)
-    )
+    ignored = _LAYOUTS if tool else passes.disabled
+    warps, specials, find_shapes = _lay_out_warps(graph, executor, block, space_bytes, ignored)
+    if not tool:
+        passes.run(unroll_rows, find_shapes(graph))
     passes.run(regroup_remainders, find_shapes(graph))
     if not tool:
         passes.run(serialize_stragglers, find_shapes(graph))
     analysis = find_shapes(graph)
+    assert not (isinstance(warps, PaddedRows) and _parts_at_barrier(analysis))
     passes.dump("graph", lambda: str(graph))
     passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))
 
-    warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled, fused)
+    warp = Warp(executor, analysis, specials, space_bytes, tool, passes.disabled, warps)
     if tool:
         tool.begin(warp, kernel.variables)
     write_kernel(warp, kernel.function.name, block, layout.data_bytes)
@@ -162,6 +161,41 @@ def generate(
     optimize = "debug" not in layout.module.target or len(analysis.shapes) <= _LARGE_DEBUG_BUILD
     passes.dump("asm", lambda: jit.compile_ir(text, target, assembly=True, optimize=optimize).decode())
     return LlvmModule(text, target, optimize)
+
+
+def _lay_out_warps(
+    graph: Graph,
+    executor: Executor,
+    block: Dimensions,
+    space_bytes: Mapping[Space, int],
+    disabled: Collection[str],
+) -> tuple[FusedBlocks | PaddedRows | None, dict[str, SpecialRegister], Callable[[Graph], ShapeAnalysis]]:
+    """Chooses which threads share a warp, and gives the special registers and the shapes that follow."""
+    specials, unit = special_registers(block, space_bytes), executor.builder.unit
+
+    def shapes_for(threads: int) -> Callable[[Graph], ShapeAnalysis]:
+        shapes = {name: register.shape for name, register in specials.items()}
+        return cached_by(contents)(partial(ShapeAnalysis, specials=shapes, partial_warps=threads % WARP != 0))
+
+    if "fuse_blocks" not in disabled and (fusion := choose_fusion(graph, block)):
+        fused = FusedBlocks(executor, fusion)
+        fused.replace_indices(specials)
+        return fused, specials, shapes_for(fusion.extent)
+    if "pad_rows" not in disabled and (pitch := choose_pitch(graph, block)):
+        rows = PaddedRows(executor, block, pitch)
+        rows.replace_indices(specials)
+        find_shapes = shapes_for(block[0])
+        if not _parts_at_barrier(find_shapes(graph)):
+            unit.present = rows.present
+            return rows, specials, find_shapes
+        specials = special_registers(block, space_bytes)
+    unit.present = (1 << min(prod(block), WARP)) - 1
+    return None, specials, shapes_for(prod(block))
+
+
+def _parts_at_barrier(analysis: ShapeAnalysis) -> bool:
+    blocks = analysis.graph.blocks
+    return any(block.starts_with(Trait.BLOCKS) and analysis.linear.may_part(block) for block in blocks)
 
 
 def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:

@@ -140,7 +140,10 @@ class ReadSpecial(NamedTuple):
 
 
 class Place(NamedTuple):
-    """`offset + displacement` bytes into table, out, const, shared or local. Elements are of a PTX `type`."""
+    """`offset + displacement` bytes into table, out, const, shared or local. Elements are of a PTX `type`.
+
+    A `hidden` address cannot be traced to its parameter, as if it came through another that is an alias.
+    """
 
     space: str
     offset: str
@@ -148,6 +151,7 @@ class Place(NamedTuple):
     type: str
     generic: bool = False
     volatile: bool = False
+    hidden: bool = False
 
     @property
     def element_bytes(self):

@@ -74,7 +74,10 @@ def _ptx_access(place, instruction):
     """Fills `instruction`'s SPACE and ADDRESS."""
     bits, space = BITS[place.offset[0]], place.space
     if space in ("table", "out"):
-        steps, space = f"add.s64 at, d{space}, {place.offset};", "global"
+        steps, space = (
+            f"add.s64 at, d{space}, {place.offset};" + " not.b64 at, at;" * 2 * place.hidden,
+            "global",
+        )
     else:
         convert = f"cvta.{space}.u64 at, at; " if place.generic else ""
         steps = f"mov.u{bits} at, {space}_data; {convert}add.s{bits} at, at, {place.offset};"

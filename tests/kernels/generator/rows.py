@@ -1,12 +1,12 @@
 """Writes loops in which each thread walks along rows of its own, a few elements in an iteration."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from generator import language as lang
 from generator.values import ValueWriter
 
 _TYPES = ("u32", "u32", "u32", "u64", "u8", "s16")
-_MOST_STEPS, _MOST_ELEMENTS, _MOST_SHIFT = 3, 6, 31
+_MOST_STEPS, _MOST_ELEMENTS, _MOST_SHIFT = 7, 6, 31
 _ROW = _MOST_STEPS * _MOST_ELEMENTS + _MOST_SHIFT + 1
 
 
@@ -28,18 +28,18 @@ class RowWriter(ValueWriter):
             return "out", self.do("add.s32", own, shift), start
 
         rows = [row() for _ in range(rng.randrange(1, 4))]
-        with self._counting(rng.choice((1, 3, self._few(3)))):
+        with self._counting(rng.choice((1, 3, self._few(3)))) if self.chance(0.7) else nullcontext():
             out = self._label()
-            with self._counting(rng.choice((_MOST_STEPS, self._few(3), self._length()))) as step:
+            with self._counting(rng.choice((_MOST_STEPS, self._few(_MOST_STEPS), self._length()))) as step:
                 self._step(rows, element, count, step)
                 if self.chance(0.4):
                     self._statements(context.inner(mask=None, loops=2, escapes=((out, None),)), 1)
             self._place(out)
             if self.chance(0.5) and (written := [each for each in rows if each[0] == "out"]):
                 _, first, start = rng.choice(written)
-                index = self.do("add.s32", first, self.do("and.b32", self.value(), 15))
+                index = self.do("add.s32", first, self._few(3))
                 place = lang.Place("out", self._offset("out", index, size, signed=False), start, element)
-                self.emit(lang.Store(place, self._values((element, 1))))
+                self.emit(lang.Store(place._replace(hidden=True), self._values((element, 1))))
 
     def _few(self, most):
         return self.do("and.b32", self.rng.choice((self.uniform, self.value))(), most)
@@ -69,6 +69,7 @@ class RowWriter(ValueWriter):
             offset = self._offset(space, index, size, signed=signed) if self.chance(0.6) else None
             uses = rng.choice(("r", "r", "w", "rw", "wr")) if space == "out" else "r"
             walks.append((space, index, signed, offset, start, uses))
+        hidden = self.chance(0.5)
         for part in range(count)[:: rng.choice((1, 1, -1))]:
             for space, index, signed, offset, start, uses in walks:
                 if offset:
@@ -83,4 +84,5 @@ class RowWriter(ValueWriter):
                         self.observe(result)
                     else:
                         value = self.do("add.s32", self.digest, part)
-                        self.emit(lang.Store(place, (self.do("cvt.s64.s32", value) if size == 8 else value,)))
+                        value = self.do("cvt.s64.s32", value) if size == 8 else value
+                        self.emit(lang.Store(place._replace(hidden=hidden), (value,)))

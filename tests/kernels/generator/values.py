@@ -36,17 +36,22 @@ def edge_number(rng, bits=32):
 
 
 class ValueWriter:
-    """`known` are the registers that may be read here, and `variables` those that may be assigned again."""
+    """`known` are the registers that may be read here, and `variables` those that may be assigned again.
 
-    def __init__(self, rng, program, function, *, solitary):
+    The `team` is a "thread" that never cooperates, a "block" that knows nothing of its warps, or a "warp".
+    """
+
+    def __init__(self, rng, program, function, team):
         self.rng, self.program, self.function = rng, program, function
         self.emit = function.body.append
         specials = {name: self.register("r") for name in lang.SPECIALS}
         for name, register in specials.items():
             self.emit(lang.ReadSpecial(register, name))
-        self.solitary, self.shape = solitary, program.block
-        if solitary:
+        self.team, self.shape = team, program.block
+        if team == "thread":
             self._hide_blocks(specials)
+        if team != "warp":
+            specials["laneid"] = self.do("and.b32", specials["tid.x"], 31)
         self.lane, self.axes = specials["laneid"], [specials[f"tid.{axis}"] for axis in "xyz"]
         self.grid_width = specials["nctaid.x"]
         self.thread = self._linear(specials, "tid", "ntid")
@@ -65,7 +70,6 @@ class ValueWriter:
             specials[thread] = self.do("mad.lo.s32", specials[block], specials[size], specials[thread])
             specials[size] = self.do("mul.lo.s32", specials[size], specials[count])
             specials[block], specials[count] = self.do("mov.b32", 0), self.do("mov.b32", 1)
-        specials["laneid"] = self.do("and.b32", specials["tid.x"], 31)
 
     def _linear(self, specials, index, extent):
         plane = self.do("mad.lo.s32", specials[f"{index}.z"], specials[f"{extent}.y"], specials[f"{index}.y"])

@@ -21,6 +21,7 @@ _BLOCKS = [
     (4, 16, 1), (1, 40, 1), (8, 2, 4), (16, 1, 4), (4, 4, 4), (7, 5, 3), (8, 3, 3), (2, 1, 33), (20, 3, 1),
     (48, 2, 1), (256, 1, 1), (16, 16, 1),
 ]  # fmt: skip
+_ODD_BLOCKS = [(12, 8, 1), (24, 4, 1), (20, 3, 1), (48, 2, 1), (7, 4, 3), (10, 10, 1), (5, 7, 1), (34, 3, 1)]
 _GRIDS = [(1, 1, 1), (2, 1, 1), (2, 1, 1), (3, 1, 1), (1, 2, 1), (2, 1, 2)]
 _SOLITARY_GRIDS = [(3, 1, 1), (5, 1, 1), (2, 2, 1), (1, 3, 1), (1, 1, 3), (2, 1, 2)]
 _ELEMENTS = [
@@ -59,10 +60,13 @@ def generate(seed):
     scalars = (-rng.randrange(1, 40) % 2**32, *numbers, _FULL, rng.randrange(1, 4))
     program = lang.Program(rng.choice(_GRIDS), rng.choice(_BLOCKS), scalars, rng.randbytes(lang.TABLE_BYTES))
     program.functions = [lang.Function(name) for name in ("k", "f", "g")[: rng.choice((1, 1, 1, 2, 3))]]
-    if solitary := seed % 6 == 2:  # Its threads never cooperate.
+    team = {2: "thread", 5: "block"}.get(seed % 6, "warp")
+    if team == "thread":
         program.functions, program.grid = program.functions[:1], rng.choice(_SOLITARY_GRIDS)
+    elif team == "block":
+        program.functions, program.block = program.functions[:1], rng.choice(_ODD_BLOCKS)
     for function in program.functions:
-        _FunctionWriter(rng, program, function, solitary=solitary).write(walks_rows=seed % 3 == 0)
+        _FunctionWriter(rng, program, function, team).write(walks_rows=seed % 3 == 0 or seed % 12 == 2)
     return program
 
 
@@ -71,7 +75,7 @@ class _FunctionWriter(RowWriter):
         rng, program = self.rng, self.program
         self.is_kernel = self.function is program.functions[0]
         self.walks_left = 2 * (walks_rows and self.is_kernel)
-        self.threads, self.blocks = prod(self.shape), 1 if self.solitary else prod(program.grid)
+        self.threads, self.blocks = prod(self.shape), 1 if self.team == "thread" else prod(program.grid)
         self.budget = rng.choice((4, 8, 14, 22)) if self.is_kernel else rng.choice((2, 5))
         # Leaving out many kinds of statement makes the others meet more often.
         self.calls_left = 3 if self.is_kernel else 2
@@ -82,8 +86,8 @@ class _FunctionWriter(RowWriter):
         self.variables = [self.do("mov.b32", rng.choice((0, self.uniform(), self.index()))) for _ in range(3)]
         self.variables.append(self.do("mov.b64", self.value("d")))
         self.flag = self.do("mov.pred", rng.choice((self.condition, self._block_condition))())
-        if self.solitary:
-            self.appetite |= dict.fromkeys(("local", "lock"), 0)
+        if self.team != "warp":
+            self.appetite |= dict.fromkeys(("local", "lock", "ticket", "transpose"), 0) | {"share": 3}
             self.appetite |= dict.fromkeys(("loop", "tangle"), rng.choice((0, 0, 1)))
         if self.appetite["local"]:
             for offset in range(0, lang.LOCAL_BYTES, 16):
@@ -92,11 +96,15 @@ class _FunctionWriter(RowWriter):
         mask = rng.choice((_FULL, _FULL, "rmask")) if self.is_kernel else "rmask"
         if self.is_kernel and self.chance(0.2):  # most real kernels never wait, and are compiled differently
             mask, self.appetite["lock"], self.appetite["stride"] = None, 0, 3
-        if self.solitary:
+        if self.team != "warp":
             mask, self.appetite["stride"] = None, 0
         if self.is_kernel:
             self.results = self._allocate(self.blocks * self.threads * 4)
-            self._statements(Context(mask, whole_block=bool(mask)), rng.randrange(1, 6))
+            if self.team == "block":
+                self._share(Context(None, whole_block=True))
+            self._statements(
+                Context(mask, whole_block=bool(mask) or self.team == "block"), rng.randrange(1, 6)
+            )
         while self.budget > 0:
             self._statements(Context(mask, may_leave=self.is_kernel), 1)
         self._leave()
@@ -214,7 +222,7 @@ class _FunctionWriter(RowWriter):
         counter = self.do("mov.b32", start)
         # The turns are counted apart: ptxas 13.0 can unroll a loop whose counter wraps into an endless one.
         done = self.do("mov.b32", 0)
-        if together and context.mask:
+        if together and (context.mask or context.whole_block):
             inner = inner._replace(whole_block=context.whole_block)
         elif context.mask and self.chance(0.6):
             inner = inner._replace(mask=self.do("mov.b32", context.mask))
@@ -488,7 +496,7 @@ class _FunctionWriter(RowWriter):
         self.emit(lang.Atomic(None, "add", lock._replace(displacement=lock.displacement + 8), term))
 
     def _barrier(self, _):
-        if self.chance(0.5):
+        if self.chance(0.5) or self.team == "block":
             self.emit(lang.Barrier())
         else:
             count = self.register("r")

@@ -1,9 +1,12 @@
-"""Decides whether neighbouring blocks run as one, with each warp on 32 consecutive threads of one axis.
+"""Decides which threads share a warp, where the kernel cannot tell.
 
-A kernel whose threads never cooperate cannot tell which of them share a warp. If it also knows its place on
-an axis only as `blockIdx * blockDim + threadIdx`, it cannot tell where one block ends: `threadIdx` may simply
-run on past `blockDim`. So a narrow or odd block gets full warps on contiguous memory, along whichever axis
-has it.
+If its threads never cooperate, and know their place on an axis only as `blockIdx * blockDim + threadIdx`,
+they cannot even tell where a block ends: `threadIdx` may simply run on past `blockDim`. Neighbouring blocks
+are then *fused*, so that a narrow or odd block gets full warps on contiguous memory, along whichever axis has
+it.
+
+Threads that cooperate through shared memory and barriers keep their block. If warps would straddle its rows,
+those are *padded* with idle lanes.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ from cuore.simt.analysis.def_use import find_def_use
 from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.info import Dimensions
 from cuore.simt.ir.cfg import Graph
+from cuore.simt.ir.layout import round_up
 from cuore.simt.ir.table import Op, Trait
 from cuore.simt.llvm.builder import WARP
 
@@ -67,14 +71,36 @@ def choose_fusion(graph: Graph, block: Dimensions) -> Fusion | None:
         return None
     # The grid may be one block wide, which would leave lanes idle. A loop must gain enough to risk that.
     if has_loops and len(axes) > 1:
-        accesses_in_loop = any(weight > 1 for _, weight in costs[axis])
-        if (
-            not accesses_in_loop
-            or block[axis] < WARP // 4
-            or (axis == usual and not block[axis] % (WARP // 2))
-        ):
+        in_loops = [cost for cost, weight in costs[axis] if weight > 1]
+        is_tidy = axis == usual and not block[axis] % (WARP // 2) and _FAR not in in_loops
+        if not in_loops or block[axis] < WARP // 4 or is_tidy:
             return None
     return Fusion(axis, block, not has_loops and all(cost < _FAR for cost, _ in costs[axis]))
+
+
+def choose_pitch(graph: Graph, block: Dimensions) -> int | None:
+    """The lanes that each row of the block is to take, if the rows gain by padding.
+
+    The caller must check that no barrier finds a warp's lanes apart.
+    """
+    width, height, depth = block
+    pitch = next((size for size in (WARP // 4, WARP // 2) if width <= size), round_up(width, WARP))
+    if pitch == width or pitch > 2 * width or height * depth == 1 or (depth > 1 and pitch * height % WARP):
+        return None
+    shared = [op for op in graph.ops() if not _is_solitary(op)]
+    return pitch if any(op.memory for op in shared) and all(map(_is_block_wide, shared)) else None
+
+
+def _is_block_wide(op: Op) -> bool:
+    """Whether it is one of the ways for a block's threads to cooperate that know nothing of warps."""
+    if memory := op.memory:
+        return memory.space is Space.SHARED and (memory.kind is AccessKind.ATOMIC or not memory.is_ordered)
+    return (
+        op.opcode in ("bar", "barrier")
+        and op.has(Trait.BLOCKS)
+        and "sync" in op
+        and op.sources == (ir.Integer(0),)
+    )
 
 
 def _is_solitary(op: Op) -> bool:

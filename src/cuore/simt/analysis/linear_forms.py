@@ -4,24 +4,38 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Container, Hashable
+from functools import partial
 from typing import NamedTuple
 
 from cuore.ptx import ir
+from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
 from cuore.simt.analysis.shapes.shape import lane_interval
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.table import Op
 
-_MAX_DEPTH = 24
+_MAX_DEPTH, _MAX_EARLIER = 24, 8
 _TYPES = frozenset(f"{kind}{bits}" for kind in "bsu" for bits in (32, 64))
 
 
-class Widening(NamedTuple):
-    """The op at `position` widens `index + constant`, which is its first source, from 32 bits."""
+class _Read(NamedTuple):
+    """A register as the op at `position` wrote it, or else as it was before the block."""
 
-    index: Hashable
+    name: str
+    position: int | None
+
+
+class Widening(NamedTuple):
+    """The op at `position` widens `value + constant`, which is its first source, from 32 bits.
+
+    That is a guess. Two of one `value` are sure to differ as their constants do only if they have one
+    `basis`.
+    """
+
+    value: Hashable
     constant: int
+    basis: Hashable
     position: int
 
 
@@ -29,7 +43,7 @@ class Form(NamedTuple):
     """`terms` pairs each unknown with its factor.
 
     A widened sum counts as the sum of its widened parts. So forms with equal terms differ by their constants
-    only if no index wraps around between the constants of their `widenings`.
+    only if their `widenings` are right, and no index wraps around between those.
     """
 
     terms: frozenset[tuple[Hashable, int]] = frozenset()
@@ -57,6 +71,8 @@ def _sum(bits: int, *parts: tuple[Form, int]) -> Form:
 class LinearForms:
     def __init__(self, analysis: ShapeAnalysis, block: Block) -> None:
         self._analysis, self._ops = analysis, block.ops
+        self._around: Container[Block] = find_innermost_loops(analysis.graph).get(block) or [block]
+        self._guessed: dict[str, Form] = {}
         self._known: dict[int, Form | None] = {}
         self.writes: defaultdict[str, list[int]] = defaultdict(list)
         for position, op in enumerate(block.ops):
@@ -72,15 +88,39 @@ class LinearForms:
         """The value that the op at `position` reads."""
         at = self.definition(name, position)
         if at is not None and depth and at not in self._known:
-            self._known[at] = self._result(self._ops[at], at, depth - 1)
-        return (at is not None and self._known.get(at)) or _unknown((name, at))
+            self._known[at] = self._result(self._ops[at], at, partial(self.of, position=at, depth=depth - 1))
+        return (at is not None and self._known.get(at)) or _unknown(_Read(name, at))
 
-    def _result(self, op: Op, position: int, depth: int) -> Form | None:
+    def _guess(self, index: Form) -> Form:
+        """What a 32-bit form probably is, given how its registers were derived before the block."""
+        parts = [
+            (
+                self._earlier(key.name) if isinstance(key, _Read) and key.position is None else _unknown(key),
+                factor,
+            )
+            for key, factor in index.terms
+        ]
+        return _sum(32, (Form(constant=index.constant), 1), *parts)
+
+    def _earlier(self, name: str, depth: int = _MAX_EARLIER) -> Form:
+        chains = self._analysis.chains
+        if name not in self._guessed:
+            self._guessed[name] = unknown = _unknown(_Read(name, None))
+            outside = [op for op in chains.definitions[name] if chains.block_of[op] not in self._around]
+            if depth and len(outside) == 1 and isinstance(outside[0], Op):
+                start = self._result(outside[0], None, partial(self._earlier, depth=depth - 1))
+                step = _sum(32, (self.of(name, len(self._ops)), 1), (unknown, -1))
+                if start and not step.terms:
+                    self._guessed[name] = _sum(32, (start, 1), (_unknown("iterations"), step.constant))
+        return self._guessed[name]
+
+    def _result(self, op: Op, position: int | None, read: Callable[[str], Form]) -> Form | None:
+        """`position` is None for an op of another block."""
         types = {*op.source_types, *op.result_types}
         if op.memory or len(op.results) != 1 or len(op.writes) != 1 or not types <= _TYPES:
             return None
         bits, shapes = ir.TYPE_BITS[op.result_types[0]], self._analysis.source_shapes(op)
-        if self._analysis.shapes[op.writes[0]].interval.bits != bits:
+        if self._analysis.shapes[op.writes[0]].interval.bits != bits or (position is None and bits != 32):
             return None
         sources = []
         for source, shape in zip(op.sources, shapes, strict=True):
@@ -91,15 +131,16 @@ class LinearForms:
                 and not source.selector
                 and self._analysis.shapes[source.name].interval.bits == shape.interval.bits
             ):
-                sources.append(self.of(source.name, position, depth))
+                sources.append(read(source.name))
             else:
                 return None
 
         def widened(index: Form) -> Form:
-            key = op.signed, index.terms
-            return Form(
-                _unknown(key).terms, index.constant, frozenset([Widening(key, index.constant, position)])
-            )
+            assert position is not None
+            terms, constant, _ = self._guess(index)
+            key = op.signed, terms
+            own = Widening(key, constant, (index.terms, index.constant - constant), position)
+            return Form(_unknown(key).terms, constant, index.widenings | {own})
 
         match (op.opcode, *(each for each in op.modifiers if each not in _TYPES)), sources:
             case ("mov",), [a]:
@@ -113,7 +154,7 @@ class LinearForms:
             case ("shl",), [a, b] if not b.terms and 0 <= b.constant < bits:
                 return _sum(bits, (a, 1 << b.constant))
             case ("mul" | "mad", "lo"), [a, b, *addend]:
-                product = _unknown((a[:2], b[:2]))._replace(widenings=a.widenings | b.widenings)
+                product = _unknown(frozenset([a[:2], b[:2]]))._replace(widenings=a.widenings | b.widenings)
                 return _sum(bits, (product, 1) if b.terms else (a, b.constant), *((c, 1) for c in addend))
             case ("mul" | "mad", "wide"), [a, b, *addend] if a.terms and not b.terms and b.constant >= 0:
                 return _sum(bits, (widened(a), b.constant), *((c, 1) for c in addend))

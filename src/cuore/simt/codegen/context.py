@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from cuore.ptx import ir
@@ -67,6 +67,17 @@ def report_access(
     return context.builder.invoke(service, "i32", 1, context, site, warp_number, mask)
 
 
+def report_lanes(
+    context: Value, site: Value, mask: Value, pointers: Value, thread: Callable[[Value], Value]
+) -> None:
+    """Reports the lanes one by one, for a warp that is not the block's own. `thread` numbers each there."""
+    table = context.builder.buffer(8 * WARP)
+    table.store(pointers, align=64)
+    with context.builder.each_lane(mask) as lane:
+        number, address = thread(lane), table.offset(lane * 8).load("ptr")
+        report_access(context, site, number >> 5, number.like(1) << (number & 31), address.splat())
+
+
 class Executor:
     """Its warp and frame change as the entry function loops over a block's warps.
 
@@ -89,6 +100,10 @@ class Executor:
     @property
     def frame(self) -> Value:
         return self.current_frame.get()
+
+    def runs_strand(self) -> Value:
+        """Whether the executor has called for one strand, rather than for whole blocks."""
+        return self.builder.assign("icmp ne ptr %strand, null", "i1")
 
     def context(self, name: str) -> Value:
         return self._unchanging.get(name) or context_field(self.context_pointer, name)

@@ -13,7 +13,7 @@ from cuore.simt import abi
 from cuore.simt.analysis.fusion import AXES, Fusion
 from cuore.simt.analysis.shapes.interval import Interval
 from cuore.simt.analysis.shapes.shape import ZEROS, Shape, uniform
-from cuore.simt.codegen.context import Executor, context_field, report_access
+from cuore.simt.codegen.context import Executor, context_field, report_lanes
 from cuore.simt.codegen.flow import FINISHED
 from cuore.simt.codegen.special_registers import SpecialRegister
 from cuore.simt.llvm.builder import WARP, Alloca, Value
@@ -61,7 +61,7 @@ class FusedBlocks:
         builder.place("entry")
         for home, name in zip(self._block, AXES, strict=True):
             home.set(executor.context(f"block.{name}"))
-        builder.branch(self._is_strand(), "one_strand", "many_blocks", likely=False)
+        builder.branch(executor.runs_strand(), "one_strand", "many_blocks", likely=False)
         builder.place("one_strand")
         executor.current_frame.set(Value(builder, "%strand", "ptr"))
         executor.set_strand(wait=abi.Wait.FINISHED)
@@ -76,7 +76,7 @@ class FusedBlocks:
         # Blocks run in whole granules, each with the block that starts it, so that warps are full.
         builder.place("next_run")
         grid = self._grid()
-        own, granule = first.get(), self._is_strand().select(1, builder.constant("i32", fusion.granule))
+        own, granule = first.get(), executor.runs_strand().select(1, builder.constant("i32", fusion.granule))
         taken = left.get().intrinsic("umin", grid[fusion.axis] - own).intrinsic("umin", self._most_blocks)
         begin, end = ((at + granule - 1).binary("udiv", granule) * granule for at in (own, own + taken))
         width = end.intrinsic("umin", grid[fusion.axis]).intrinsic("usub.sat", begin) * fusion.extent
@@ -112,7 +112,7 @@ class FusedBlocks:
         )
         builder.jump("all_done")
         builder.place("all_done")
-        builder.emit(f"ret {self._is_strand().select(0, builder.constant('i32', abi.BLOCKS_DONE))}")
+        builder.emit(f"ret {executor.runs_strand().select(0, builder.constant('i32', abi.BLOCKS_DONE))}")
 
     def validate(
         self, site: Value, mask: Value, key: object, pointers: Callable[..., Value], *operands: Value
@@ -124,14 +124,13 @@ class FusedBlocks:
         def outlined(
             context: Value, site: Value, lanes: Value, first: Value, start: Value, row: Value, *own: Value
         ) -> None:
-            builder, current = context.builder, context_field(context, field)
-            table, place = builder.buffer(8 * WARP), context.offset(abi.CONTEXT[field][0])
-            table.store(pointers(own), align=64)
-            with builder.each_lane(lanes) as lane:
+            current, place = context_field(context, field), context.offset(abi.CONTEXT[field][0])
+
+            def thread(lane: Value) -> Value:
                 place.store(first + (start + lane).binary("udiv", fusion.extent))
-                thread = row + (start + lane).binary("urem", fusion.extent) * strides[fusion.axis]
-                address = table.offset(lane * 8).load("ptr")
-                report_access(context, site, thread >> 5, thread.like(1) << (thread & 31), address.splat())
+                return row + (start + lane).binary("urem", fusion.extent) * strides[fusion.axis]
+
+            report_lanes(context, site, lanes, pointers(own), thread)
             place.store(current)
 
         a, b = (self._thread[axis].get() * strides[axis] for axis in self._others)
@@ -141,11 +140,20 @@ class FusedBlocks:
         )
 
     @property
+    def row_indices(self) -> list[str]:
+        """The special registers that tell apart the warps which take one tile in turn, if any do."""
+        fusion = self._fusion
+        return [
+            f"%tid.{AXES[axis]}" for axis in self._others if fusion.block[axis] > 1 and not fusion.by_rows
+        ]
+
+    def continues_tile(self) -> Value:
+        a, b = (self._thread[axis].get() for axis in self._others)
+        return (a | b).compare("ne", 0)
+
+    @property
     def _most_blocks(self) -> int:
         return _LONGEST_RUN // self._fusion.extent
-
-    def _is_strand(self) -> Value:
-        return self._builder.assign("icmp ne ptr %strand, null", "i1")
 
     def _grid(self) -> list[Value]:
         return [self._executor.context(f"grid.{name}") for name in AXES]

@@ -33,7 +33,7 @@ class SpecialRegister(NamedTuple):
 
 
 def special_registers(block: Dimensions, space_bytes: Mapping[abi.Space, int]) -> dict[str, SpecialRegister]:
-    table = _thread_indices(block) | _block_indices() | _clocks() | _spaces(space_bytes)
+    table = thread_indices(block) | _block_indices() | _clocks() | _spaces(space_bytes)
     lanes = range(WARP)
     per_lane = {
         "%laneid": list(lanes),
@@ -92,7 +92,7 @@ def _total_shared(executor: Executor) -> Value:
     return (executor.context("shared_bytes") + (127 - abi.RESERVED_SHARED_BYTES)) & -128
 
 
-def _thread_indices(block: Dimensions) -> dict[str, SpecialRegister]:
+def thread_indices(block: Dimensions) -> dict[str, SpecialRegister]:
     table = {"%tid.w": SpecialRegister(constant(32, 0)), "%ntid.w": SpecialRegister(constant(32, 0))}
     for axis, name in enumerate("xyz"):
         table[f"%ntid.{name}"] = SpecialRegister(constant(32, block[axis]))

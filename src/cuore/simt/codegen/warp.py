@@ -18,13 +18,14 @@ from cuore.simt.codegen.flow import Flow
 from cuore.simt.codegen.frame import Frame
 from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.instrumentation import Instrumentation
+from cuore.simt.codegen.padded_rows import PaddedRows
 from cuore.simt.codegen.registers import Registers, expand
 from cuore.simt.codegen.special_registers import SpecialRegister
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op, element_of
 from cuore.simt.llvm.builder import WARP, Value, bits_of
 
-_INLINE_BYTES = 96
+_INLINE_BYTES, _LONGEST_INLINE = 96, 32
 _Pointers = Callable[[], Value]
 
 
@@ -47,7 +48,7 @@ class Recorder(Protocol):
 class Warp:
     """`space_bytes` holds the sizes of the state spaces that are known before the launch.
 
-    `disabled` names the optimisations to leave out.
+    `disabled` names the optimisations to leave out. With a `layout`, the warps are not the block's own.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Warp:
         space_bytes: Mapping[abi.Space, int],
         tool: Instrumentation | None = None,
         disabled: Collection[str] = (),
-        fused: FusedBlocks | None = None,
+        layout: FusedBlocks | PaddedRows | None = None,
     ) -> None:
         self.executor, self.analysis, self.space_bytes = executor, analysis, space_bytes
         self.builder, self._specials, self.tool = executor.builder, specials, tool
@@ -68,7 +69,7 @@ class Warp:
         self.alignments = Alignments(analysis, space_bytes[abi.Space.PARAM])
         self.iterations_left = self.builder.alloca("i32")  # until a spin loop yields
         self.slice_left = self.builder.alloca("i32")  # until a grid-stride loop yields
-        self.disabled, self.fused = disabled, fused
+        self.disabled, self.layout = disabled, layout
         self._looping = find_innermost_loops(analysis.graph)
         self._position, self._inline_bytes_left = 0, _INLINE_BYTES
         self.recorder: Recorder | None = None
@@ -80,7 +81,7 @@ class Warp:
     def may_inline(self, size: int) -> bool:
         """Whether long code to move `size` bytes a lane is worth its compile time here, within a budget."""
         loop = self._looping.get(self.flow.block)
-        if not (loop and loop.is_innermost) or size > self._inline_bytes_left:
+        if not (loop and loop.is_innermost) or size > min(self._inline_bytes_left, _LONGEST_INLINE):
             return False
         self._inline_bytes_left -= size
         return True

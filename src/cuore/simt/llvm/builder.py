@@ -264,10 +264,15 @@ class Unit:
     def __init__(self, target: Target, *, has_line_table: bool = False) -> None:
         self.target = target
         self.line_table = LineTable(_FIRST_FREE_NODE) if has_line_table else None
-        self.lanes = WARP  # a power of two, from which on no lane ever runs
+        self.present = (1 << WARP) - 1  # the lanes that may ever run
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.outlined: dict[object, tuple[str, str, int]] = {}
+
+    @property
+    def lanes(self) -> int:
+        """A power of two, from which on no lane is present."""
+        return 1 << (self.present.bit_length() - 1).bit_length()
 
     def data(self, content: bytes) -> str:
         """Defines constant bytes and returns their name. Users' text reaches the IR only this way."""

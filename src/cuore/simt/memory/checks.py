@@ -61,7 +61,8 @@ def checks_for(warp: Warp, access: Access, addresses: Addresses) -> Checks:
             suspects = list(
                 dict.fromkeys([*suspects, *(end for end in (lowest, highest) if end is not access)])
             )
-    elif access.kind is not AccessKind.LOAD:
+    elif access.kind is not AccessKind.LOAD and _extent(access) not in done:
+        done.add(_extent(access))
         guard = warp.executor.context("guards").offset(
             abi.GUARD_BYTES * warp.executor.tables.site_of(suspects[0])
         )
@@ -142,7 +143,9 @@ def _outside(
 ) -> list[Value]:
     """Whether bytes `start` to `end` from some lane's base may lie outside the `size` bytes at `begin`."""
     shape, conditions = addresses.shape, []
-    leaders = shape.leaders[: warp.builder.unit.lanes]
+    leaders = [
+        leader if warp.builder.unit.present >> lane & 1 else None for lane, leader in enumerate(shape.leaders)
+    ]
     for group, base in zip(shape.groups or (0,), addresses.base, strict=True):
         offsets = [offset for offset, leader in zip(shape.offsets, leaders, strict=False) if leader == group]
         first, last = start + min(offsets, default=0), end - 1 + max(offsets, default=0)
@@ -161,8 +164,8 @@ def _validate_lanes(warp: Warp, access: Access, addresses: Addresses) -> None:
 
     builder, executor, key = warp.builder, warp.executor, ("check", addresses.pattern)
     site = builder.constant("i32", executor.tables.site_of(access))
-    if warp.fused:
-        warp.fused.validate(site, warp.mask, key, addresses.pattern.pointers, *addresses.operands)
+    if warp.layout:
+        warp.layout.validate(site, warp.mask, key, addresses.pattern.pointers, *addresses.operands)
     else:
         common = executor.context_pointer, site, executor.warp_number, warp.mask
         builder.outline(key, validate, *common, *addresses.operands, cold=True)

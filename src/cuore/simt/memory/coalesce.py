@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,6 +56,14 @@ class Extent(NamedTuple):
     span: range
 
 
+class Rise(NamedTuple):
+    """The index that the op at `start` widens rises `by` so much: to that at `end`, or without wrapping."""
+
+    start: int
+    end: int | None
+    by: int
+
+
 class Group(NamedTuple):
     access: Access
     ops: Sequence[Op]
@@ -64,18 +73,18 @@ class Group(NamedTuple):
 class Plan:
     """`groups` says what to lower instead, by position: a group at one member, and nothing at the others.
 
-    That is right if in each lane the pairs in `apart` do not overlap, and the index that each op of
-    `unwrapped` widens has that much room above it. The ops at the `early` positions compute those, first.
+    That is right if in each lane the pairs in `apart` do not overlap, and the `rises` hold. The ops at the
+    `early` positions compute what those read, and come first.
     """
 
     groups: dict[int, Group | None] = field(default_factory=dict)
     apart: list[tuple[Extent, Extent]] = field(default_factory=list)
-    unwrapped: list[tuple[Op, int]] = field(default_factory=list)
+    rises: list[Rise] = field(default_factory=list)
     early: set[int] = field(default_factory=set)
 
     @property
     def tests(self) -> int:
-        return len(self.apart) + len(self.unwrapped)
+        return len(self.apart) + len(self.rises)
 
 
 def plan_coalescing(warp: Warp, block: Block) -> Plan:
@@ -100,14 +109,14 @@ def holds(warp: Warp, plan: Plan) -> Value:
         a, b = (warp.registers.vector(each.register).as_integer().resize(32) for each in (first, second))
         reach = len(first.span) + len(second.span) - 1
         failures.append((a - b + (first.span[-1] - second.span.start)).compare("ult", reach))
-    for op, room in plan.unwrapped:
-        failures.append(
-            warp.read(op, 0).compare("sgt" if op.signed else "ugt", (1 << 32 - op.signed) - 1 - room)
-        )
-    failed = failures[0]
-    for failure in failures[1:]:
-        failed |= failure
-    return (failed.bitcast("i32") & warp.mask).compare("eq", 0)
+    for start, end, by in plan.rises:
+        op = warp.flow.block.ops[start]
+        index = warp.read(op, 0)
+        if end is None:
+            failures.append(index.compare("sgt" if op.signed else "ugt", (1 << 32 - op.signed) - 1 - by))
+        else:
+            failures.append((index + by).compare("ne", warp.read(warp.flow.block.ops[end], 0)))
+    return (reduce(Value.__or__, failures).bitcast("i32") & warp.mask).compare("eq", 0)
 
 
 def lower_group(warp: Warp, group: Group) -> None:
@@ -151,7 +160,7 @@ class _Planner:
         # An op that may suspend the warp has to stay first.
         self._needs: dict[int, set[int] | None] = {0: {0}} if block.starts_with(SUSPENDS) else {}
         self._first = set(self._needs)
-        self._rooms: dict[Hashable, list[tuple[int, int]]] = {}
+        self._rises: dict[Hashable, list[Rise]] = {}
         self._families: defaultdict[Hashable, list[_Member]] = defaultdict(list)
         self._members = {member.position: member for member in self._place(accesses)}
         self._anchors: dict[Hashable, _Member] = {}
@@ -176,10 +185,10 @@ class _Planner:
         plan, pairs = self._plan, {frozenset(pair): pair for pair in passed if pair[0] != pair[1]}
         plan.apart = [(self._extent(a), self._extent(b)) for a, b in pairs.values()]
         for root in dict.fromkeys(root for pair in passed for root in pair):
-            for position, room in self._rooms.get(root, ()):
-                plan.unwrapped.append((self._ops[position], room))
-                plan.early |= self._needed_for(self._ops[position].reads[0], position) or set()
-        plan.unwrapped = list(dict.fromkeys(plan.unwrapped))
+            for rise in self._rises.get(root, ()):
+                plan.rises.append(rise)
+                plan.early |= self._needed_by(rise) or set()
+        plan.rises = list(dict.fromkeys(plan.rises))
         if plan.tests:
             plan.early |= self._first
         return plan
@@ -196,26 +205,33 @@ class _Planner:
                 base = name, self._forms.definition(name or "", at)
                 yield _Member(at, self._ops[at], access, (access.space, base), access.address.offset)
         for key, family in by_terms.items():
-            rooms = self._rooms_for(each for *_, form in family for each in form.widenings)
-            if rooms:
-                self._rooms[key] = rooms
+            rises = self._rises_in(each for *_, form in family for each in form.widenings)
+            if rises:
+                self._rises[key] = rises
             for at, access, form in family:
-                root = key if rooms is not None else (key, frozenset(each[:2] for each in form.widenings))
+                root = key if rises is not None else (key, frozenset(each[:3] for each in form.widenings))
                 yield _Member(at, self._ops[at], access, root, form.constant + access.address.offset)
 
-    def _rooms_for(self, widenings: Iterable[Widening]) -> list[tuple[int, int]] | None:
-        """Where each index is widened at its least, and how far it rises. None if that cannot be tested."""
-        by_index, rooms = defaultdict(list), []
-        for index, constant, position in widenings:
-            by_index[index].append((constant, position))
-        for uses in by_index.values():
-            (least, position), (most, _) = min(uses), max(uses)
-            if most > least:
-                needs = self._needed_for(self._ops[position].reads[0], position)
-                if not self._may_test or needs is None or most - least >= _MAX_SPAN:
-                    return None
-                rooms.append((position, most - least))
-        return sorted(rooms)
+    def _rises_in(self, widenings: Iterable[Widening]) -> list[Rise] | None:
+        """The tests that make the widenings right, or None if they cannot be made."""
+        by_index, rises = defaultdict(list), []
+        for each in sorted(set(widenings), key=lambda each: (each.constant, each.position)):
+            by_index[each.value].append(each)
+        for least, *others in by_index.values():
+            if others and others[-1].constant > least.constant:
+                rises.append(Rise(least.position, None, others[-1].constant - least.constant))
+            guessed = {each.basis: each for each in reversed(others) if each.basis != least.basis}.values()
+            rises += (Rise(least.position, each.position, each.constant - least.constant) for each in guessed)
+        can_test = self._may_test and all(
+            each.by < _MAX_SPAN and self._needed_by(each) is not None for each in rises
+        )
+        return rises if can_test or not rises else None
+
+    def _needed_by(self, rise: Rise) -> set[int] | None:
+        parts = [
+            self._needed_for(self._ops[at].reads[0], at) for at in (rise.start, rise.end) if at is not None
+        ]
+        return None if None in parts else set[int]().union(*filter(None, parts))
 
     def _needed_for(self, name: str, position: int, depth: int = 16) -> set[int] | None:
         """The ops that give the value read at `position`, if they may run at the start of the block."""

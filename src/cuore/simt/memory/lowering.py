@@ -19,6 +19,7 @@ from cuore.simt.memory.speculate import speculate_pattern
 from cuore.simt.memory.whole import made_whole
 
 _Move = Callable[[Addresses], Sequence[Value]]
+_Arm = Callable[[], Sequence[Value]]
 
 
 def load(warp: Warp, access: Access) -> Sequence[Value]:
@@ -27,7 +28,7 @@ def load(warp: Warp, access: Access) -> Sequence[Value]:
     if warp.tool and warp.tool.guard and not _is_plain_parameter(warp, access):
         addresses = locate(warp, access)
         wraps = Checks(addresses.wraps(), lambda: None)
-        unchecked = partial(_move, warp, addresses, wraps, partial(transfer.read, warp, access))
+        unchecked = partial(_move, warp, access, addresses, wraps, partial(transfer.read, warp, access))
         return warp.tool.guard.load(access, addresses.pointers(), unchecked, is_uniform=addresses.is_uniform)
     read = interleaved.read if interleaved.applies(warp, access) else transfer.read
     return _checked(warp, access, lambda addresses: read(warp, access, addresses))
@@ -64,20 +65,18 @@ def _checked(warp: Warp, access: Access, move: _Move) -> Sequence[Value]:
     _observe(warp, access, addresses)
     speculation = speculate_pattern(warp, access, addresses)
     if speculation is None:
-        return _move(warp, addresses, checks_for(warp, access, addresses), move)
-    notes = warp.registers.notes[access.register or ""]
-    checked, tested = notes.checked, warp.alignments.tested
+        return _move(warp, access, addresses, checks_for(warp, access, addresses), move)
 
     def arm(chosen: Addresses) -> Sequence[Value]:
-        # Neither arm may rely on a check that the other has made.
-        notes.checked, warp.alignments.tested = set(checked), set(tested)
         checks_for(warp, access, chosen).enforce()
-        return [value.splat() for value in move(chosen)]
+        return move(chosen)
 
-    return warp.builder.choose(speculation.holds, lambda: arm(speculation.addresses), lambda: arm(addresses))
+    return _either(
+        warp, access, speculation.holds, partial(arm, speculation.addresses), partial(arm, addresses)
+    )
 
 
-def _move(warp: Warp, addresses: Addresses, checks: Checks, move: _Move) -> Sequence[Value]:
+def _move(warp: Warp, access: Access, addresses: Addresses, checks: Checks, move: _Move) -> Sequence[Value]:
     """Addresses that may wrap around need a slow path anyhow, so one branch takes every check there."""
     if not addresses.pattern.wrap:
         checks.enforce()
@@ -87,10 +86,22 @@ def _move(warp: Warp, addresses: Addresses, checks: Checks, move: _Move) -> Sequ
         checks.validate()
         return move(addresses)
 
-    def fast_path() -> Sequence[Value]:
-        return [value.splat() for value in move(addresses.unwrapped())]
+    is_suspect = reduce(Value.__or__, checks.conditions)
+    return _either(warp, access, is_suspect, slow_path, lambda: move(addresses.unwrapped()), likely=False)
 
-    return warp.builder.choose(reduce(Value.__or__, checks.conditions), slow_path, fast_path, likely=False)
+
+def _either(
+    warp: Warp, access: Access, condition: Value, if_true: _Arm, if_false: _Arm, *, likely: bool | None = None
+) -> Sequence[Value]:
+    """Two ways to make an access, of which neither may rely on a test that the other has made."""
+    notes = warp.registers.notes[access.register or ""]
+    checked, tested = notes.checked, warp.alignments.tested
+
+    def take(arm: _Arm) -> Sequence[Value]:
+        notes.checked, warp.alignments.tested = set(checked), set(tested)
+        return [value.splat() for value in arm()]
+
+    return warp.builder.choose(condition, partial(take, if_true), partial(take, if_false), likely=likely)
 
 
 def update(

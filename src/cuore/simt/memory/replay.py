@@ -12,6 +12,7 @@ from functools import reduce
 
 from cuore.simt.abi import Space
 from cuore.simt.analysis.rereads import FAR_SPACES, Rereads, find_rereads
+from cuore.simt.codegen.fused_blocks import FusedBlocks
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.memory_op import Access
@@ -20,7 +21,7 @@ from cuore.simt.llvm.builder import WARP, Value
 from cuore.simt.memory.access import Pattern, access_of
 from cuore.simt.memory.segments import find_segments
 
-_TAPE_BYTES = 64 << 10
+TAPE_BYTES = 128 << 10
 _HEADER_BYTES = 64  # the gather's number and its mask, and then its scalar operands
 _BOUND_BYTES = 8 * WARP
 
@@ -31,10 +32,10 @@ class Tape:
     def __init__(self, warp: Warp) -> None:
         self._warp, self._builder = warp, warp.builder
         found = () if warp.tool or "replay_gathers" in warp.disabled else self._find()
-        self._loops = {block: rereads for rereads in found for block in rereads.loop.blocks}
+        self._loops = {block: rereads for rereads in found for block in rereads.blocks}
         self._gathers = 0
         if self._loops:
-            self._memory = self._builder.buffer(_TAPE_BYTES)
+            self._memory = self._builder.buffer(TAPE_BYTES)
             self._cursor, self._end = self._builder.alloca("i64"), self._builder.alloca("i64")
             self._goes_round = self._builder.alloca("i1")
             self._goes_round.set(0)
@@ -54,13 +55,16 @@ class Tape:
                 Pattern(shape.leaders, shape.offsets), access.element_bytes, access.count
             )
 
-        return list(find_rereads(warp.analysis, is_gathered, warp.alignments.parameter_of))
+        rows = warp.layout.row_indices if isinstance(warp.layout, FusedBlocks) else ()
+        return list(find_rereads(warp.analysis, is_gathered, warp.alignments.parameter_of, rows))
 
     def enter(self, block: Block) -> None:
         """A tape lasts only while its loop goes round, and nothing suspends the warp meanwhile."""
         if not (rereads := self._loops.get(block)):
             return
-        if block is rereads.loop.head:
+        if block is rereads.blocks[0]:
+            if not rereads.loop and isinstance(self._warp.layout, FusedBlocks):
+                self._goes_round.set(self._warp.layout.continues_tile())
             with self._builder.when(~self._goes_round.get()):
                 self._end.set(0)
                 for bounds in self._bounds_of(rereads):
@@ -68,7 +72,7 @@ class Tape:
                     bounds.offset(_BOUND_BYTES).store(self._builder.constant("i64", 0, WARP), align=64)
             self._goes_round.set(0)
             self._cursor.set(0)
-        if block is rereads.loop.latch:
+        if rereads.loop and block is rereads.loop.latch:
             self._goes_round.set(1)
 
     def records(self, access: Access) -> bool:
@@ -111,7 +115,7 @@ class Tape:
 
         def record() -> Sequence[Value]:
             values = gather()
-            with builder.when(following.compare("ule", _TAPE_BYTES)):
+            with builder.when(following.compare("ule", TAPE_BYTES)):
                 entry.store(builder.constant("i32", self._gathers))
                 entry.offset(4).store(mask)
                 for place, value in zip((*places, *columns), (*operands, *values), strict=True):
@@ -130,6 +134,14 @@ class Tape:
         rereads = self._loops.get(self._warp.flow.block)
         if not rereads or access.space not in FAR_SPACES:
             return
+        # The same store need not be tested again, unless more has been recorded since.
+        done, test = (
+            self._warp.registers.notes[access.register or ""].checked,
+            (self._gathers, access.address, access.size),
+        )
+        if test in done:
+            return
+        done.add(test)
         starts = pointers().convert("ptrtoint", "i64")
         overlaps = (
             (starts + access.size).compare("ugt", bounds.load("i64", WARP, align=64))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.memory_op import Access
@@ -15,6 +16,7 @@ from cuore.simt.memory.segments import Segment, find_segments, load_segments, st
 from cuore.simt.memory.whole import load_whole, store_whole
 
 _CACHE_LINE, _PREFETCH_DISTANCE = 64, 256
+_PAGE = 4096  # the smallest on any system
 _Arm = Callable[[], Sequence[Value]]
 
 
@@ -44,7 +46,10 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
         if all(segment.is_broadcast for segment in segments):
             return contiguous(mask)
         maskable = all(segment.is_broadcast or segment.owners(access.count) for segment in segments)
-        return _under_mask(warp, access, contiguous, gathered, maskable=maskable)
+        if maskable and _can_mask(warp, access):
+            return _under_mask(warp, contiguous, lambda: contiguous(mask))
+        is_safe = _is_all_readable(access, segments, addresses.operands, mask)
+        return warp.builder.choose(is_safe, lambda: contiguous(None), gathered, likely=True)
 
     segments = _segments(access, addresses)
     is_recorded = warp.recorder and warp.recorder.records(access) and not addresses.pattern.wrap
@@ -86,7 +91,8 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     def in_pattern() -> Sequence[Value]:
         if mask.known or rewrites:
             return contiguous(None if mask.known else mask)
-        return _under_mask(warp, access, contiguous, scattered, maskable=True)
+        can_mask = _can_mask(warp, access)
+        return _under_mask(warp, contiguous, (lambda: contiguous(mask)) if can_mask else scattered)
 
     segments = _segments(access, addresses)
     _prefetch(warp, access, addresses, segments)
@@ -129,18 +135,35 @@ def _segments(access: Access, addresses: Addresses) -> Sequence[Segment]:
     return find_segments(addresses.pattern, access.element_bytes, access.count)
 
 
+def _can_mask(warp: Warp, access: Access) -> bool:
+    target = warp.builder.target
+    return target.mask_registers or (target.masked_moves and access.element_bytes >= 4)
+
+
 def _under_mask(
-    warp: Warp,
-    access: Access,
-    contiguous: Callable[[Value | None], Sequence[Value]],
-    scattered: _Arm,
-    *,
-    maskable: bool,
+    warp: Warp, contiguous: Callable[[Value | None], Sequence[Value]], partial: _Arm
 ) -> Sequence[Value]:
     """Without mask registers, masked moves are slow or missing, so a full warp branches around them."""
-    target, mask = warp.builder.target, warp.mask
-    if maskable and target.mask_registers:
-        return contiguous(mask)
-    maskable = maskable and target.masked_moves and access.element_bytes >= 4
-    partial: _Arm = (lambda: contiguous(mask)) if maskable else scattered
-    return warp.builder.choose(mask.compare("eq", -1), lambda: contiguous(None), partial, likely=True)
+    if warp.builder.target.mask_registers:
+        return partial()
+    return warp.builder.choose(warp.mask.compare("eq", -1), lambda: contiguous(None), partial, likely=True)
+
+
+def _is_all_readable(
+    access: Access, segments: Sequence[Segment], pointers: Sequence[Value], mask: Value
+) -> Value:
+    """Whether idle lanes can load too: each group has a running lane, and lies within a page."""
+
+    def within_pages() -> list[Value]:
+        tests: list[Value] = []
+        for group in sorted({segment.group for segment in segments}):
+            own = [segment for segment in segments if segment.group == group]
+            start = min(segment.start for segment in own)
+            size = max(segment.start + segment.length * access.element_bytes for segment in own) - start
+            place = (pointers[group].convert("ptrtoint", "i32") + start) & _PAGE - 1
+            lanes = sum(1 << lane for segment in own for lane in segment.lanes)
+            tests += place.compare("sle", max(_PAGE - size, -1)), (mask & lanes).compare("ne", 0)
+        return [reduce(Value.__and__, tests)]
+
+    builder = mask.builder
+    return builder.choose(mask.compare("eq", -1), lambda: [builder.constant("i1", 1)], within_pages)[0]

@@ -7,10 +7,11 @@ if enough iterations are left, or else the original one.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from cuore.ptx import ir
-from cuore.simt.analysis.def_use import Node, find_def_use
+from cuore.simt.analysis.def_use import DefUse, Node, find_def_use
 from cuore.simt.analysis.induction import THREAD_INDICES, derived_from
 from cuore.simt.ir.cfg import Block, Graph, Writer, renamed
 from cuore.simt.ir.table import Op, Trait
@@ -32,11 +33,11 @@ def unroll_tiles(graph: Graph, target: Target) -> None:
             continue
         chains = find_def_use(graph)
         tested = chains.dependencies([body.condition or ""], [body])
-        test = [op for op in body.ops if not tested.isdisjoint(op.writes)]
+        test = find_test(chains, body)
         if any(_is_small(node, copies) for name in tested for node in chains.definitions[name]):
             continue
         if all(op.has(Trait.LANEWISE) for op in test) and not tested & derived_from(chains, THREAD_INDICES):
-            _unroll(graph, body, test, copies)
+            unroll(graph, body, test, copies)
 
 
 def _count_steps(ops: list[Op], target: Target) -> int:
@@ -57,7 +58,14 @@ def _is_small(node: Node, limit: int) -> bool:
     return False
 
 
-def _unroll(graph: Graph, body: Block, test: list[Op], copies: int) -> None:
+def find_test(chains: DefUse, body: Block) -> list[Op]:
+    """The ops of a loop of one block that decide whether it goes on."""
+    tested = chains.dependencies([body.condition or ""], [body])
+    return [op for op in body.ops if not tested.isdisjoint(op.writes)]
+
+
+def unroll(graph: Graph, body: Block, test: list[Op], copies: int, private: Collection[str] = ()) -> None:
+    """`body` jumps to itself, and its `test` has no effects. Each copy gets its own `private` registers."""
     writer, goes_on = Writer(graph), body.successors[0] is body
     head = writer.block
     for block in graph.blocks:
@@ -71,5 +79,8 @@ def _unroll(graph: Graph, body: Block, test: list[Op], copies: int) -> None:
             ahead |= results
         condition = ahead.get(body.condition or "", body.condition or "")
         enough = writer.compute("pred", "and.pred", enough, ir.Register(condition, negated=not goes_on))
-    writer.start(Block([replace(op) for op in body.ops * copies], [*body.successors], body.condition))
+    writer.start(Block([], [*body.successors], body.condition))
+    for _ in range(copies):
+        own = {name: graph.version(name) for name in sorted(private)}
+        writer.block.ops += (replace(renamed(op, own, own)) for op in body.ops)
     head.condition, head.successors = enough.name, [writer.block, body]
