@@ -71,6 +71,20 @@ def test_types_whose_size_is_the_hosts(device, capsys):
         module.sizes[1, 1](np.zeros(3, "i4" if a.itemsize == 8 else "i8"), 0, (1, 2), b, 0)
 
 
+@pytest.mark.parametrize("name", ["char", "signed char", "wchar_t"])
+def test_a_character_takes_the_range_that_the_compiler_gives_it(device, name):
+    """Plain `char` is unsigned on Arm."""
+    module = cuore.compile(f"""
+        struct Boxed {{ {name} value; }};
+        __global__ void k(long long* out, {name} c, Boxed b) {{ out[0] = c, out[1] = b.value; }}""")
+    limits, out = np.iinfo(module.dtype("Boxed")["value"]), np.zeros(2, "i8")
+    for value in (limits.min, limits.max):
+        module.k[1, 1](out, value, {"value": value})
+        assert out.tolist() == [value, value]
+    with pytest.raises(cuore.ArgumentError):
+        module.k[1, 1](out, limits.min - 1, {"value": 0})
+
+
 @pytest.mark.parametrize("line", ['#include "value.h"', '#define NAME "value.h"\n#include NAME'])
 def test_paths_with_spaces_and_accents(device, tmp_path, monkeypatch, line):
     """cuore reads the headers itself, unless a macro names one."""

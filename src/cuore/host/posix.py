@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     import mmap
 
+CHAR_IS_SIGNED = os.uname().machine != "aarch64"
+"""Kernels follow the host's C++ in this."""
 DRIVER_LIBRARY = "libcuda.so.1"
 GPU_SHARES_MEMORY = True
 """Whether a GPU's pools and virtual memory can go to other processes, which takes file descriptors."""
@@ -112,6 +114,9 @@ def sleep_function() -> Callable[..., object]:
 SLEEP_UNITS_PER_MS = 1000
 
 # Files that hold code, and that processes share.
+
+OPEN_FILES: str | None = "/dev/fd"
+"""The folder in which each descriptor's number names its file, even one that has been removed."""
 
 
 def cache_home() -> Path:

@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 
 from cuore.errors import InvalidValueError
 
+CHAR_IS_SIGNED = True
 DRIVER_LIBRARY = "nvcuda.dll"
 GPU_SHARES_MEMORY = False
 HOST_CODE_PROBLEM: str | None = (
@@ -153,6 +154,8 @@ def sleep_function() -> Callable[..., object]:
 SLEEP_UNITS_PER_MS = 1
 
 # Files that hold code, and that processes share.
+
+OPEN_FILES: str | None = None
 
 
 def cache_home() -> Path:

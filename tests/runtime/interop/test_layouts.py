@@ -181,7 +181,7 @@ def test_a_module_gives_the_dtype_of_a_struct(module):
 
 
 def test_a_module_gives_the_dtype_of_a_type_that_no_kernel_has(module):
-    assert module.dtype("Pair<char, double>") == np.dtype([("a", "i1"), ("b", "f8")], align=True)
+    assert module.dtype("Pair<signed char, double>") == np.dtype([("a", "i1"), ("b", "f8")], align=True)
     for name in ("Missing", "Incomplete"):
         with pytest.raises(cuore.InvalidValueError, match=f'no complete type "{name}"'):
             module.dtype(name)

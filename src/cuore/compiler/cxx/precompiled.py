@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import replace
 from pathlib import Path
 
-from cuore import cache
+from cuore import cache, host
 from cuore.compiler import nvrtc
 from cuore.compiler.cxx.includes import PRE_INCLUDE, flag_values
 from cuore.compiler.libraries import Stamp
@@ -23,7 +23,6 @@ from cuore.compiler.source import Source
 # Fewer files are parsed as fast as tens of megabytes are read back.
 _FEWEST_FILES = 100
 _MOST_BYTES, _MOST_REMEMBERED = 400 << 20, 64
-_OPEN_FILES = Path("/dev/fd")
 _DIRECTIVE = re.compile(
     r"""(?:\s|//[^\n\\]*+(?=\n)|/\*(?:(?!\*/)[\s\S])*+\*/)*+
     \#[ \t]*(?:include[ \t]*["<](?P<header>[^">\n]+)[">]|define\b[^\n\\/]*+|pragma[ \t]+once)
@@ -70,7 +69,7 @@ def _is_wanted(key: bytes) -> bool:
 
 def _is_possible(source: Source, flags: Sequence[str]) -> bool:
     is_users_own = any("pch" in flag.partition("=")[0] or flag == "--no-cache" for flag in flags)
-    has_open_files = os.name == "posix" and _OPEN_FILES.is_dir()
+    has_open_files = host.OPEN_FILES is not None and Path(host.OPEN_FILES).is_dir()
     return source.is_self_contained and not is_users_own and has_open_files and nvrtc.version() >= (12, 8)
 
 
@@ -107,7 +106,7 @@ def _run_precompiled(
     """None if NVRTC could not make or use the file, which may be for want of heap or of disk."""
     descriptor, result, is_sound = _known[key], None, False
     if descriptor is not None:
-        result = stack.enter_context(plain(source, [*flags, f"--use-pch={_OPEN_FILES / str(descriptor)}"]))
+        result = stack.enter_context(plain(source, [*flags, f"--use-pch={host.OPEN_FILES}/{descriptor}"]))
         is_sound = _MESSAGE.search(result.log) is not None
     else:
         with suppress(OSError), tempfile.TemporaryDirectory(prefix="cuore-") as folder:

@@ -6,7 +6,7 @@ that has no macro in it, and whose types are built in or are defined there in th
 
 import math
 import re
-import sys
+import struct
 from collections.abc import Iterator
 
 from cuore.compiler.images import Declaration
@@ -27,7 +27,7 @@ _TOP_QUALIFIERS = re.compile(r"(?<=\*)(?: const| __restrict__| __restrict)+$")
 _INTEGER_WORDS = frozenset({"signed", "unsigned", "short", "long", "int"})
 _KEYWORDS = _INTEGER_WORDS | {"bool", "char", "const", "double", "float", "void", "volatile", "__int128"}
 _VECTOR = re.compile(r"(u?(char|short|int|long|longlong)|float|double)[1-4]")
-_SIZE_T = "unsigned long long" if sys.platform == "win32" else "unsigned long"
+_SIZE_T = "unsigned long" if struct.calcsize("L") == 8 else "unsigned long long"
 
 
 class Declarations:

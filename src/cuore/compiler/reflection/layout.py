@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cuore import host
 from cuore.compiler.reflection.demangle import outside_brackets
 
 POINTER_SIZE = 8
@@ -14,7 +15,7 @@ _LONG_SIZE = ctypes.sizeof(ctypes.c_long)  # Kernels have the host's types, and 
 # NumPy's name and the size of each number type, as the demangler spells it.
 _NUMBERS = {
     "bool": ("bool", 1),
-    "char": ("int8", 1),
+    "char": ("int8" if host.CHAR_IS_SIGNED else "uint8", 1),
     "signed char": ("int8", 1),
     "unsigned char": ("uint8", 1),
     "char8_t": ("uint8", 1),
