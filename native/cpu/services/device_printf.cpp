@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <system_error>
 #include <thread>
 #include <utility>
+
+#include "os/thread_state.h"
 
 namespace cuore::cpu::execution {
 namespace {
@@ -31,6 +34,14 @@ constexpr int kMostArguments = 32;
     if (until_null && into[index] == '\0') return;
     copied = index + 1;
   }
+}
+
+// MinGW's C library lays a whole field out on the stack.
+template <class Function>
+void with_stack_for(int field_bytes, Function function) {
+  if (field_bytes <= 4096) return function();
+  const auto call = [](void* given) noexcept { (*static_cast<Function*>(given))(); };
+  NativeStack().call(2 * static_cast<std::size_t>(field_bytes) + (256 << 10), call, &function);
 }
 
 // Works through one format: %[flags][width][.precision][size]type.
@@ -126,7 +137,10 @@ class Formatter {
     const std::size_t start = out_.size();
     for (std::size_t room = 32;;) {
       out_.resize(start + room);
-      const int printed = std::snprintf(&out_[start], room + 1, conversion.c_str(), width, precision, value);
+      int printed = 0;
+      with_stack_for(std::max(std::abs(width), precision), [&] {
+        printed = std::snprintf(&out_[start], room + 1, conversion.c_str(), width, precision, value);
+      });
       const auto needed = static_cast<std::size_t>(std::max(printed, 0));
       if (needed <= room) return out_.resize(start + needed);
       room = needed;
