@@ -1,6 +1,11 @@
 cmake_minimum_required(VERSION 3.18...3.30)
 project(cuore LANGUAGES CXX)
 
+if(MSVC)
+  message(FATAL_ERROR "MSVC cannot build cuore, which uses GCC's 128-bit integers, vectors and builtins. "
+    "Put MinGW-w64's g++ on the path, and set CMAKE_GENERATOR=Ninja and CXX=g++. See docs/platforms.md.")
+endif()
+
 option(CUORE_WERROR "Treat compiler warnings as errors" OFF)
 option(CMAKE_UNITY_BUILD "Compile each folder as one file" ON)
 set(CUORE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
@@ -96,13 +101,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE ${sampling}/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx512f -mavx512dq)
 endif()
 
-if(MSVC)
-  target_compile_options(cuore_core PUBLIC /W4 $<$<BOOL:${CUORE_WERROR}>:/WX>)
-else()
-  target_compile_options(cuore_core PUBLIC -Wall -Wextra $<$<BOOL:${CUORE_WERROR}>:-Werror>)
-  target_compile_options(cuore_bindings PRIVATE $<$<CONFIG:Release>:-O1>)
-  target_compile_options(nanobind-static PRIVATE $<$<CONFIG:Release>:-O2>)
-endif()
+target_compile_options(cuore_core PUBLIC -Wall -Wextra $<$<BOOL:${CUORE_WERROR}>:-Werror>)
+target_compile_options(cuore_bindings PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(nanobind-static PRIVATE $<$<CONFIG:Release>:-O2>)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC takes each file of a folder for a header, where this would be a mistake.

@@ -17,7 +17,7 @@ INSTALL := $(PIP) --no-build-isolation --config-settings=wheel.cmake=false \
 # That would stop every suite in .venv that runs with -W error.
 UNLIST_HOOK := sed -i '/^_editable_.*\.py,/d' $(VENV)/lib/*/site-packages/cuore-*.dist-info/RECORD
 
-.PHONY: build extension demo test test-installs asan tsan bench lint format clean
+.PHONY: build extension demo test test-arm test-windows check-ports wheels test-installs asan tsan bench lint format clean
 
 # The dependencies download while the compiler runs.
 build: $(VENV)/.tools
@@ -38,6 +38,17 @@ demo: build
 # Work stealing keeps a file's tests together, with what they compile. Idle OpenBLAS threads would spin.
 test: build lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+# These four need Debian or Ubuntu on x86-64, and micromamba. docs/platforms.md describes them.
+test-arm test-windows: test-%: $(VENV)/.tools
+	$(BIN)/python ports/$*.py $(ARGS)
+
+check-ports: $(VENV)/.tools
+	$(BIN)/python ports/compile_check.py
+
+wheels: $(VENV)/.tools
+	$(PIP) auditwheel wheel
+	$(BIN)/python ports/wheels.py $(ARGS)
 
 # Installs the last commit from an sdist, a wheel and a git URL, which takes minutes each.
 PYTHONS ?= python3.11 python3.12 python3.13
@@ -88,7 +99,7 @@ format: $(VENV)/.dev
 	$(BIN)/clang-format -i $(NATIVE)
 
 clean:
-	rm -rf build dist src/cuore/_native*.so
+	rm -rf build dist src/cuore/_native*.so src/cuore/_native*.pyd
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -2,5 +2,3 @@
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-# The foreign Python starts QEMU itself, but CMake asks an interpreter nothing unless an emulator is named.
-set(CMAKE_CROSSCOMPILING_EMULATOR /usr/bin/env)

@@ -1,20 +1,20 @@
 """Cross-builds cuore for Linux aarch64, and runs a sample of the suite under QEMU.
 
-Other arguments go to pytest in place of the sample: `ports/arm.py tests/cpu -x`, or `ports/arm.py tests`.
+ports/arm.py                      the sample in ports/arm-sample.txt
+ports/arm.py tests/cpu -x         pytest, with these arguments
+ports/arm.py --python script.py   Arm's Python, with these arguments
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import resource
 import shutil
+import sys
 from pathlib import Path
 
 import foreign
 
-_TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
-_SAMPLE = ["--sample=ports/arm-sample.txt", "--numprocesses=auto", "--maxprocesses=8"]
 _TIMEOUT = 900
 
 
@@ -27,17 +27,11 @@ def link_compilers(folder: Path) -> Path:
     return folder
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--compile-only", action="store_true", help="build the extension, and run nothing")
-    options, for_pytest = parser.parse_known_args()
-
-    foreign.debian("g++-aarch64-linux-gnu")
+def main(words: list[str]) -> None:
+    foreign.debian("g++-aarch64-linux-gnu", *foreign.QEMU_PACKAGES)
     python = foreign.python("linux-aarch64")
     extension = foreign.build_extension(python, "aarch64.cmake")
-    if options.compile_only:
-        return
-    foreign.install_wheels(python, [*foreign.dependencies("demo", "curand"), *_TEST_TOOLS])
+    foreign.install_wheels(python, foreign.test_requirements())
     foreign.stage(python, extension)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # QEMU would leave a core file for each test of a crash.
     environment = {
@@ -48,9 +42,8 @@ def main() -> None:
         "PATH": f"{link_compilers(python.prefix / 'compilers')}:{os.environ['PATH']}",
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    arguments = [f"--timeout={_TIMEOUT}", *(for_pytest or _SAMPLE)]
-    foreign.run(python.executable, "-m", "pytest", *arguments, env=environment)
+    foreign.run(python.executable, *foreign.python_arguments(words, "arm", _TIMEOUT), env=environment)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -21,7 +21,8 @@ ROOT = Path(__file__).resolve().parents[1]
 DOWNLOADS = Path(os.environ.get("CUORE_PORTS_DIR") or ROOT / "build" / "ports").resolve()
 TOOLS = Path(sys.executable).parent
 HOST_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+_SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+PROJECT = _SETTINGS["project"]
 
 
 def _manylinux(machine: str) -> list[str]:
@@ -35,17 +36,18 @@ _WHEEL_TAGS = {
     "linux-aarch64": _manylinux("aarch64"),
     "win-64": ["win_amd64"],
 }
+QEMU_PACKAGES = "qemu-user", "libc6-arm64-cross", "libstdc++6-arm64-cross"
 # -0 makes this script `sys.executable`, so that child processes are emulated too, without binfmt_misc.
 # QEMU_CPU chooses the core. The default, `max`, authenticates pointers, which is slow to emulate.
 _QEMU_WRAPPER = """#!/bin/sh
 export QEMU_CPU="${{QEMU_CPU:-neoverse-n1}}"
-exec {qemu} -L /usr/aarch64-linux-gnu -0 "$0" {python} "$@"
+exec /usr/bin/qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0" {python} "$@"
 """
 
 
 @dataclass(frozen=True)
 class Python:
-    """`executable` runs as it is on Linux x86-64, except that Windows' needs Wine."""
+    """`executable` runs here: Arm's once `QEMU_PACKAGES` are installed, and Windows' under Wine."""
 
     platform: str
     version: str
@@ -64,14 +66,15 @@ def run(*command: object, cwd: Path = ROOT, env: dict[str, str] | None = None) -
 
 def debian(*packages: str) -> None:
     """Installs those of these packages that are missing."""
-    if not shutil.which("dpkg-query"):
-        sys.exit(f"This needs Debian or Ubuntu, for {', '.join(packages)}.")
+    if not shutil.which("dpkg-query") or os.uname().machine != "x86_64":
+        sys.exit(f"This needs Debian or Ubuntu on x86-64, for {', '.join(packages)}.")
     query = ["dpkg-query", "--show", "--showformat=${Package}:${db:Status-Status} ", *packages]
     states = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
     if missing := [name for name in packages if f"{name}:installed" not in states]:
         apt = ["sudo", "apt-get"] if os.geteuid() else ["apt-get"]
         run(*apt, "update", "--quiet")
-        run(*apt, "install", "--quiet", "--yes", "--no-install-recommends", *missing)
+        options = ["--quiet", "--yes", "--no-install-recommends", "--option=DPkg::Lock::Timeout=120"]
+        run(*apt, "install", *options, *missing)
 
 
 def conda(name: str, platform: str, *specs: str) -> Path:
@@ -101,17 +104,25 @@ def python(platform: str, version: str = HOST_VERSION, purpose: str = "test") ->
     name = f"python{version}"
     executable = prefix / "bin" / name
     if platform == "linux-aarch64":
-        debian("qemu-user", "libc6-arm64-cross", "libstdc++6-arm64-cross")
-        wrapper = _QEMU_WRAPPER.format(qemu=shutil.which("qemu-aarch64"), python=shlex.quote(str(executable)))
+        wrapper = _QEMU_WRAPPER.format(python=shlex.quote(str(executable)))
         executable = _write_script(prefix / "bin" / "emulated-python", wrapper)
     site_packages = prefix / "lib" / name / "site-packages"
     return Python(platform, version, prefix, executable, prefix / "include" / name, site_packages)
 
 
-def dependencies(*extras: str) -> list[str]:
-    """cuore's requirements, with those of these extras."""
-    optional = PROJECT["optional-dependencies"]
-    return [*PROJECT["dependencies"], *(each for extra in extras for each in optional[extra])]
+def test_requirements() -> list[str]:
+    """cuore's own, and those with which cibuildwheel tests a wheel."""
+    testing, optional = _SETTINGS["tool"]["cibuildwheel"], PROJECT["optional-dependencies"]
+    extras = [each for extra in testing["test-extras"] for each in optional[extra]]
+    return [*PROJECT["dependencies"], *extras, *testing["test-requires"]]
+
+
+def python_arguments(words: list[str], port: str, timeout: int) -> list[str]:
+    """Those after `--python`; or else pytest with these words, or without any on the port's sample."""
+    if words[:1] == ["--python"]:
+        return words[1:]
+    sample = [f"--sample=ports/{port}-sample.txt", "--numprocesses=auto", "--maxprocesses=8"]
+    return ["-m", "pytest", f"--timeout={timeout}", "--dist=worksteal", *(words or sample)]
 
 
 def install_wheels(into: Python, requirements: Sequence[str]) -> None:

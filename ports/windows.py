@@ -3,7 +3,6 @@
     ports/windows.py                      the sample in ports/windows-sample.txt
     ports/windows.py tests/cpu -x         pytest, with these arguments
     ports/windows.py --python script.py   Windows' Python, with these arguments
-    ports/windows.py --compile-only
 
 Python and the temporary files lie in folders whose names have a space and accents, as many people's do.
 """
@@ -20,7 +19,6 @@ import foreign
 from foreign import DOWNLOADS, ROOT
 
 COMPILER = "x86_64-w64-mingw32-g++-posix"
-TEST_WHEELS = ["colorama", "hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
 PREFIX = DOWNLOADS / "wine"
 PROFILE = "Zoë Łoś"  # Wine's code page has some of its letters, and lacks others.
 WINE = {
@@ -35,16 +33,10 @@ WINE = {
 def main(words: list[str]) -> int:
     foreign.debian("g++-mingw-w64-x86-64-posix")
     extension = foreign.build_extension(foreign.python("win-64"), "windows.cmake")
-    if words == ["--compile-only"]:
-        return 0
-    foreign.debian("wine", "wine64")
     python = foreign.python("win-64", purpose=PROFILE)
-    foreign.install_wheels(python, [*foreign.dependencies("demo", "curand"), *TEST_WHEELS])
+    foreign.install_wheels(python, [*foreign.test_requirements(), "colorama"])
     foreign.stage(python, extension)
-    if words[:1] == ["--python"]:
-        return run_python(python, words[1:])
-    sample = ["--sample=ports/windows-sample.txt", "--numprocesses=2"]
-    return run_python(python, ["-m", "pytest", "--timeout=600", *(words or sample)])
+    return run_python(python, foreign.python_arguments(words, "windows", timeout=600))
 
 
 def run_python(python: foreign.Python, arguments: list[str]) -> int:
@@ -56,6 +48,7 @@ def run_python(python: foreign.Python, arguments: list[str]) -> int:
         "CUORE_TEST_TIMEOUT": "300",
         "CUORE_TEST_MODEL_DRIVER": windows_path(build_model_driver()),
         "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
     if kept := os.environ.get("CUORE_TEST_CACHE"):
         environment["CUORE_TEST_CACHE"] = windows_path(Path(kept).resolve())
@@ -64,6 +57,7 @@ def run_python(python: foreign.Python, arguments: list[str]) -> int:
 
 def run_wine(command: Sequence[object], cwd: Path, environment: dict[str, str]) -> int:
     """Gives the program's status. `environment` is added to this process's."""
+    foreign.debian("wine", "wine64")
     temporary = PREFIX / "drive_c" / PROFILE
     if not temporary.exists():
         foreign.run("wineboot", "--init", env=WINE)

@@ -37,7 +37,8 @@ def pytest_collection_modifyitems(config, items):
             if True in [PLATFORMS[name] for name in mark.args]:
                 item.add_marker(skip)
     if sample := config.getoption("sample"):
-        chosen = sampled(read_sample(sample), [item.nodeid for item in items])
+        is_whole = config.args_source is not config.ArgsSource.ARGS
+        chosen = sampled(read_sample(sample), [item.nodeid for item in items], is_whole)
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in chosen])
         items[:] = [item for item in items if item.nodeid in chosen]
 
@@ -66,12 +67,12 @@ def begins(text, start):
     return re.match(".*".join(map(re.escape, start.split("*"))), text)
 
 
-def sampled(rules, ids):
+def sampled(rules, ids, is_whole):
     """A test is chosen by a hash of its id, so that adding one does not change the others."""
     rates = {}
     for start, every in rules:
         matched = [each for each in ids if begins(each, start)]
-        if every and not matched:
+        if is_whole and every and not matched:
             raise pytest.UsageError(f"the sample lists {start}, which is no test")
         rates |= dict.fromkeys(matched, every)
     return {each for each, every in rates.items() if every and zlib.crc32(each.encode()) % every == 0}

@@ -130,7 +130,7 @@ def run_main(run_python, tmp_path):
         script = tmp_path / "main.py"
         script.write_text(f"{SQUARES}\nif __name__ == '__main__':\n{body}")
         return run_python(
-            f"import os, sys; os.execv(sys.executable, [sys.executable, {str(script)!r}])",
+            f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')",
             CUORE_BACKEND=backend,
         )
 
