@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorConverter
 from torch.autograd.function import BackwardCFunction
 from torch.utils import checkpoint
 
@@ -11,6 +12,7 @@ from cuore.adapters.patches import Patches
 from cuore.adapters.torch import mode
 from cuore.adapters.torch.methods import placed
 from cuore.adapters.torch.placement import Usage, await_kernels, is_on_device, plainly
+from cuore.errors import UnsupportedError
 
 # An attribute of a custom function's node: the numbers of its outputs that are on the device.
 _DEVICE_OUTPUTS = "_cuore_device_outputs"
@@ -46,6 +48,19 @@ def _call_backward(backward: Callable[..., Any], node: Any, *gradients: Any) -> 
     return result
 
 
+def _make_fake(
+    make: Callable[..., Any], converter: Any, fake_mode: Any, t: Any, *rest: Any, **options: Any
+) -> Any:
+    """Autograd would look for a fake tensor's device among PyTorch's own, and abort the process."""
+    with plainly():
+        if t.requires_grad and is_on_device(t):
+            raise UnsupportedError(
+                "the CPU device cannot trace tensors that require gradients, as opcheck and torch.export do; "
+                "give them CPU tensors"
+            )
+    return make(converter, fake_mode, t, *rest, **options)
+
+
 def adapt(patches: Patches) -> None:
     forward = vars(torch.autograd.Function)["apply"].__func__
 
@@ -63,5 +78,6 @@ def adapt(patches: Patches) -> None:
     patches.callback(checks.update, default=describe)
     patches.set(torch.autograd.Function, "apply", classmethod(apply))
     patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    patches.wrap(FakeTensorConverter, "from_real_tensor", _make_fake)
     for name in {"apply", "apply_boxed"} & vars(BackwardCFunction).keys():
         patches.wrap(BackwardCFunction, name, _call_backward)
