@@ -266,13 +266,13 @@ class LaunchCounter final : public cpu::execution::LaunchObserver {
 
  private:
   void report() {
-    std::vector<std::uint64_t> blocks(3 * std::size_t{tables_.block_count});
+    std::vector<std::uint64_t> blocks(4 * std::size_t{tables_.block_count});
     std::vector<SiteCount> sites(tables_.site_count * kMemories);
     for (const auto& [thread, tally] : tallies_) {
       tally->end();
       auto total = blocks.begin();
       for (const BlockCount& count : tally->block_counts())
-        for (const std::uint64_t number : {count.warps, count.threads, count.bulk_bytes}) *total++ += number;
+        for (const std::uint64_t number : {count.warps, count.threads, count.bulk_bytes, count.splits}) *total++ += number;
       for (std::size_t index = 0; index < sites.size(); ++index)
         sites[index].add(tally->site_counts()[index]);
     }

@@ -49,6 +49,7 @@ struct PatternSlot {
 // How often a basic block ran. These follow the slots in the memory that the tool's word points to.
 struct BlockCount {
   std::uint64_t warps, threads, bulk_bytes;
+  std::uint64_t splits;  // runs after which its lanes went both ways
 };
 
 // The tracer's word. Its calls have the site `step << kValueBits | count`, with `count` words in

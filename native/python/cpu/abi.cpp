@@ -72,7 +72,7 @@ nb::dict describe_abi() {
   STRUCT(tools::ProbeSite, kind, size, offset, pairs)
   STRUCT(tools::CounterTables, probes, sites, notes, id, site_count, block_count)
   STRUCT(tools::PatternSlot, hits, key, begin, size, tag, pattern)
-  STRUCT(tools::BlockCount, warps, threads, bulk_bytes)
+  STRUCT(tools::BlockCount, warps, threads, bulk_bytes, splits)
   STRUCT(tools::Watched, warp, lanes)
   STRUCT(sampling::Fetch, rows, trace, lanes, dimensions, request, component, taps)
   STRUCT(sampling::Descriptor, tag, sample, texels, reach, dimensions, width, height, depth, layers,

@@ -14,7 +14,7 @@ import cuore
 
 KERNELS = sorted((Path(__file__).parent / "recorded").glob("*.cu"))
 # Another release of the assembler may allocate registers and schedule branches differently.
-TOLERANCES = {"registers_per_thread": 8, "active_threads_per_instruction": 1.5}
+TOLERANCES = {"registers_per_thread": 8, "active_threads_per_instruction": 0.1}
 
 
 @pytest.mark.parametrize("path", KERNELS, ids=lambda path: path.stem)
@@ -27,7 +27,6 @@ def test_a_kernel_has_the_recorded_counts(cpu, path):
     with cuore.profiler.counters() as report:
         cuore.compile(path).k[tuple(case["grid"]), tuple(case["block"])](*arguments)
     (launch,) = report.launches
-    print({name: (launch.counters[name], count) for name, count in recorded.items() if name in TOLERANCES})
     assert {name: launch.counters[name] for name in recorded} == {
         name: pytest.approx(count, abs=TOLERANCES.get(name, 0)) for name, count in recorded.items()
     }

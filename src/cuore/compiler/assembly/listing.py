@@ -22,7 +22,7 @@ from cuore.ptx import ir
 from cuore.stack import with_large_stack
 from cuore.stored import plain
 
-Role = Literal["load", "store", "branch", "combine", "other"]
+Role = Literal["load", "store", "branch", "exit", "combine", "other"]
 Space = Literal["generic", "global", "shared", "local"]
 
 # By the opcode's low nine bits. The three above them tell the kinds of operand.
@@ -37,7 +37,7 @@ _ACCESSES: dict[int, tuple[Role, Space]] = {
     0x188: ("store", "shared"),
 }
 _BRA, _EXIT, _NOP, _VOTEU, _ATOMS_POPC = 0x947, 0x94D, 0x918, 0x886, 0xF8C
-_ROLES: dict[int, Role] = {_BRA: "branch", _EXIT: "branch", _VOTEU: "combine", _ATOMS_POPC: "combine"}
+_ROLES: dict[int, Role] = {_BRA: "branch", _EXIT: "exit", _VOTEU: "combine", _ATOMS_POPC: "combine"}
 _ALWAYS, _NEVER = 0x7, 0xF  # guards
 _SIZES = (1, 1, 2, 2, 4, 8, 16, 16)
 _BRANCH_TO_ITSELF = 0x0383FFFF_FFFFFFFC_00FC7947  # It ends each kernel, and never runs.

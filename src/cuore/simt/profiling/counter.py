@@ -80,6 +80,8 @@ class Counter(Instrumentation):
             ops = list(self._with_probes(graph, block))
             if ops or block.condition:
                 ops.insert(block.starts_with(SUSPENDS), make_op("cuore_count", block.index))
+            if block.condition:
+                ops.append(make_op("cuore_count_split", block.index, ir.Register(block.condition)))
             block.ops = ops
 
     def begin(self, warp: Warp, variables: Sequence[PlacedVariable]) -> None:
@@ -176,6 +178,14 @@ def _count_block(warp: Warp, op: Op) -> None:
     counter, index = _counter(warp), warp.shape(op, 0).constant or 0
     _add(counter.block_count(index, "warps"), 1)
     _add(counter.block_count(index, "threads"), warp.mask.intrinsic("ctpop").resize(64))
+
+
+@declare("cuore_count_split", "", "= u32 pred", manual="")
+def _count_split(warp: Warp, op: Op) -> None:
+    if not warp.shape(op, 1).is_uniform:
+        taken = warp.read(op, 1).bitcast("i32") & warp.mask
+        is_split = taken.compare("ne", 0) & taken.compare("ne", warp.mask)
+        _add(_counter(warp).block_count(warp.shape(op, 0).constant or 0, "splits"), is_split.resize(64))
 
 
 @declare("cuore_count_bulk", "", "= u32 u32", manual="")

@@ -12,5 +12,5 @@ COUNTER_TABLES = Layout(("ptr", "probes sites notes"), ("i64", "id"), ("i32", "s
 PATTERN_SLOT = Layout(
     ("i64", "hits key begin size"), ("i32", " ".join(f"tag.{lane}" for lane in range(32))), ("i32", "pattern")
 )
-BLOCK_COUNT = Layout(("i64", "warps threads bulk_bytes"))
+BLOCK_COUNT = Layout(("i64", "warps threads bulk_bytes splits"))
 WATCHED = Layout(("i32", "warp lanes"))

@@ -37,7 +37,7 @@ class _SiteCount:
 
 @dataclass
 class Counts:
-    """The observer's, of any number of launches. `blocks` has each one's warps, threads and bulk bytes."""
+    """The observer's, of any number of launches. `blocks` has each one's `BlockCount`."""
 
     blocks: list[int] = field(default_factory=list)
     sites: dict[tuple[int, Memory], _SiteCount] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class MachineCode:
 
     def attribute(self, counts: Counts) -> Mapping[Place, LineSums]:
         lines = defaultdict[Place, LineSums](LineSums)
-        warps, threads, bulk_bytes = (counts.blocks[part::3] for part in range(3))
+        warps, threads, bulk_bytes, splits = (counts.blocks[part::4] for part in range(4))
         for index, block in enumerate(self._blocks):
             issuer = self._issuers[index]
             for number, instructions, spills in self._work[index] if warps[issuer] else ():
@@ -118,6 +118,9 @@ class MachineCode:
             for number, flops in block.lines:
                 if flops and threads[index] and number in self._places:
                     lines[self._places[number]].sums["flops"] += flops * threads[index]
+            if splits[index] and (branch := self._branch_of(index, ("branch",))):
+                # Each part of a warp that has split issues the instruction at which they meet again.
+                lines[self._places[branch.number]].sums["instructions"] += splits[index]
             if bulk_bytes[index]:
                 copies = (n for n, _ in block.lines if any(".bulk" in each for each in self._mnemonics(n)))
                 lines[self._places[next(copies)]].sums["bulk_copy_bytes"] += bulk_bytes[index]
@@ -229,8 +232,12 @@ class MachineCode:
         plain = (line for line in self._own_lines[index] if _has_opcode(line, _PLAIN))
         if accesses := [each for line in plain for each in line.code if each.size]:
             return all(each.is_guarded for each in accesses)
-        ends = (each for line in self._own_lines[parent] for each in line.code if each.role == "branch")
-        return self._blocks[index].is_arm and not any(each.is_guarded for each in ends)
+        return self._blocks[index].is_arm and not self._branch_of(parent, ("branch", "exit"))
+
+    def _branch_of(self, index: int, roles: Sequence[str]) -> PtxLine | None:
+        """The block's line that has become a conditional instruction with one of these roles."""
+        lines = self._own_lines[index]
+        return next((line for line in lines for each in line.code if each.role in roles and each.is_guarded), None)
 
     @cached_property
     def _work(self) -> list[list[tuple[int, float, float]]]:
