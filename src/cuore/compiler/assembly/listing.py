@@ -37,6 +37,7 @@ _ACCESSES: dict[int, tuple[Role, Space]] = {
     0x188: ("store", "shared"),
 }
 _BRA, _EXIT, _NOP, _VOTEU, _ATOMS_POPC = 0x947, 0x94D, 0x918, 0x886, 0xF8C
+_BSSY, _BSYNC = 0x945, 0x941
 _ROLES: dict[int, Role] = {_BRA: "branch", _EXIT: "exit", _VOTEU: "combine", _ATOMS_POPC: "combine"}
 _ALWAYS, _NEVER = 0x7, 0xF  # guards
 _SIZES = (1, 1, 2, 2, 4, 8, 16, 16)
@@ -127,8 +128,7 @@ def _assemble(
             if run.status == 0:
                 code = defaultdict[int, list[MachineInstruction]](list)
                 for number, bits in cubin_lines.read_instructions(run.output("CUBIN")):
-                    if bits & 0xFFF != _NOP and bits & (1 << 96) - 1 != _BRANCH_TO_ITSELF:
-                        code[number].append(_decode(bits))
+                    code[number] += _decode(bits)
                 return code, _read_resources(run.log, kernel)
     return {}, None
 
@@ -153,10 +153,13 @@ def _read_resources(log: str, kernel: str) -> Resources | None:
     return Resources(int(found[3]), int(found[1]), int(found[2])) if found else None
 
 
-def _decode(bits: int) -> MachineInstruction:
+def _decode(bits: int) -> list[MachineInstruction]:
+    """A BSYNC has the line before it, even a loop's. So it goes with its BSSY, which runs as often."""
     opcode, guard = bits & 0xFFF, bits >> 12 & 0xF
+    if opcode in (_NOP, _BSYNC) or bits & (1 << 96) - 1 == _BRANCH_TO_ITSELF:
+        return []
     if guard != _NEVER and (access := _ACCESSES.get(opcode & 0x1FF)):
-        return MachineInstruction(
-            opcode & 0x1FF, access[0], guard != _ALWAYS, access[1], _SIZES[bits >> 73 & 7]
-        )
-    return MachineInstruction(opcode & 0x1FF, _ROLES.get(opcode, "other"), guard != _ALWAYS)
+        role, space = access
+        return [MachineInstruction(opcode & 0x1FF, role, guard != _ALWAYS, space, _SIZES[bits >> 73 & 7])]
+    opcodes = (_BSSY, _BSYNC) if opcode == _BSSY else (opcode,)
+    return [MachineInstruction(each & 0x1FF, _ROLES.get(each, "other"), guard != _ALWAYS) for each in opcodes]
