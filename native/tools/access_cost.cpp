@@ -10,6 +10,10 @@ using cpu::kWarpSize;
 using LaneKeys = std::array<std::uint64_t, kWarpSize>;
 
 void for_lanes(std::uint32_t lanes, const auto& visit) {
+  if (lanes == ~std::uint32_t{0}) {
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) visit(lane);
+    return;
+  }
   for (; lanes != 0; lanes &= lanes - 1) visit(static_cast<unsigned>(std::countr_zero(lanes)));
 }
 
@@ -58,6 +62,30 @@ bool reads_in_pairs(const LaneKeys& units, std::uint32_t lanes, unsigned distanc
   return agree;
 }
 
+// How many turns the busiest bank needs. Most accesses stay within 64 rows, so a bit tells if a word was
+// seen.
+unsigned deepest_bank(const LaneKeys& units, std::uint32_t lanes, unsigned row_units, Sharing sharing) {
+  std::array<std::uint8_t, kBanks> depths{};
+  if (sharing != Sharing::None) {
+    const int shift = std::countr_zero(row_units);
+    const std::uint64_t first = units[static_cast<unsigned>(std::countr_zero(lanes))];
+    std::array<std::uint64_t, kBanks> rows{};
+    std::uint64_t differences = 0;
+    for_lanes(lanes, [&](unsigned lane) {
+      const std::uint64_t bank = units[lane] & (row_units - 1),
+                          row = std::uint64_t{1} << (units[lane] >> shift & 63);
+      depths[bank] = static_cast<std::uint8_t>(depths[bank] + !(rows[bank] & row));
+      rows[bank] |= row;
+      differences |= units[lane] ^ first;
+    });
+    if (differences >> shift < 64) return std::ranges::max(depths);
+    depths = {};
+    lanes = distinct_lanes(units, lanes);
+  }
+  for_lanes(lanes, [&](unsigned lane) { ++depths[units[lane] & (row_units - 1)]; });
+  return std::ranges::max(depths);
+}
+
 }  // namespace
 
 Cost global_sectors(const WarpAddresses& warp, unsigned offset, unsigned size) {
@@ -86,10 +114,7 @@ Cost shared_wavefronts(const WarpAddresses& warp, unsigned offset, unsigned widt
   for (unsigned first = 0; first < kWarpSize; first += pass_lanes) {
     const std::uint32_t lanes = warp.lanes & ~std::uint32_t{0} >> (kWarpSize - pass_lanes) << first;
     if (lanes == 0) continue;
-    std::array<std::uint8_t, kBanks> depths{};
-    for_lanes(sharing == Sharing::None ? lanes : distinct_lanes(units, lanes),
-              [&](unsigned lane) { ++depths[units[lane] & (row_units - 1)]; });
-    cost.actual += std::ranges::max(depths);
+    cost.actual += deepest_bank(units, lanes, row_units, sharing);
     ++cost.ideal;
   }
   return cost;

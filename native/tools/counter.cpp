@@ -72,6 +72,7 @@ struct Region {
   std::uint64_t origin = 0;
 
   bool holds(std::uint64_t address) const { return address - range.begin < range.end - range.begin; }
+  bool is_everything() const { return range.begin == 0 && range.end == ~std::uintptr_t{0}; }
   // Becomes `part` if that has the address, and otherwise keeps clear of it.
   bool narrow(std::uint64_t address, const Region& part) {
     if (part.holds(address)) return *this = part, true;
@@ -115,6 +116,12 @@ class Tally {
     slot.begin = region.range.begin;
     slot.size = region.range.end - region.range.begin;
     pattern.lanes = {};
+    if (region.memory != kLocal && region.is_everything()) {
+      for (unsigned lane = 0; lane < cpu::kWarpSize; ++lane)
+        pattern.warp.at[lane] = block.addresses[lane] - region.origin;
+      pattern.lanes[region.memory] = lanes;
+      return;
+    }
     for (std::uint32_t left = lanes; left != 0; left &= left - 1) {
       const auto lane = static_cast<unsigned>(std::countr_zero(left));
       if (!region.holds(block.addresses[lane])) [[unlikely]] {
@@ -212,7 +219,8 @@ struct Counter final : Observer {
 
   Log log;
   std::mutex mutex;
-  std::set<std::uint64_t> described;  // the ids of the tables whose notes are in the log
+  std::set<std::uint64_t>
+      described;  // the ids of the tables and the keys of the launches that are in the log
   std::vector<std::unique_ptr<Tally>> spare_tallies;
 };
 
@@ -272,7 +280,8 @@ class LaunchCounter final : public cpu::execution::LaunchObserver {
       tally->end();
       auto total = blocks.begin();
       for (const BlockCount& count : tally->block_counts())
-        for (const std::uint64_t number : {count.warps, count.threads, count.bulk_bytes, count.splits}) *total++ += number;
+        for (const std::uint64_t number : {count.warps, count.threads, count.bulk_bytes, count.splits})
+          *total++ += number;
       for (std::size_t index = 0; index < sites.size(); ++index)
         sites[index].add(tally->site_counts()[index]);
     }
@@ -286,10 +295,14 @@ class LaunchCounter final : public cpu::execution::LaunchObserver {
                   grid_.kernel.shared_bytes - cpu::kReservedSharedBytes + grid_.launch.dynamic_shared_bytes);
     launch.number("failed", int{grid_.failed}).list("blocks", blocks).list("sites", used);
 
+    // A loop's launches are often alike, so the log has each kind's counts once.
+    const std::uint64_t key = std::hash<std::string>{}(launch.json());
+
     const std::lock_guard lock(the_counter.mutex);
     if (the_counter.described.insert(tables_.id).second)
       the_counter.log.append("notes", Fields().number("id", tables_.id).raw("notes", tables_.notes));
-    the_counter.log.append("launch", launch);
+    if (the_counter.described.insert(key).second) the_counter.log.append("counts", launch.number("key", key));
+    the_counter.log.append("launch", Fields().number("key", key));
     for (auto& [thread, tally] : tallies_) the_counter.spare_tallies.push_back(std::move(tally));
   }
 

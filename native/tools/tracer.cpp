@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/executor/launch_observer.h"
+#include "cpu/services/known_memory.h"
 #include "tools/log.h"
 #include "tools/tables.h"
 
@@ -46,17 +47,20 @@ class LaunchTracer final : public cpu::execution::LaunchObserver {
     ClusterTracer(LaunchTracer& launch, std::span<cpu::execution::Block> blocks)
         : launch(launch), blocks(blocks) {}
 
+    // A cluster's blocks share their word, so the same thread of each reports.
     void begin(std::uint64_t) override {
-      for (cpu::execution::Block& block : blocks) {
-        const Watched watched = launch.enter(block);
-        std::memcpy(block.data + kToolWordOffset, &watched, sizeof watched);
-      }
+      const auto found = std::ranges::find(blocks, launch.request_.block,
+                                           [](const auto& block) { return std::to_array(block.block); });
+      chosen = found == blocks.end() ? nullptr : &*found;
+      const Watched watched = chosen ? launch.enter(*chosen) : Watched{};
+      std::memcpy(blocks[0].data + kToolWordOffset, &watched, sizeof watched);
     }
     std::uint32_t event(cpu::execution::Block& block, std::uint32_t site, unsigned, std::uint32_t) override {
-      launch.record(site, reinterpret_cast<const std::uint64_t*>(block.data));
+      if (&block == chosen) launch.record(site, reinterpret_cast<const std::uint64_t*>(block.data));
       return 0;
     }
 
+    const cpu::execution::Block* chosen = nullptr;
     LaunchTracer& launch;
     const std::span<cpu::execution::Block> blocks;
   };
@@ -64,10 +68,11 @@ class LaunchTracer final : public cpu::execution::LaunchObserver {
   Watched enter(const cpu::execution::Block& block) {
     const auto& [x, y, z] = request_.thread;
     const auto& size = grid_.kernel.block;
-    if (std::to_array(block.block) != request_.block || x >= size[0] || y >= size[1] || z >= size[2])
-      return {};
+    if (x >= size[0] || y >= size[1] || z >= size[2]) return {};
     const std::uint32_t thread = x + size[0] * (y + size[1] * z);
     shared_ = reinterpret_cast<std::uintptr_t>(block.shared);
+    cluster_shared_ = reinterpret_cast<std::uintptr_t>(block.cluster_shared);
+    shared_stride_ = block.shared_stride;
     local_ = reinterpret_cast<std::uintptr_t>(block.local) + std::size_t{thread} * grid_.kernel.local_bytes;
     return {thread / cpu::kWarpSize, 1u << thread % cpu::kWarpSize};
   }
@@ -83,6 +88,12 @@ class LaunchTracer final : public cpu::execution::LaunchObserver {
     std::vector<std::uintptr_t> arrays;
     for (const auto& ranges : {launch.arrays, launch.inputs})
       for (const Range range : ranges) arrays.insert(arrays.end(), {range.begin, range.end});
+    for (std::size_t at = 0; at + sizeof(std::uintptr_t) <= grid_.kernel.parameter_bytes; at += sizeof at) {
+      std::uintptr_t pointer;
+      std::memcpy(&pointer, launch.parameters + at, sizeof pointer);
+      if (const auto known = cpu::find_known_memory(pointer, 1))
+        arrays.insert(arrays.end(), {known->begin, known->end});
+    }
     const auto* const parameters = reinterpret_cast<const unsigned char*>(launch.parameters);
     Fields fields;
     fields.raw("notes", static_cast<const char*>(grid_.kernel.instrumentation));
@@ -90,6 +101,8 @@ class LaunchTracer final : public cpu::execution::LaunchObserver {
     fields.list("parameters", std::span(parameters, grid_.kernel.parameter_bytes)).list("arrays", arrays);
     fields.number("shared", shared_).number("local", local_).number("local_bytes", grid_.kernel.local_bytes);
     fields.number("shared_bytes", grid_.kernel.shared_bytes + launch.dynamic_shared_bytes);
+    fields.number("cluster_shared", cluster_shared_).number("shared_stride", shared_stride_);
+    fields.number("cluster_blocks", grid_.cluster_blocks);
     fields.number("module_data", reinterpret_cast<std::uintptr_t>(launch.module_data));
     fields.number("is_cut", int{events_ > request_.most_events}).list("words", words_);
     the_tracer.log.append("launch", fields);
@@ -97,7 +110,7 @@ class LaunchTracer final : public cpu::execution::LaunchObserver {
 
   const cpu::execution::Grid& grid_;
   const TraceRequest request_;
-  std::uintptr_t shared_ = 0, local_ = 0;
+  std::uintptr_t shared_ = 0, cluster_shared_ = 0, shared_stride_ = 1, local_ = 0;
   std::uint64_t events_ = 0;
   std::vector<std::uint64_t> words_;
 };

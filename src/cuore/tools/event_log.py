@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cuore import host
 
@@ -30,8 +30,15 @@ def append(path: str, event: str, /, **fields: object) -> None:
     host.append(path, line.encode())
 
 
-def read(path: str, start: int = 0) -> Iterator[Any]:
-    """The entries from the byte `start` on. One that a process is still writing is left out."""
+def read(path: str) -> Iterator[Any]:
     with Path(path).open("rb") as file:
-        file.seek(start)
-        yield from (json.loads(line.decode(errors="replace")) for line in file if line.endswith(b"\n"))
+        yield from read_on(file)
+
+
+def read_on(file: IO[bytes]) -> Iterator[Any]:
+    """The entries from the file's position on. One that a process is still writing is left for next time."""
+    for line in file:
+        if not line.endswith(b"\n"):
+            file.seek(-len(line), os.SEEK_CUR)
+            return
+        yield json.loads(line.decode(errors="replace"))

@@ -16,7 +16,7 @@ def watching(tool: Tool) -> Iterator[Device]:
     device = previous if previous._state.backend.runs_tools else Device("cpu")
     device.set_current()
     try:
-        _await_cpu_devices()
+        await_cpu_devices()
         activate(tool)
         try:
             yield device
@@ -26,7 +26,7 @@ def watching(tool: Tool) -> Iterator[Device]:
                 error.add_note(f"Also, {problem}")
             raise
         else:
-            _await_cpu_devices()
+            await_cpu_devices()
             if leftover := take_error():
                 raise leftover
         finally:
@@ -35,7 +35,7 @@ def watching(tool: Tool) -> Iterator[Device]:
         Device(f"{previous.backend}:{previous.device_id}").set_current()
 
 
-def _await_cpu_devices() -> None:
+def await_cpu_devices() -> None:
     for state in session().devices("cpu"):
         if state.open_context:
             state.device.sync()

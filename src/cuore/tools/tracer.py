@@ -4,8 +4,9 @@ import operator
 import os
 import struct
 import sys
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,10 +21,9 @@ from cuore.tools.scope import watching
 from cuore.tools.subjects import SUBJECTS, Subject, printable, variable_name
 
 _VALUE_BITS = 4  # as in native/tools/tables.h
-# How far past an argument's array an address is still named after it; and past a pointer to unknown memory.
-_NEAR_ARRAY, _NEAR_POINTER = 1 << 20, 1 << 32
+_NEAR_BYTES = 4096  # An address so close to an argument's array is named after it, though out of bounds.
 _PTX_DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "u8": "u1", "u16": "u2"}
-_is_tracing: list[None] = []
+_tracing = threading.Lock()
 
 
 @dataclass
@@ -127,15 +127,15 @@ def trace(
     if not isinstance(limit, int) or not 0 < limit < 1 << 63:
         raise InvalidValueError(f"limit must be a positive whole number, not {limit!r}")
     result = ThreadTrace(_index("block", block), _index("thread", thread))
-    if _is_tracing:
-        raise InvalidValueError("one thread is traced at a time, and a cuore.trace() is already open")
-    with event_log.temporary() as log:
-        _is_tracing.append(None)
+    with ExitStack() as stack:
+        if not _tracing.acquire(blocking=False):
+            raise InvalidValueError("one thread is traced at a time, and a cuore.trace() is already open")
+        stack.callback(_tracing.release)
+        log = stack.enter_context(event_log.temporary())
         try:
             with watching(Tracer(result.block, result.thread, limit, log)):
                 yield result
         finally:
-            _is_tracing.clear()
             result.launches += (_Reader(entry).read(result, limit) for entry in event_log.read(log))
             if show:
                 encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
@@ -143,7 +143,7 @@ def trace(
 
 
 def _index(name: str, given: Any) -> Dim3:
-    with suppress(TypeError):
+    with suppress(TypeError, ValueError):
         parts = [operator.index(each) for each in (given if np.ndim(given) else [given])]
         if 1 <= len(parts) <= 3 and all(0 <= each < 1 << 32 for each in parts):
             x, y, z, *_ = *parts, 0, 0
@@ -214,6 +214,9 @@ class _Reader:
         entry = self._entry
         if 0 <= (offset := address - entry["local"]) < entry["local_bytes"]:
             return "local", _element("stack", offset, size), None
+        rank, offset = divmod(address - entry["cluster_shared"], entry["shared_stride"])
+        if 0 <= rank < entry["cluster_blocks"] and (own := entry["shared"] + offset) != address:
+            return "shared", f"{self._name(own, size)[1]} in the cluster's block {rank}", None
         for name, space, start, length in self._notes["variables"]:
             offset = address - entry["shared" if space == "shared" else "module_data"] - start
             if space in ("shared", "global", "const") and 0 <= offset < (
@@ -237,12 +240,16 @@ class _Reader:
 
     def _pointer_to(self, address: int) -> int | None:
         """The argument from which an address was most likely derived."""
-        if own := [each for each in self._pointers if any(address in a and each in a for a in self._arrays)]:
-            return min(own, key=lambda each: (each > address, abs(address - each)))
-        if (below := max((each for each in self._pointers if each <= address), default=None)) is None:
-            return None
-        ends = (array.stop + _NEAR_ARRAY for array in self._arrays if below in array)
-        return below if address < max(ends, default=below + _NEAR_POINTER) else None
+
+        def distance(pointer: int) -> int:
+            arrays = [each for each in self._arrays if pointer in each]
+            outside = (max(each.start - address, address + 1 - each.stop, 0) for each in arrays)
+            return min(outside, default=abs(address - pointer))
+
+        best = min(
+            self._pointers, key=lambda at: (distance(at), at > address, abs(address - at)), default=None
+        )
+        return best if best and distance(best) <= _NEAR_BYTES else None
 
 
 def _element(name: str, offset: int, size: int) -> str:

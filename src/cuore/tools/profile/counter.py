@@ -1,6 +1,7 @@
 """The counter as a tool, and `counters`, which turns it on."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -14,15 +15,17 @@ from cuore.compiler.source import Source
 from cuore.stored import plain
 from cuore.tools import event_log
 from cuore.tools.profile.report import CountedKernel, CounterReport
-from cuore.tools.scope import watching
+from cuore.tools.scope import await_cpu_devices, watching
 from cuore.tools.subjects import Subject
 
 LOG_VARIABLE = "CUORE_PROFILE_LOG"
 
 # By label. A kernel that another launches is prepared only once, so these outlast any one report.
 _kernels: dict[str, CountedKernel] = {}
-# The logs of the blocks that are open. Those that nest share one, so that each sees all launches within it.
-_logs: list[str] = []
+# Blocks that are open at once share a log, so that each sees all the launches within it.
+_lock = threading.Lock()
+_open_logs: list[str] = []
+_scratch = ExitStack()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,27 +46,48 @@ class Counter(Tool):
         if label not in _kernels and self.log == os.environ.get(LOG_VARIABLE):
             source = origin.source and plain.dumps(origin.source).decode()
             event_log.append(self.log, "kernel", label=label, name=origin.name, ptx=origin.ptx, source=source)
-        _kernels[label] = CountedKernel(Subject(origin.name, origin.source), origin.ptx)
+        if label not in _kernels or _kernels[label].subject.source != origin.source:
+            _kernels[label] = CountedKernel(Subject(origin.name, origin.source), origin.ptx)
 
 
 @contextmanager
 def counters() -> Iterator[CounterReport]:
     """Count what the kernels launched within would ask of a GPU: requests, sectors, wavefronts and more.
 
-    They run on the CPU device, which is current meanwhile. The report is ready when the block has ended.
+    They run on the CPU device, which is current meanwhile. Leaving waits for them.
     """
-    report = CounterReport()
-    with ExitStack() as stack:
-        log = next(iter(_logs), os.environ.get(LOG_VARIABLE)) or stack.enter_context(event_log.temporary())
-        _logs.append(log)
-        stack.callback(_logs.remove, log)
-        start = Path(log).stat().st_size
+    report, process = CounterReport(), os.getpid()
+    with _shared_log() as log, Path(log).open("rb") as file:
+        file.seek(0, os.SEEK_END)
+
+        def read() -> None:
+            report._read((each for each in event_log.read_on(file) if each["process"] == process), _kernels)
+
+        def catch_up() -> None:
+            await_cpu_devices()
+            read()
+
         try:
             with watching(Counter(log)):
+                report._catch_up = catch_up
                 yield report
         finally:
-            entries = event_log.read(log, start)
-            report._read((each for each in entries if each["process"] == os.getpid()), _kernels)
+            report._catch_up = None
+            read()
+
+
+@contextmanager
+def _shared_log() -> Iterator[str]:
+    with _lock:
+        log = next(iter(_open_logs), os.environ.get(LOG_VARIABLE))
+        _open_logs.append(log := log or _scratch.enter_context(event_log.temporary()))
+    try:
+        yield log
+    finally:
+        with _lock:
+            _open_logs.remove(log)
+            if not _open_logs:
+                _scratch.close()
 
 
 def read_report(log: str) -> CounterReport:

@@ -237,7 +237,9 @@ class MachineCode:
     def _branch_of(self, index: int, roles: Sequence[str]) -> PtxLine | None:
         """The block's line that has become a conditional instruction with one of these roles."""
         lines = self._own_lines[index]
-        return next((line for line in lines for each in line.code if each.role in roles and each.is_guarded), None)
+        return next(
+            (line for line in lines for each in line.code if each.role in roles and each.is_guarded), None
+        )
 
     @cached_property
     def _work(self) -> list[list[tuple[int, float, float]]]:

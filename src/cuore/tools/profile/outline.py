@@ -1,15 +1,17 @@
 """What both views show of a launch: its title, its summary, and the rows of its source."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from cuore.tools.profile.figures import LaunchProfile, LineProfile
 from cuore.tools.profile.remarks import count_of, figure
+from cuore.tools.subjects import printable
 
 NOTHING = "no kernel was launched on the CPU device, so nothing was counted"
 COLUMNS = ("sectors", "wavefronts", "threads")
 LEGEND = "Sectors and wavefronts are for each request, and active threads for each instruction."
-_CONTEXT_LINES = 2
+_LONGEST_GAP = 4  # in lines
 
 
 class Row(NamedTuple):
@@ -75,17 +77,13 @@ def summary(launch: LaunchProfile) -> Iterator[tuple[str, str]]:
 
 
 def excerpts(launch: LaunchProfile) -> Iterator[tuple[str, list[Row | None]]]:
-    """For each file, the lines that ran and those near them. None stands for lines that are left out."""
+    """For each file, the lines that ran and those close between them. None stands for lines left out."""
     for file, source in launch.sources.items():
         ran = {each.line: each for each in launch.lines if each.file == file}
-        near = {line + step for line in ran for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
-        shown = sorted(ran.keys() | {line for line in near if 1 <= line <= len(source)})
         rows: list[Row | None] = []
-        for before, number in zip([None, *shown], shown, strict=False):
-            text = "".join(source[number - 1 : number])
-            rows += [None] * (before not in (None, number - 1)) + [Row(number, text, ran.get(number))]
-        while rows[0] and not (rows[0].text or rows[0].profile):
-            del rows[0]
-        while rows[-1] and not (rows[-1].text or rows[-1].profile):
-            del rows[-1]
-        yield file, rows
+        for before, number in pairwise([min(ran) - 1, *sorted(ran)]):
+            is_far = number - before > _LONGEST_GAP + 1
+            rows += [None] * is_far
+            for each in range(number if is_far else before + 1, number + 1):
+                rows.append(Row(each, "".join(source[each - 1 : each]), ran.get(each)))
+        yield printable(file) + " (its text was not found)" * (not source), rows

@@ -6,7 +6,6 @@ from html import escape
 from cuore.tools.profile import drawing, outline
 from cuore.tools.profile.figures import AccessPattern, LaunchProfile
 from cuore.tools.profile.remarks import count_of, describe_cost
-from cuore.tools.subjects import printable
 
 START = """<!doctype html>
 <html lang="en">
@@ -70,7 +69,7 @@ def _render_kernel(launch: LaunchProfile) -> Iterator[str]:
     yield "</dl>"
     yield from (f'<p class="remark">{escape(caveat)}</p>' for caveat in launch.caveats)
     for file, rows in outline.excerpts(launch):
-        head = _cells(outline.COLUMNS, "", printable(file))
+        head = _cells(outline.COLUMNS, "", file)
         yield f'<div class="source"><div class="row head">{head}</div>'
         for row in rows:
             yield (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from cuore.tools.profile.figures import BANK_BYTES, BANKS, SECTOR_BYTES, WARP, AccessPattern
+from cuore.tools.profile.figures import BANK_BYTES, SECTOR_BYTES, WARP, AccessPattern
 from cuore.tools.profile.machine_code import LineSums, Place
 
 _MOST_REMARKS = 6
@@ -68,8 +68,8 @@ def _cause(access: AccessPattern) -> str:
         return layout
     if access.kind == "atomic" and (most := max(Counter(addresses.values()).values())) > 1:
         return f"up to {most} threads update one address, and must take turns"
-    banks = len({address // BANK_BYTES % BANKS for address in addresses.values()})
-    return f"{layout}, so they conflict in {count_of(banks * max(size // BANK_BYTES, 1), 'bank')}"
+    ways = access.cost / access.ideal
+    return f"{layout}, which makes " + (f"{ways:.0f}-way bank conflicts" if ways >= 2 else "bank conflicts")
 
 
 def figure(number: float) -> str:

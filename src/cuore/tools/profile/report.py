@@ -2,16 +2,15 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from cuore.backends import occupancy
 from cuore.compiler.assembly import resources
 from cuore.compiler.assembly.listing import make_listing
-from cuore.errors import InvalidValueError
 from cuore.tools.profile import page
 from cuore.tools.profile.figures import WARP, LaunchProfile, LineProfile, Occupancy, finish_counters
 from cuore.tools.profile.machine_code import PTX_FILE, Counts, MachineCode
@@ -26,43 +25,63 @@ _NOT_ASSEMBLED = (
 _FAILED = "A launch failed, so the counts are only of what ran until then."
 
 
-class CountedKernel(NamedTuple):
+@dataclass
+class CountedKernel:
     subject: Subject
     ptx: str
+    models: "dict[int, _Model]" = field(default_factory=dict)  # by the id of the instrumentation's notes
 
 
 class CounterReport:
-    """What `counters` has counted. It is ready once the `with` block has ended. `str` gives the text view."""
+    """What `counters` has counted. `str` gives the text view.
+
+    To read it within its `with` block waits for the launches so far.
+    """
 
     def __init__(self) -> None:
-        self._is_ready = False
+        self._catch_up: Callable[[], None] | None = None
         self._models: dict[int, _Model] = {}
-        self._distinct: dict[str, int] = {}  # A loop's launches are often all alike, and are then kept once.
+        self._counts: dict[int, Any] = {}  # by key. Launches that are alike share one.
         self._order: list[int] = []
+        self._launches: list[LaunchProfile] = []
+        self._profiles: dict[int, LaunchProfile] = {}
 
     def _read(self, entries: Iterable[Any], kernels: Mapping[str, CountedKernel]) -> None:
         for entry in entries:
-            if entry["event"] == "notes" and entry["notes"]["kernel"] in kernels:
-                self._models.setdefault(
-                    entry["id"], _Model(entry["notes"], kernels[entry["notes"]["kernel"]])
-                )
-            elif entry["event"] == "launch" and entry["id"] in self._models:
-                self._order.append(self._distinct.setdefault(json.dumps(entry), len(self._distinct)))
-        self._is_ready = True
+            match entry["event"]:
+                case "launch" if entry["key"] in self._counts:
+                    self._order.append(entry["key"])
+                case "counts" if entry["id"] in self._models:
+                    self._counts[entry["key"]] = entry
+                case "notes" if kernel := kernels.get(entry["notes"]["kernel"]):
+                    model = _Model(entry["notes"], kernel.subject, kernel.ptx)
+                    self._models[entry["id"]] = kernel.models.setdefault(entry["id"], model)
 
-    @cached_property
+    def _keys(self) -> Sequence[int]:
+        if self._catch_up:
+            self._catch_up()
+        return self._order
+
+    @property
     def launches(self) -> Sequence[LaunchProfile]:
-        """In the order in which they ended."""
-        profiles = [self._models[each["id"]].profile([(each, 1)]) for each in self._records()]
-        return [profiles[index] for index in self._order]
+        """A `LaunchProfile` for each launch, in the order in which they ended."""
+        for key in self._keys()[len(self._launches) :]:
+            if key not in self._profiles:
+                self._profiles[key] = self._profile([(self._counts[key], 1)])
+            self._launches.append(self._profiles[key])
+        return self._launches
 
-    @cached_property
+    @property
     def kernels(self) -> Sequence[LaunchProfile]:
         """The sums of launches with one kernel, block and size of shared memory. The views show these."""
-        times, groups = Counter(self._order), defaultdict[Any, list[tuple[Any, int]]](list)
-        for index, each in enumerate(self._records()):
-            groups[each["id"], *each["block"], each["shared_bytes"]].append((each, times[index]))
-        return [self._models[key[0]].profile(group) for key, group in groups.items()]
+        groups = defaultdict[Any, list[tuple[Any, int]]](list)
+        for key, times in Counter(self._keys()).items():
+            each = self._counts[key]
+            groups[each["id"], *each["block"], each["shared_bytes"]].append((each, times))
+        return list(map(self._profile, groups.values()))
+
+    def _profile(self, launches: Sequence[tuple[Any, int]]) -> LaunchProfile:
+        return self._models[launches[0][0]["id"]].profile(launches)
 
     def show(self, file: IO[str] | None = None) -> None:
         """Print the text view, in colour on a terminal."""
@@ -80,32 +99,30 @@ class CounterReport:
 
     def json(self) -> str:
         """An object with `launches` and `kernels`, whose fields are those of `LaunchProfile`."""
-        lists = {name: list(map(_as_json, getattr(self, name))) for name in ("launches", "kernels")}
-        return f"{JSON_START}, {json.dumps(lists)[1:]}\n"
+        texts = {key: _as_json(each) for key, each in {id(each): each for each in self.launches}.items()}
+        launches, kernels = (
+            ", ".join(texts[id(each)] for each in self._launches),
+            ", ".join(map(_as_json, self.kernels)),
+        )
+        return f'{JSON_START}, "launches": [{launches}], "kernels": [{kernels}]}}\n'
 
     def __str__(self) -> str:
         from cuore.tools.profile.terminal import render
 
         return render(self.kernels).plain
 
-    def __repr__(self) -> str:
-        return str(self) if self._is_ready else "<CounterReport, still counting>"
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return page.render_fragment(self.kernels)
-
-    def _records(self) -> Iterable[Any]:
-        if not self._is_ready:
-            raise InvalidValueError("the report is ready once its `with cuore.profiler.counters()` has ended")
-        return map(json.loads, self._distinct)
 
 
 class _Model:
     """One kernel, as the assembler compiles it."""
 
-    def __init__(self, notes: Any, kernel: CountedKernel) -> None:
+    def __init__(self, notes: Any, subject: Subject, ptx: str) -> None:
         self._notes, self._symbol = notes, notes["kernel"].partition(":")[2]
-        self._subject, self._ptx = kernel
+        self._subject, self._ptx = subject, ptx
         self._sources: dict[str, tuple[str, ...]] = {}
 
     @cached_property
@@ -164,6 +181,6 @@ def _occupancy(threads: int, shared_bytes: int, registers: int) -> Occupancy:
     return Occupancy(warps / occupancy.MOST_WARPS, limits[limiter], warps, limiter, limits)
 
 
-def _as_json(launch: LaunchProfile) -> dict[str, Any]:
+def _as_json(launch: LaunchProfile) -> str:
     fields = {name: value for name, value in vars(launch).items() if name != "sources"}
-    return fields | {"occupancy": launch.occupancy._asdict(), "lines": list(map(asdict, launch.lines))}
+    return json.dumps(fields | {"occupancy": launch.occupancy._asdict()}, default=vars)

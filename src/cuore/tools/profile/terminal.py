@@ -6,7 +6,6 @@ from rich.text import Text
 
 from cuore.tools.profile import outline
 from cuore.tools.profile.figures import LaunchProfile
-from cuore.tools.subjects import printable
 
 _MARKED, _REMARK, _QUIET = "bold red", "yellow", "dim"
 
@@ -28,7 +27,7 @@ def _render_kernel(launch: LaunchProfile) -> Iterator[Text]:
     for file, rows in outline.excerpts(launch):
         digits = max(len(str(row.number)) for row in rows if row)
         yield Text()
-        yield Text(f"  {' '.join(outline.COLUMNS)}   {' ' * digits} {printable(file)}", _QUIET)
+        yield Text(f"  {' '.join(outline.COLUMNS)}   {' ' * digits} {file}", _QUIET)
         margin = 1 + sum(widths) + 3 + digits
         for row in rows:
             if row is None:

@@ -76,7 +76,7 @@ def inline_calls(
         local_bytes += 4 * align  # or the lanes' copies of a variable would share a few cache sets
     for routine in routines:
         finish_routine(writer, routine, align)
-    writer.block = entry
+    writer = Writer(writer.graph, entry)  # What follows comes of no line.
     writer.emit("mov.b64", STACK_POINTER, local_bytes)
     writer.emit("mov.b64", ALLOCA_POINTER, frame.size)
     writer.emit("mul.wide.u32", OWN_SHARED, ir.Special("%cluster_ctarank"), 1 << abi.RANK_SHIFT)
