@@ -80,6 +80,8 @@ bench: build
 	$(BIN)/python benchmarks/cpu/kernels.py
 	$(BIN)/python benchmarks/cpu/limits.py
 	$(BIN)/python benchmarks/cpu/textures.py
+	$(BIN)/python benchmarks/cpu/profiling.py
+	$(BIN)/python benchmarks/transpose.py
 	$(BIN)/python benchmarks/cpu/compile_time.py
 	$(BIN)/python benchmarks/libraries/compare.py
 	-$(BIN)/python benchmarks/launch_overhead.py

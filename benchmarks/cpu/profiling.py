@@ -4,6 +4,7 @@ import argparse
 import os
 import resource
 import time
+from functools import partial
 
 os.environ.update(CUORE_BACKEND="cpu", OPENBLAS_NUM_THREADS="1")
 os.environ.setdefault("CUORE_CPU_THREADS", "1")
@@ -14,6 +15,7 @@ from timing import geometric_mean, is_right
 
 import cuore
 
+TINY = "tiny_launches"
 # Each thread reads somewhere else in a small table, so hardly any pattern of addresses comes twice.
 SCATTER = """__global__ void scatter(const float* table, float* out) {
     unsigned i = (blockIdx.x * blockDim.x + threadIdx.x) * 2654435761u;
@@ -27,22 +29,45 @@ def seconds(run):
     return time.process_time() - start
 
 
-def measure(case, rounds):
+def measure(run, check, rounds):
     """A counted run includes making its report."""
-    run, plain, counted = with_cuore(case), [], []
+    plain, counted = [], []
 
     def profile():
         with cuore.profiler.counters() as report:
             run()
         return report.launches
 
-    for each in (run, profile):
-        if not is_right(case, each):
-            raise SystemExit(f"{case.name} is wrong")
+    if not (check(run) and check(profile)):
+        raise SystemExit("a result is wrong")
     for _ in range(rounds):
-        plain += (seconds(run) for _ in range(2))
+        plain += (seconds(run) for _ in range(3))
         counted.append(seconds(profile))
     return min(plain), min(counted)
+
+
+def tiny_launches(count=5000):
+    kernel = cuore.compile("__global__ void add_one(int* x) { x[threadIdx.x] += 1; }").add_one
+    x = cuore.zeros(256, "i4")
+
+    def run():
+        for _ in range(count):
+            kernel[1, 256](x)
+        cuore.Device().sync()
+
+    def adds_up(run):
+        before = x.to_numpy()
+        run()
+        return (x.to_numpy() == before + count).all()
+
+    return run, adds_up
+
+
+def contenders(name):
+    if name == TINY:
+        return tiny_launches()
+    case = CASES[name]()
+    return with_cuore(case), partial(is_right, case)
 
 
 def peak_growth():
@@ -58,13 +83,13 @@ def peak_growth():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", default=list(CASES), help="default: all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("kernels", nargs="*", default=[*CASES, TINY], help="default: all")
+    parser.add_argument("--rounds", type=int, default=5)
     options, slowdowns = parser.parse_args(), []
     print(f"peak memory grows by {peak_growth()} KiB when the grid grows 128 times")
     print(f"{'kernel':16}{'plain ms':>10}{'counted ms':>12}{'slowdown':>10}")
     for name in options.kernels:
-        plain, counted = measure(CASES[name](), options.rounds)
+        plain, counted = measure(*contenders(name), options.rounds)
         slowdowns.append(counted / plain)
         print(f"{name:16}{plain * 1e3:10.2f}{counted * 1e3:12.2f}{slowdowns[-1]:10.1f}", flush=True)
     print(f"{geometric_mean(slowdowns):.1f} times slower in the geometric mean, at most {max(slowdowns):.1f}")

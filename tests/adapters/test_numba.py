@@ -1,6 +1,7 @@
 """numba-cuda itself, on the CPU device."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -37,6 +38,12 @@ def test_findings_name_python_lines_and_arguments(run):
     assert "of __shared__ tile (64 elements of 4 bytes)" in done.stderr
     assert "out-of-bounds in reverse: index 63 of argument data (63 elements of 4 bytes)" in done.stderr
     assert "numba_program.py:22  data[i] = tile[63 - i]" in done.stderr
+
+
+def test_counters_name_python_lines(run):
+    done = run("profile", "check_arrays")
+    assert done.returncode == 0
+    assert re.search(r"\n +4 +1 +32 +22     data\[i\] = tile\[63 - i\]\n", done.stderr), done.stderr
 
 
 def test_an_unknown_version_is_refused(run_python):

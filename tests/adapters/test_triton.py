@@ -80,6 +80,15 @@ def test_an_overrun_from_a_view_into_its_storage_is_found():
     assert "tl.store(target + i" in str(finding)
 
 
+def test_counters_name_the_python_line():
+    x = torch.ones(300, device="cuda")
+    with cuore.profiler.counters() as report:
+        scaled(x, 3.0)
+    (line,) = (each for each in report.launches[0].lines if each.accesses)
+    assert (line.file, line.text[:19]) == (__file__, "tl.store(target + i")
+    assert (line.counters["global_load_requests"], line.counters["global_load_sectors"]) == (10, 38)
+
+
 def test_autotuning_takes_the_first_configuration_that_fits(monkeypatch):
     @triton.autotune(
         [triton.Config({"block": size}) for size in (16, 64, 128)], key=["count"], reset_to_zero=["total"]

@@ -40,6 +40,10 @@ def test_a_source_file_is_built_once_for_its_contents_and_checked_by_line(comman
     assert "race.cu:5" in checked.stderr
     assert "race.cu:6" in checked.stderr
     assert "index 60 of argument data (60 elements" in checked.stderr
+    counted = command("profile", "race.cu", "a", cwd=folder)
+    assert (counted.stdout, counted.returncode) == ("1 a 0\n", 0)
+    assert "global stores   1 request, 4 sectors" in counted.stderr
+    assert "6     data[threadIdx.x] = tile[63 - threadIdx.x];" in counted.stderr
 
     (folder / "size.h").write_text("#error changed\n")
     failed = command("run", "race.cu", cwd=folder)

@@ -61,7 +61,8 @@ def summary(launch: LaunchProfile) -> Iterator[tuple[str, str]]:
         yield "shared memory", f"{count_of(wavefronts, 'wavefront')} ({excess})"
     if copied := counters["bulk_copy_bytes"]:
         yield "bulk copies", count_of(copied, "byte")
-    yield "active threads", f"{figure(counters['active_threads_per_instruction'])} of 32 for each instruction"
+    if threads := counters["active_threads_per_instruction"]:
+        yield "active threads", f"{figure(threads)} of 32 for each instruction"
     if flops := counters["flops"]:
         intensity = f", {counters['flops_per_byte']:g} for each byte of global memory"
         yield (
