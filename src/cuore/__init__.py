@@ -25,5 +25,12 @@ def __getattr__(name: str) -> object:
     return value
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext cuore` calls this, which adds `%%cuda`."""
+    from importlib import import_module
+
+    import_module("cuore.cli.notebook").register(shell)  # By name, as every layer imports this package.
+
+
 def __dir__() -> list[str]:
     return sorted([*_HOMES, "__version__"])

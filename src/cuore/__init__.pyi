@@ -103,3 +103,5 @@ from cuore.backends.tensor_map import TensorMapOOBFill as TensorMapOOBFill
 from cuore.backends.tensor_map import TensorMapSwizzle as TensorMapSwizzle
 from cuore.runtime.interop.tensor_map import TensorMapDescriptor as TensorMapDescriptor
 from cuore.runtime.interop.tensor_map import TensorMapDescriptorOptions as TensorMapDescriptorOptions
+
+def load_ipython_extension(shell: object) -> None: ...
