@@ -89,8 +89,8 @@ class CompiledModule:
         if tiering.starts_quick(wanted.block, blocks) and not wanted.tool and not wanted.has_line_table:
             if not tiering.is_forced() and (image := self._recall(key, bytes)):
                 return load(image)
-            # LLVM refuses quick code that breaks tier_ir.py's rule. The suite forces the tier to see that.
-            with suppress(*() if tiering.is_forced() else [RuntimeError]):
+            # IR that cannot be made into quick code costs only time. The suite forces the tier to see it.
+            with suppress(*() if tiering.is_forced() else [Exception]):
                 code = self._cached(
                     ["quick", *key], QuickCode, lambda parsed: parsed.generate(wanted).compile_quickly()
                 )

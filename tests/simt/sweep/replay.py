@@ -8,6 +8,7 @@ from cuore.ptx.ir import Register
 from cuore.simt.ir.table import element_of
 from cuore.simt.llvm import elf_loader, jit
 from cuore.simt.llvm.builder import Builder, Unit, Value
+from cuore.simt.llvm.subroutines import with_subroutines
 
 from .forms import form_of
 from .values import CASES, COLUMN, inputs, size_of
@@ -24,7 +25,8 @@ def replay(texts, target, lanes, *, optimize=True):
             _define(Builder(unit), f"@k{index}", form_of(text), lanes)
         entries = ", ".join(f"ptr @k{index}" for index in range(len(batch)))
         unit.definitions.append(f"@loops = constant [{len(batch)} x ptr] [{entries}]")
-        image = jit.compile_ir(str(unit), target, optimize=optimize)
+        module = str(unit) if optimize else with_subroutines(str(unit), r"k\d+")
+        image = jit.compile_ir(module, target, optimize=optimize)
         code = elf_loader.load(image, "loops") or jit.load_object(image, "loops")
         for text, loop in zip(batch, (_LOOP * len(batch)).from_address(code.address), strict=True):
             rows = np.zeros((len(form_of(text).results), COLUMN), np.uint8)

@@ -51,7 +51,7 @@ def choose_target() -> Target:
 def compile_ir(text: str, target: Target, *, assembly: bool = False, optimize: bool = True) -> bytes:
     """Only clean-up passes run, since NVRTC has optimised the code and the standard pipelines are slow.
 
-    Without `optimize` none do. The code is then several times slower, and takes a third of the time to make.
+    Without `optimize` none do. The code is then slower, and the time stays linear in its size.
     """
     with _lock:
         machine = _machine(target, 2 if optimize else 0)

@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from cuore.simt.llvm.builder import bits_of
+from cuore.simt.llvm.subroutines import with_subroutines
 
 LOOP_HEAD = "; a loop's head"
 """A line of the entry function, at which quick code may pause."""
@@ -34,9 +35,12 @@ class _Variable(NamedTuple):
 
 def quick(text: str) -> tuple[str, int]:
     """Also returns the size of its `LoopState`."""
-    text = _HINTS.sub("", text)
-    if LOOP_HEAD not in text:
-        return _with_state(text), _HEADER_BYTES
+    text = _HINTS.sub("", text).replace("preserve_mostcc ", "")  # The fast selector lacks that convention.
+    text, size = _with_pauses(text) if LOOP_HEAD in text else (text, _HEADER_BYTES)
+    return with_subroutines(_with_state(text), r'"[^"]*\.cpu"'), size
+
+
+def _with_pauses(text: str) -> tuple[str, int]:
     start, end, variables = _find_variables(text)
     homes = "".join(f"{each.name} = getelementptr i8, ptr %state, i64 {each.offset}\n" for each in variables)
     head = f"{text[:start]}{homes}%turns = getelementptr i8, ptr %state, i64 4\n"
@@ -47,7 +51,7 @@ def quick(text: str) -> tuple[str, int]:
         f"pause{{0}}:\nstore i32 {{0}}, ptr %state\nret i32 {_PAUSED}\nloop{{0}}:"
     )
     size = max((each.offset + each.size for each in variables), default=_HEADER_BYTES)
-    return _with_state(head + _with_entries(text[end:], "", pause)), size
+    return head + _with_entries(text[end:], "", pause), size
 
 
 def continuation(text: str) -> str:
