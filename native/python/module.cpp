@@ -138,6 +138,7 @@ void bind_context(nb::module_& module) {
     return to_object(context ? context->owner : Ref::none());
   });
   module.def("current_context", [] { return to_object(Context::current().owner); });
+  module.def("forget_choice", Context::forget_choice);
   module.def("forget_choices", Context::forget_choices);
 }
 

@@ -35,6 +35,25 @@ def test_the_bindings_load_ptx_and_nvrtcs_cubins(run_python):
     assert run_python(program, CUORE_BACKEND="cpu") == "[0, 1, 16, 81]\n"
 
 
+def test_set_current_gives_the_driver_a_context_after_a_pop(run_python):
+    program = """
+    import cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver
+    from cuda.core import Device
+    from cuda.core._utils.cuda_utils import handle_return as ok
+
+    device = Device()
+    ok(driver.cuInit(0))
+    for _ in range(2):
+        device.set_current()
+        print(int(ok(driver.cuCtxGetCurrent())) == device.context.handle)
+        ok(driver.cuCtxPopCurrent())
+        print(int(ok(driver.cuCtxGetCurrent())))
+    """
+    assert run_python(program, CUORE_BACKEND="cpu").split() == ["True", "0"] * 2
+
+
 @pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA")
 def test_pycuda_runs_and_caches_apart_from_a_gpu(run_python, nvcc_path, tmp_path):
     program = """

@@ -11,6 +11,7 @@ import pytest
 
 import cuore
 import cuore.compat
+import cuore.utils
 from cuore.adapters import choice
 
 torch = pytest.importorskip("torch")
@@ -279,3 +280,8 @@ def test_dlpack_keeps_a_tensor_where_it_is():
     shared += 1
     assert (shared.device, x.tolist()) == (CUDA, [1, 1, 1])
     assert not torch.from_dlpack(np.zeros(3)).is_cuda
+
+
+def test_a_view_of_a_tensor_is_on_the_device():
+    view = cuore.utils.StridedMemoryView.from_any_interface(torch.zeros(3, device="cuda"), -1)
+    assert (view.device_id, view.is_device_accessible) == (0, True)

@@ -14,7 +14,7 @@ def test_a_device_buffer(core, bench):
     assert buffer.handle % 256 == 0
     buffer.close()
     buffer.close()
-    assert (buffer.is_closed, buffer.handle) == (True, 0)
+    assert (buffer.is_closed, buffer.handle, buffer.memory_resource) == (True, 0, None)
 
 
 def test_a_pinned_buffer_exports_bytes(core, bench):
@@ -163,3 +163,14 @@ def test_arguments_become_viewable(core):
         return label, array.view(-1).shape
 
     assert shape("a", np.zeros((2, 5))) == ("a", (2, 5))
+
+
+def test_a_resource_that_was_given_no_stream_frees_on_the_default_one(core, bench):
+    backing, freed = bench.upload([0]), []
+
+    class Resource(core.MemoryResource):
+        def deallocate(self, ptr, size, *, stream):
+            freed.append(int(stream.handle))
+
+    core.Buffer.from_handle(backing.handle, 4, Resource()).close()
+    assert freed == [int(core.LEGACY_DEFAULT_STREAM.handle)]

@@ -157,3 +157,9 @@ def test_closing_a_pool_closes_its_descriptor(core, bench):
     pool.close()
     with pytest.raises(OSError, match="Bad file"):
         os.fstat(file)
+
+
+def test_a_handle_of_the_other_kind_of_pool_is_refused(core, bench):
+    pool = shared_pool(core, bench)
+    with pytest.raises(TypeError):
+        core.PinnedMemoryResource.from_allocation_handle(pool.allocation_handle)

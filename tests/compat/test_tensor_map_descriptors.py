@@ -103,3 +103,13 @@ def test_what_no_map_can_describe_is_refused(core, enums, view_of):
             tensor.as_tensor_map(**arguments)
     with pytest.raises(ValueError, match="device-accessible"):
         view.as_tensor_map((2, 8)).replace_address(TENSOR)
+
+
+def test_the_device_says_that_it_has_tensor_maps(bench, view_of):
+    assert bench.device.properties.tensor_map_access_supported
+
+
+def test_a_buffers_bytes_take_any_type(core, bench, view_of):
+    buffer = bench.upload([0] * 64)
+    view = core.utils.StridedMemoryView.from_any_interface(buffer, -1)
+    assert "rank=1, dtype=FLOAT32" in repr(view.as_tensor_map((16,), data_type=np.float32))

@@ -59,6 +59,7 @@ template <class T> __global__ void divide(T* out, const T* a, const T* b) {
     out[i] = a[i] / b[i] + a[i] % b[i ^ 1] + a[0] / b[0] + a[1] % b[1] + a[i] / b[0] + a[1] / b[1];
 }
 __global__ void arithmetic(float* x, int* wild) {
+#pragma nv_diag_suppress divide_by_zero
     x[0] = x[0] + x[1]; x[2] = __fadd_rd(x[2], x[1]); x[3] = x[3] / 0.f; x[4] *= 0.5f;
     __threadfence();
     if (wild) x[0] = *wild;

@@ -73,7 +73,11 @@ bool read_exchange(View& view, PyObject* value, const TypeTraits& traits, long l
 void set_exporter(View& view, PyObject* exporter, const TypeTraits& traits) {
   view.exporter = Ref::borrow(exporter);
   view.is_read_only |= traits.is_immutable;
-  if (traits.is_torch) view.torch_tensor = view.exporter;
+  if (!traits.is_torch) return;
+  view.torch_tensor = view.exporter;
+  // DLPack calls a tensor of the CPU device the host's.
+  if (!view.is_device_accessible && to_bool(attribute(exporter, "is_cuda").get()))
+    view.is_device_accessible = true, view.device_id = 0;
 }
 
 // NumPy's arrays and those with DLPack's C table are read here; the class's `_import` takes all else.

@@ -92,7 +92,9 @@ Ref buffer_handle(Buffer& buffer) { return Ref::of_unsigned(buffer.allocation ? 
 Ref buffer_address(Buffer& buffer) { return Ref::of_unsigned(buffer.range.begin); }
 Ref buffer_size(Buffer& buffer) { return Ref::of_unsigned(buffer.range.end - buffer.range.begin); }
 Ref buffer_is_closed(Buffer& buffer) { return Ref::of_bool(!buffer.allocation); }
-Ref buffer_resource(Buffer& buffer) { return buffer.resource ? buffer.resource : Ref::none(); }
+Ref buffer_resource(Buffer& buffer) {
+  return buffer.allocation && buffer.resource ? buffer.resource : Ref::none();
+}
 Ref buffer_owner(Buffer& buffer) {
   return buffer.allocation && buffer.allocation->owner ? buffer.allocation->owner : Ref::none();
 }
@@ -155,8 +157,8 @@ void define_buffers(PyObject* module) {
       property<Buffer, buffer_handle>("handle", "The address, or 0 once closed."),
       property<Buffer, buffer_size>("size", "The size in bytes."),
       property<Buffer, buffer_is_closed>("is_closed", "Whether `close` has been called."),
-      property<Buffer, buffer_resource>("memory_resource",
-                                        "The resource that the memory came from, or None."),
+      property<Buffer, buffer_resource>(
+          "memory_resource", "The resource that the memory came from, or None. Closing unsets it."),
       property<Buffer, buffer_owner>("owner",
                                      "The object that `from_handle` was given to keep alive, or None."),
       property<Buffer, buffer_address>("_address"),

@@ -390,6 +390,8 @@ void Context::choose() {
   choice = {this, choice_epoch};
 }
 
+void Context::forget_choice() { choice = {}; }
+
 void Context::forget_choices() { ++choice_epoch; }
 
 StreamState::~StreamState() {

@@ -159,6 +159,8 @@ class Context : public std::enable_shared_from_this<Context> {
   // The same, but the runtime chooses and opens one if need be.
   static Context& current();
   void choose();
+  // This thread's choice, and every thread's.
+  static void forget_choice();
   static void forget_choices();
 
  private:

@@ -111,8 +111,6 @@ class Thread(threading.local):
         """What the handle 0 means in the present call."""
         self.own_streams: dict[Context, Any] = {}
         self.capture_mode = 0
-        self.given_up: object = None
-        """cuore's own current context, if that only remains from the last one that was popped."""
 
 
 THREAD = Thread()
@@ -146,11 +144,7 @@ def current_or_none() -> Context | None:
     stack = THREAD.stack
     if not Process.is_program and (chosen := _native.chosen_context()):  # `Device.set_current` counts too.
         state = chosen._state
-        if (
-            chosen is not THREAD.given_up
-            and state.backend.name == "cpu"
-            and (not stack or stack[-1].device is not state.device)
-        ):
+        if state.backend.name == "cpu" and (not stack or stack[-1].device is not state.device):
             stack[-1:] = [primary(state.ordinal)]
     return stack[-1] if stack else None
 
@@ -165,7 +159,7 @@ def current() -> Context:
 
 def make_current(context: Context) -> Context:
     THREAD.stack[-1:] = [context]
-    THREAD.ordinal, THREAD.given_up = context.ordinal, None
+    THREAD.ordinal = context.ordinal
     context.is_active = True
     context.device.set_current()
     return context

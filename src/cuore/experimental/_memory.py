@@ -7,6 +7,7 @@ from typing import Any
 from cuore.experimental._stream import require_stream
 from cuore.runtime.memory import buffer
 from cuore.runtime.memory import resources as memory_resources
+from cuore.runtime.stream import LEGACY_DEFAULT_STREAM
 from cuore.typing import IsStreamType
 
 
@@ -39,7 +40,8 @@ class _Loan(buffer.MemoryResource):
         self.pointer, self.resource = pointer, resource
 
     def deallocate(self, ptr: Any, size: int, stream: IsStreamType | None = None) -> None:
-        self.resource.deallocate(self.pointer, size, stream)
+        is_given = stream is not LEGACY_DEFAULT_STREAM  # 0.3 has its own object for that stream.
+        self.resource.deallocate(self.pointer, size, stream if is_given else None)
 
     @property
     def is_device_accessible(self) -> bool:
@@ -84,7 +86,7 @@ class Buffer(buffer.Buffer):
 
     @property
     def memory_resource(self) -> Any:
-        resource = None if self.is_closed else super().memory_resource
+        resource = super().memory_resource
         return resource.resource if isinstance(resource, _Loan) else resource
 
     @property

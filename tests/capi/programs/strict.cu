@@ -293,6 +293,7 @@ void prints_without_waiting() { say<<<1, 1>>>(1); }
 void prints_while_asleep() { say<<<1, 1>>>(1), sleep(1); }
 
 void interrupted() {
+  signal(SIGINT, SIG_DFL);  // A shell's background jobs inherit it as ignored.
   OK(cudaFree(new_ints(1)));
   nothing<<<1, 1>>>();
   OK(cudaDeviceSynchronize());

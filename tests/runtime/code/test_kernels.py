@@ -99,8 +99,9 @@ def test_the_best_block_fills_the_device(device, kernels):
 def test_the_best_block_takes_a_c_function(kernels):
     driver = pytest.importorskip("cuda.bindings.driver")
     needed = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(lambda threads: (threads > 128) << 20)
-    pointer = driver.CUoccupancyB2DSize(ctypes.cast(needed, ctypes.c_void_p).value)
-    assert kernels.set.occupancy.max_potential_block_size(pointer, 0).max_block_size == 128
+    address = ctypes.cast(needed, ctypes.c_void_p).value
+    for pointer in (driver.CUoccupancyB2DSize(address), driver.CUoccupancyB2DSize(_ptr=address)):
+        assert kernels.set.occupancy.max_potential_block_size(pointer, 0).max_block_size == 128
 
 
 def test_available_shared_memory_is_the_exact_limit(kernels):

@@ -74,12 +74,16 @@ def test_memory_is_not_reused_under_pending_work(device, kernels, stream, read, 
     assert set(read(fresh)) == {2}
 
 
-def test_a_resource_gets_the_recorded_stream_or_none(device, stream):
+def test_a_resource_gets_the_recorded_stream_or_the_default_one(device, stream):
     resource = Counting(device)
     resource.allocate(4, stream=stream).close()
     resource.allocate(5)
     resource.allocate(6).close(stream)
-    assert [freed[1:] for freed in resource.freed] == [(4, stream), (5, None), (6, stream)]
+    assert [freed[1:] for freed in resource.freed] == [
+        (4, stream),
+        (5, cuore.LEGACY_DEFAULT_STREAM),
+        (6, stream),
+    ]
 
 
 def test_a_dropped_buffer_waits_for_its_launch(device, kernels, stream, gate):

@@ -298,6 +298,7 @@ def test_peers_need_access_for_kernels_and_none_for_copies(run_python, name):
             pool.peer_accessible_by = [0, 1]
             assert pool.peer_accessible_by == {two} and 1 in pool.peer_accessible_by and not is_refused()
             assert list(here.copy_to(np.empty(2, "int32"), stream=stream)) == [2, 3]
+            pool.peer_accessible_by.add(0)
             pool.peer_accessible_by.discard(two)
             assert is_refused()
 

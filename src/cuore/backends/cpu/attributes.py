@@ -5,6 +5,7 @@ from cuore import _native
 ATTRIBUTES = {
     "async_engine_count": 3,
     "can_map_host_memory": 1,
+    "can_tex2d_gather": 1,
     "can_use_host_pointer_for_registered_mem": 1,
     "clock_rate": 1_980_000,
     "cluster_launch": 1,
@@ -94,6 +95,7 @@ ATTRIBUTES = {
     "single_to_double_precision_perf_ratio": 2,
     "stream_priorities_supported": 1,
     "surface_alignment": 512,
+    "tensor_map_access_supported": 1,
     "texture_alignment": 512,
     "texture_pitch_alignment": 32,
     "total_constant_memory": 64 << 10,

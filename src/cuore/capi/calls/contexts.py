@@ -138,8 +138,8 @@ def pop(out: int) -> None:
     popped = THREAD.stack.pop()
     if THREAD.stack:
         state.make_current(THREAD.stack[-1])
-    elif chosen := _native.chosen_context():
-        THREAD.given_up = chosen
+    else:
+        _native.forget_choice()
     if out:
         cdata.put_word(out, popped.handle)
 

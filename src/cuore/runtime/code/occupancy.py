@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from math import prod
 from operator import index
-from typing import TYPE_CHECKING, NamedTuple, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsIndex
 
 from cuore import _native
 from cuore.backends.base import BackendDevice, Dim3, Function
@@ -141,10 +141,19 @@ def block_choices(
             yield threads, blocks
 
 
+def _function_address(pointer: Any) -> int:
+    """`CUoccupancyB2DSize(f)` holds the address, and its `getPtr` is then a place within the object.
+
+    cuda.core takes `CUoccupancyB2DSize(_ptr=f)`, whose `getPtr` is the function itself.
+    """
+    place: int = pointer.getPtr()
+    return int(pointer) if 0 <= place - id(pointer) < type(pointer).__basicsize__ else place
+
+
 def _size_function(needed: object) -> Callable[[int], int]:
     name = "dynamic_shared_memory_needed"
     if type(needed).__name__ == "CUoccupancyB2DSize":
-        if not (address := int(needed)):  # type: ignore[call-overload]
+        if not (address := _function_address(needed)):
             return lambda threads: 0
         needed = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(address)
     if callable(needed):

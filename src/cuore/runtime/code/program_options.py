@@ -243,6 +243,6 @@ def _text(name: str, item: Any) -> str:
     if isinstance(item, str | os.PathLike):
         # Absolute, because the program may be compiled again, for another device, from another folder.
         return str(Path(item).absolute() if name == "include_path" else os.fspath(item))
-    if hasattr(item, "__index__") and (name == "a macro" or not isinstance(item, bool)):
+    if hasattr(item, "__index__") and (name in ("a macro", "split_compile") or not isinstance(item, bool)):
         return str(index(item))
     raise InvalidValueError(f"{name} cannot be {item!r}")

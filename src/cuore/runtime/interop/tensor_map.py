@@ -141,6 +141,8 @@ class TensorMapDescriptor:
     ) -> Self:
         self = object.__new__(cls)
         self._device, data_type = _device_of(view), _data_type(view, options.data_type)
+        if view._item_size == 1 < data_type.itemsize:  # Raw bytes, such as a Buffer's, take any type.
+            view = view.view(dtype=f"u{data_type.itemsize}")
         shape, steps = view.shape, view._steps
         if shape and shape[-1] > 1 and steps[-1] != 1:
             _refuse(f"the tensor's last dimension must be contiguous, but its stride is {steps[-1]} elements")

@@ -49,7 +49,9 @@ class StridedMemoryView(_native.ImportedView):
         interface = _interface(obj, "__cuda_array_interface__")
         home = Buffer.from_handle(interface.address, 0)._home()
         place = home.locate(interface.address) if interface.address else None
-        place = place or Placement(home.ordinal, is_device_accessible=True, is_host_accessible=False)
+        # The CPU device takes the producer's word for memory that it did not allocate.
+        if place is None or (home.backend.shares_host_memory and not place.is_device_accessible):
+            place = Placement(home.ordinal, is_device_accessible=True, is_host_accessible=False)
         if interface.stream is not None and consumer not in (dlpack.NO_ORDERING, interface.stream):
             context = (home.sibling(place.device_id) if place.device_id >= 0 else home).context
             Stream._borrow(consumer, context=context).wait(Stream._borrow(interface.stream, context=context))

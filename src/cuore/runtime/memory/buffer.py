@@ -14,7 +14,7 @@ from cuore.runtime.interop import dlpack
 from cuore.runtime.memory.copy_options import CopyOptions
 from cuore.runtime.options import read_options
 from cuore.runtime.session import DeviceState, session
-from cuore.runtime.stream import stream_of
+from cuore.runtime.stream import LEGACY_DEFAULT_STREAM, stream_of
 from cuore.typing import DevicePointerType, IsStreamType
 
 if TYPE_CHECKING:
@@ -90,7 +90,8 @@ class Buffer(_native.Buffer, Closeable):
     ) -> "Buffer":
         """A Buffer for memory that someone else allocated.
 
-        With `mr`, closing it calls `mr.deallocate` with `stream`. With `owner`, it keeps that object alive.
+        With `mr`, closing it calls `mr.deallocate` with `stream`, or else the default stream. With `owner`,
+        it keeps that object alive.
         """
         if mr is not None and owner is not None:
             raise InvalidValueError("memory has either a resource that frees it or an owner, not both")
@@ -296,7 +297,7 @@ def _copy(to: object, source: object, stream: IsStreamType, options: _CopyOption
 
 def _deallocate(resource: MemoryResource, ptr: int, size: int, stream: IsStreamType | None) -> None:
     with suppress(DeinitializedError):
-        resource.deallocate(ptr, size, stream=stream)
+        resource.deallocate(ptr, size, stream=LEGACY_DEFAULT_STREAM if stream is None else stream)
 
 
 def fill_pattern(value: Any) -> tuple[int, int]:

@@ -292,6 +292,9 @@ class ShareablePoolResource(PoolResource):
 
         uuid = getattr(handle, "uuid", None)
         with ipc.lock:
+            known = None if uuid is None else ipc.registry.get(uuid)
+            if known is not None and known._kind != cls._kind:
+                raise TypeError(f"the handle is that of a {type(known).__name__}, not of a {cls.__name__}")
             with suppress(RuntimeError):
                 if uuid is not None and isinstance(known := cls.from_registry(uuid), cls):
                     return known
@@ -374,9 +377,7 @@ class DeviceMemoryResource(ShareablePoolResource):
 
     @peer_accessible_by.setter
     def peer_accessible_by(self, devices: Iterable["Device | int"]) -> None:
-        self.peer_accessible_by.replace(
-            [peer for peer in devices if self._state.sibling(peer) is not self._state]
-        )
+        self.peer_accessible_by.replace(devices)
 
     def _is_open_to(self, ordinal: int) -> bool:
         return self._is_closed or self._pool.is_open_to(ordinal)
@@ -387,12 +388,13 @@ class DeviceMemoryResource(ShareablePoolResource):
 
     def _admit_peer(self, device: "Device | int") -> "Device":
         peer = self._state.sibling(device).device
-        if peer is self._state.device or not peer.can_access_peer(self._state.device):
+        if not peer.can_access_peer(self._state.device):
             raise InvalidValueError(f"{peer!r} cannot be a peer of {self._state.device!r}")
         return peer
 
     def _change_peer(self, peer: "Device", allowed: bool) -> None:
-        self._open_pool.open_to(peer.device_id, allowed)
+        if peer is not self._state.device:  # The pool's own device always has access, and is never listed.
+            self._open_pool.open_to(peer.device_id, allowed)
 
 
 class PinnedMemoryResource(ShareablePoolResource):

@@ -206,7 +206,7 @@ class VirtualMemoryResource(MemoryResource):
         It has the same address if the addresses that follow are free. Both stay open until each is closed.
         `config` applies to the added memory, and must have the resource's location and handle type.
         """
-        if not isinstance(buf, VirtualMemoryBuffer) or buf.memory_resource is not self:
+        if not isinstance(buf, VirtualMemoryBuffer) or not (buf.is_closed or buf.memory_resource is self):
             raise TypeError(f"{buf!r} is not a buffer of this resource")
         old, chosen = buf._extent, self.config if config is None else self._checked(config)
         for name in ("location_type", "handle_type", "numa_id"):
