@@ -10,7 +10,7 @@ from operator import index
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from cuore import _native, stored
-from cuore.errors import InvalidValueError
+from cuore.errors import DeinitializedError, InvalidValueError
 from cuore.runtime.closing import Closeable
 from cuore.runtime.device import Device
 from cuore.runtime.interop import dlpack, libraries
@@ -235,7 +235,7 @@ class Array(_native.View, Closeable):
         import numpy as np
 
         if (values := self._printed(", ", "Array(")) is None:
-            state = "closed" if self._buffer.is_closed else "in a capture"
+            state = "in a capture" if self._is_open else "closed"
             return f"<Array shape={self.shape} dtype={self.dtype} {state}>"
         hides_shape = self.size > np.get_printoptions()["threshold"] or (not self.size and self.ndim > 1)
         return f"Array({values}, {f'shape={self.shape}, ' * hides_shape}dtype={self.dtype})"
@@ -246,9 +246,16 @@ class Array(_native.View, Closeable):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)
 
+    @property
+    def _is_open(self) -> bool:
+        try:
+            return not self._buffer.is_closed and self._buffer._home() is not None
+        except DeinitializedError:
+            return False
+
     def _printed(self, separator: str, prefix: str) -> str | None:
         """None if the values cannot be read. In a capture, trying to would spoil the graph."""
-        if self._buffer.is_closed or _native.captured_by(self.device.default_stream):
+        if not self._is_open or _native.captured_by(self.device.default_stream):
             return None
         import numpy as np
 

@@ -69,11 +69,13 @@ class Lifetimes(RuleBasedStateMachine):
         cuore.init()
 
     def teardown(self):
-        for pick in range(len(self.held["memory"])):
-            self.read_memory(pick, 0)
-        for pick in range(len(self.held["view"])):
-            self.read_view(pick)
-        cuore.deinit()
+        try:
+            for pick in range(len(self.held["memory"])):
+                self.read_memory(pick, 0)
+            for pick in range(len(self.held["view"])):
+                self.read_view(pick)
+        finally:  # Or the replay of a failure would fail in another way.
+            cuore.deinit()
         leftovers[:] = [self.held, leftovers]
 
     def keep(self, kind, thing, counter=None):

@@ -24,7 +24,7 @@ KERNEL = """
 
 def usual_path(lines):
     """Follows the kernel's body past each conditional branch, as those lead to slow paths."""
-    at, seen = lines.index("run:"), {}
+    at, seen = lines.index("k.cpu:"), {}
     while at not in seen and lines[at] != "ret":
         seen[at] = lines[at]
         at = lines.index(f"{lines[at][2:]}:") if lines[at].startswith("b .L") else at + 1

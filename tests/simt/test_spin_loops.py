@@ -21,8 +21,8 @@ RELAYS = {
 }
 SOURCE = "#define FLAG *(volatile int*)flag\n#define SYNC __syncthreads()\n" + "".join(
     f"""extern "C" __global__ void {name}(int* flag, int* scratch, int* alias, int* out) {{
-        __shared__ int seen[64];
-        int t = threadIdx.x, own[8] = {{}}, done;
+        [[maybe_unused]] __shared__ int seen[64];
+        [[maybe_unused]] int t = threadIdx.x, own[8] = {{}}, done;
         if (blockIdx.x == 1) {{ atomicExch(flag, 1); return; }}
         seen[t] = 0;
         SYNC;

@@ -122,6 +122,12 @@ class Program(HandleOwner):
         code = text.encode(errors="surrogateescape") if language == "nvvm" else text
         return stored.reduce(type(self), code=code, code_type=language, options=self._options)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of format 1 has a `Source` without the later fields."""
+        vars(self).update(state)
+        values: list[Any] = [getattr(self._source, each.name, each.default) for each in fields(Source)]
+        self._source = Source(*values)
+
     def __repr__(self) -> str:
         return f"<Program {self._source.name!r}: {self._source.language}>"
 
