@@ -226,7 +226,7 @@ def make_executable(address: int, size: int) -> bool:
 
 def c_function(name: str) -> int | None:
     """The address of a function that LLVM expects of the C library."""
-    return ctypes.cast(getattr(_C_LIBRARY, name, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(_C_LIBRARY, name, 0), ctypes.c_void_p).value
 
 
 _C_LIBRARY = ctypes.CDLL(None)
