@@ -63,12 +63,19 @@ class Access {
   void note_strong_reader(const Group& group, std::size_t cell, Epoch epoch, unsigned lane) const;
   // Null for an epoch that no longer matters.
   const Site* site_at(const Group& group, Epoch epoch) const;
+
+  // messages.cpp: what atomics and flags pass on.
   void send(const Group& group);
+  void keep_for_spinners(const Group& group) const;
+  // Makes a strong load.
+  void poll(const Group& group) const;
+  void receive(const Mailbox* mailbox, Lanes lanes) const;
   void receive(const Group& group) const;
 
   // values.cpp: undefined values.
   bool is_undefined(const Group& group, std::uintptr_t begin, std::size_t size) const;
-  void load_undefined(unsigned lane, unsigned elements) const;
+  bool may_be_padding(const Group& group, std::uintptr_t address) const;
+  void load_undefined(unsigned lane, unsigned elements, bool may_be_padding = false) const;
   void validate_initialization(const Group& group, unsigned lane) const;
   void follow_local_values(Lanes lanes) const;
   // Returns the lanes whose memory `after_write` is to leave undefined.

@@ -119,6 +119,8 @@ void ClusterChecker::begin(std::uint64_t cluster) {
   locks_.clear();
   values_.clear();
   visits_.clear();
+  polls_.clear();
+  latest_poll_ = {};
   arrivals_.assign(operation().cluster_warps, 0);
   waits_.assign(blocks_.size(), 0);
   cluster_phase_ = 0;
@@ -205,13 +207,13 @@ void ClusterChecker::lane_event(const Block& block, const Site& site, Epoch epoc
           thread, values_.has_origin(source) ? values_.origin(source) : Values::Origin{epoch, {{}, value}});
     }
     case Event::Flaw: {
-      static constexpr const char* kCauses[] = {"branch",   "address",    "operand",
-                                                "division", "not-finite", "accumulator"};
+      static constexpr const char* kCauses[] = {"branch",     "address",     "operand",     "division",
+                                                "not-finite", "accumulator", "not-a-number"};
       const auto flaw = static_cast<Flaw>(site.detail);
       if (flaw <= Flaw::Operand) return values_.report_use(kCauses[site.detail], thread, epoch);
-      const char* const kind = flaw == Flaw::Division    ? "division-by-zero"
-                               : flaw == Flaw::NotFinite ? "nan"
-                                                         : "race";
+      const char* const kind = flaw == Flaw::Division      ? "division-by-zero"
+                               : flaw == Flaw::Accumulator ? "race"
+                                                           : "nan";
       return report({kind, kCauses[site.detail], {&operation(), epoch}});
     }
     default:

@@ -98,6 +98,14 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
     Location location;
   };
 
+  // A strong load of one address, and the `Mailbox::version` that it saw.
+  struct Poll {
+    std::uintptr_t address = 0;
+    Epoch epoch = 0;
+    Lanes lanes = 0;
+    std::uint64_t version = 0;
+  };
+
   const Operation& operation() const { return operation_; }
   Epoch epoch_at(unsigned warp, Lanes lanes, std::uint32_t site) const {
     return in_lane(ordering_.epoch(warp, site), first_lane(lanes));
@@ -172,6 +180,9 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   std::uint32_t cluster_phase_ = 0;
   std::vector<std::uint32_t> arrivals_, waits_;  // at cluster barriers: of each warp, and of each block
   std::map<std::pair<std::size_t, unsigned>, Visit> visits_;  // by the rank visited, and the warp
+
+  std::vector<Poll> polls_;  // of each warp, if that was its latest strong access; empty until needed
+  Poll latest_poll_;
 
   InFlight in_flight_;
   VectorClock proxy_fenced_;  // all that some proxy fence has followed

@@ -17,7 +17,8 @@ void Access::validate_asynchrony(Lanes lanes) const {
     for (Lanes left = lanes; left != 0;) {
       const std::uintptr_t address = addresses_[first_lane(left)];
       const Lanes same = left & lanes_like(addresses_, address, 0);
-      in_flight.touch_barrier(address, epoch_, site_.event == Event::Load ? same : 0);
+      if (in_flight.touch_barrier(address, epoch_, site_.event == Event::Load ? same : 0))
+        ordering_.complete_phase(address);
       if (queue != Queue::None)
         for_each_lane(same,
                       [&](unsigned lane) { in_flight.complete_on(queue, in_lane(epoch_, lane), address); });

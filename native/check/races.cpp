@@ -28,16 +28,16 @@ void Access::validate(const Group& group) {
     });
 
   if (!site_.is_strong()) return validate_plain(group);
-  if (site_.event == Event::Load) receive(group);
+  site_.event == Event::Load ? poll(group) : keep_for_spinners(group);
   const Rows rows = rows_of(group);
   const bool may_repeat = site_.event == Event::Atomic && (group.is_shared || site_.scope == Scope::Device);
   for (Lanes left = group.lanes; left != 0; left &= left - 1) {
-    if (may_repeat && (left = rows.enter_repeats(group.page, left, site_.flags & Site::kReturns)) == 0) break;
+    if (may_repeat && (left = rows.enter_repeats(group.page, left, site_.observes())) == 0) break;
     const unsigned lane = first_lane(left);
     validate_lane(group, lane);
     if (carries_value()) std::memcpy(memory(lane), value(lane), site_.size);
   }
-  site_.event == Event::Load ? move(group.lanes) : send(group);
+  if (site_.writes()) send(group);
 }
 
 Rows Access::rows_of(const Group& group) const {
@@ -87,7 +87,7 @@ void Access::validate_lane(const Group& group, unsigned lane) const {
   Page& page = group.page;
   const Epoch own = in_lane(epoch_, lane);
   if (!page.has_undefined()) validate_initialization(group, lane);
-  const bool observes = site_.is_strong() && (site_.event == Event::Load || site_.flags & Site::kReturns);
+  const bool observes = site_.is_strong() && site_.observes();
   const std::size_t cell_bytes = std::size_t{1} << page.shift();
   for (std::size_t offset = 0; offset < site_.size; offset += cell_bytes) {
     const std::size_t cell = page.cell(addresses_[lane] + offset);
@@ -181,30 +181,6 @@ void Access::validate_pair(const Group& group, Epoch other, unsigned lane, bool 
         : rival != &operation_                     ? "streams"
                                                    : apart[distance(other, epoch_, group.frontier)],
         lane, {rival, other});
-}
-
-void Access::send(const Group& group) {
-  if (site_.releases() && !released_) released_ = ordering_.release(warp_, running_);
-  if (!site_.releases() && !ordering_.has_fenced(warp_)) return;
-  for_each_lane(group.lanes, [&](unsigned lane) {
-    Mailbox* const mailbox = group.is_shared ? nullptr : &group.page.mailboxes[addresses_[lane] % kPageBytes];
-    ordering_.send(mailbox, addresses_[lane], warp_, lane, released_, site_.scope);
-    cluster_.has_sent_ = true;
-  });
-}
-
-void Access::receive(const Group& group) const {
-  const auto& mailboxes = group.page.mailboxes;
-  if (group.is_shared ? !cluster_.has_sent_ : mailboxes.empty()) return;
-  const bool implies = site_.order == Order::Volatile && !(site_.flags & Site::kTakesLock) && !is_strict();
-  for (Lanes left = group.lanes; left != 0;) {
-    const std::uintptr_t address = addresses_[first_lane(left)];
-    const Lanes same = left & lanes_like(addresses_, address, 0);
-    const auto mailbox = mailboxes.find(address % kPageBytes);
-    ordering_.receive(mailbox != mailboxes.end() ? &mailbox->second : nullptr, address, warp_, same, site_,
-                      implies);
-    left &= ~same;
-  }
 }
 
 }  // namespace cuore::check

@@ -53,6 +53,13 @@ class ReadLog;
 struct Mailbox {
   std::uint32_t last_sender = 0;
   VectorClock released;
+  std::uint64_t version = 0;  // counts the writes
+  // An earlier state, for threads that were spinning then and may not have had their turn to see it.
+  struct Earlier {
+    VectorClock released;
+    std::uint64_t version = 0, value = 0;
+    std::uint8_t size = 0;
+  } earlier;
 };
 
 // The shadow of 4 KiB. A cell stands for as many bytes as the smallest access so far. A *plane* holds one

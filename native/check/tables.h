@@ -35,7 +35,7 @@ enum class Event : std::uint8_t {
 
 // The kinds of asynchronous operation. A thread waits for each apart from the others.
 enum class Queue : std::uint8_t { None, Copy, BulkLoad, BulkStore, Product };
-enum class Flaw : std::uint8_t { Branch, Address, Operand, Division, NotFinite, Accumulator };
+enum class Flaw : std::uint8_t { Branch, Address, Operand, Division, NotFinite, Accumulator, NotANumber };
 
 // `Volatile` also stands for atomics that name no order. Code written with those commonly has no fence on the
 // reading side. `Access::follows` says what that excuses.
@@ -64,7 +64,8 @@ struct Site {
     kPlain = 1 << 16,        // a weak load or store with one provenance, whose rows are at `kRowsOffset`
     kPartial = 1 << 17,      // a `WarpSync` or barrier that may be for only part of its warp or block
     kAwaitsReads = 1 << 18,  // an `Await` after which bulk stores may still be writing
-    kQuiet = 1 << 19,  // a load from a shared variable that nothing writes between the barriers around it
+    kQuiet = 1 << 19,   // a load from a shared variable that nothing writes between the barriers around it
+    kTicket = 1 << 20,  // an atomic whose old value serves only as an index
   };
 
   Event event;
@@ -86,6 +87,8 @@ struct Site {
     return order == Order::Volatile && event != Event::Atomic && !(flags & kPolls);
   }
   bool is_bulk_store() const { return event == Event::Store && queue() == Queue::BulkStore; }
+  // Whether the thread can act on which writes came before this strong access.
+  bool observes() const { return event == Event::Load || (flags & (kReturns | kTicket)) == kReturns; }
   bool is_strong() const { return order != Order::Weak; }
   bool writes() const { return event != Event::Load; }
 };

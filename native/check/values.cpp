@@ -61,8 +61,27 @@ bool Access::is_undefined(const Group& group, std::uintptr_t begin, std::size_t 
   return true;
 }
 
+// Padding follows a member, and fills less than the width of a member nearby up to a multiple of that.
+bool Access::may_be_padding(const Group& group, std::uintptr_t address) const {
+  constexpr std::uintptr_t kWidest = 8;
+  const std::uintptr_t word = address - address % kWidest, page = address - address % kPageBytes;
+  const Range range = group.object.range;
+  const auto is_hole = [&](std::uintptr_t at) { return is_undefined(group, at, 1); };
+  std::uintptr_t begin = address, end = address + 1;
+  while (begin > std::max(word, range.begin) && is_hole(begin - 1)) --begin;
+  while (end < std::min(word + kWidest, range.end) && is_hole(end)) ++end;
+  if (begin == word) return false;
+  const std::uintptr_t last = std::min({word + 2 * kWidest, page + kPageBytes, range.end});
+  for (std::uintptr_t at = std::max({word - kWidest, page, range.begin}); at < last; ++at) {
+    const Site* const writer = site_at(group, group.page.at(Page::kWriter, group.page.cell(at)));
+    const std::uintptr_t width = writer && !is_hole(at) ? writer->element_bytes : 1;
+    if (width <= kWidest && end % width == 0 && end - begin < width) return true;
+  }
+  return false;
+}
+
 // `elements` has a bit for each that is undefined.
-void Access::load_undefined(unsigned lane, unsigned elements) const {
+void Access::load_undefined(unsigned lane, unsigned elements, bool may_be_padding) const {
   if (elements == 0) return;
   if (!(site_.flags & Site::kTracked)) {
     if (elements + 1 == 1u << site_.elements()) blame("uninitialized", "unwritten", lane);
@@ -74,7 +93,7 @@ void Access::load_undefined(unsigned lane, unsigned elements) const {
   Location location = locate(lane);
   location.address += first_lane(elements) * site_.element_bytes;
   for_each_lane(lanes, [&](unsigned each) {
-    cluster_.values_.set_origin(thread(each), {in_lane(epoch_, each), location});
+    cluster_.values_.set_origin(thread(each), {in_lane(epoch_, each), location, may_be_padding});
   });
 }
 
@@ -88,7 +107,9 @@ void Access::validate_initialization(const Group& group, unsigned lane) const {
     elements |=
         unsigned{is_undefined(group, addresses_[lane] + element * site_.element_bytes, site_.element_bytes)}
         << element;
-  load_undefined(lane, elements);
+  if (elements == 0) return;
+  load_undefined(lane, elements,
+                 may_be_padding(group, addresses_[lane] + first_lane(elements) * site_.element_bytes));
 }
 
 void Access::follow_local_values(Lanes lanes) const {
@@ -120,9 +141,11 @@ Lanes Access::before_write(const Group& group) const {
   for (unsigned element = 0; kept != 0 && element < site_.elements(); ++element)
     whole &= values.stored.elements[element];
   for_each_lane(kept & (whole | values.stored.computed), [&](unsigned lane) {
-    const bool is_copy = !(values.stored.computed >> lane & 1) &&
-                         values.origin(thread(lane)).location.object.kind == Object::Kind::Global;
-    if (is_copy && is_undefined(group, addresses_[lane], site_.size)) return;
+    const Values::Origin& origin = values.origin(thread(lane));
+    const bool is_copy = !(values.stored.computed >> lane & 1);
+    if (is_copy && (origin.may_be_padding || (origin.location.object.kind == Object::Kind::Global &&
+                                              is_undefined(group, addresses_[lane], site_.size))))
+      return;
     values.report_use("stored", thread(lane), in_lane(epoch_, lane));
     kept &= ~(1u << lane);
   });

@@ -19,6 +19,7 @@ class Values {
   struct Origin {
     Epoch epoch = 0;
     Location location{};
+    bool may_be_padding = false;
   };
   // The lanes of the next store whose values are undefined.
   struct Stored {

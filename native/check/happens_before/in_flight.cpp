@@ -68,16 +68,18 @@ void InFlight::complete_on(Queue queue, Epoch epoch, std::uintptr_t address) {
   }
 }
 
-void InFlight::touch_barrier(std::uintptr_t address, Epoch epoch, Lanes testers) {
+bool InFlight::touch_barrier(std::uintptr_t address, Epoch epoch, Lanes testers) {
   Barrier& barrier = barriers_[address];
   // cuore/simt/instructions/mbarrier.py keeps the parity of the phase in the top bit.
   const bool parity = *reinterpret_cast<const std::uint64_t*>(address) >> 63;
-  barrier.phase += std::exchange(barrier.parity, parity) != parity;
+  const bool has_completed = std::exchange(barrier.parity, parity) != parity;
+  barrier.phase += has_completed;
   for (const Test& test : barrier.tests | std::views::reverse) {
     if (test.phase != barrier.phase || testers == 0) break;
     if (warp_of(test.epoch) == warp_of(epoch)) testers &= ~test.lanes;
   }
   if (testers != 0) barrier.tests.push_back({barrier.phase, testers, epoch});
+  return has_completed;
 }
 
 bool InFlight::may_be_written(std::size_t word, std::size_t count) const {

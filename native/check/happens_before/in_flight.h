@@ -27,7 +27,8 @@ class InFlight {
   // The thread's operations so far end with the present phase of the mbarrier at `address`.
   void complete_on(Queue queue, Epoch epoch, std::uintptr_t address);
   // Called before each access to an mbarrier. `testers` are the lanes of `epoch`'s warp that test it.
-  void touch_barrier(std::uintptr_t address, Epoch epoch, Lanes testers);
+  // It says whether a phase has been completed since the last call.
+  bool touch_barrier(std::uintptr_t address, Epoch epoch, Lanes testers);
 
   // The global side of bulk stores, which lasts until a wait that is not only for their reads.
   struct Store {

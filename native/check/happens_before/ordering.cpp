@@ -32,6 +32,7 @@ void Ordering::begin(std::uint32_t first_warp) {
   }
   for (Block& block : blocks_) (block = {}).known = activity_.operation().lineage.launch;
   messages_.clear();
+  completed_.clear();
 }
 
 bool Ordering::precedes(Epoch other, unsigned warp, unsigned lane) const {
@@ -208,6 +209,12 @@ void Ordering::send(Mailbox* mailbox, std::uintptr_t address, unsigned warp, uns
   leave_in(mailbox->released, kDevice);
 }
 
+void Ordering::complete_phase(std::uintptr_t address) {
+  for (auto each = messages_.lower_bound({address, -1});
+       each != messages_.end() && each->first.first == address; ++each)
+    completed_[each->first] = each->second;
+}
+
 void Ordering::receive(const Mailbox* mailbox, std::uintptr_t address, unsigned warp, Lanes lanes,
                        const Site& site, bool implies) {
   const auto take = [&](const VectorClock& message, int audience) {
@@ -224,8 +231,9 @@ void Ordering::receive(const Mailbox* mailbox, std::uintptr_t address, unsigned 
     }
     warps_[warp].has_pending = true;
   };
+  const auto& messages = site.flags & Site::kMbarrier ? completed_ : messages_;
   for (const int rank : {static_cast<int>(warp / block_warps_), -1})
-    if (const auto found = messages_.find({address, rank}); found != messages_.end())
+    if (const auto found = messages.find({address, rank}); found != messages.end())
       take(found->second, rank < 0 ? kCluster : kBlock);
   if (mailbox && epoch_of(mailbox->last_sender) >= activity_.floor()) take(mailbox->released, kDevice);
 }

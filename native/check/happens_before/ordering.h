@@ -104,6 +104,8 @@ class Ordering {
   // otherwise, with `implies`, are taken to.
   void receive(const Mailbox* mailbox, std::uintptr_t address, unsigned warp, Lanes lanes, const Site& site,
                bool implies);
+  // Those who test an mbarrier acquire its completed phases, and not what has arrived for the next.
+  void complete_phase(std::uintptr_t address);
 
  private:
   struct Thread {
@@ -140,7 +142,7 @@ class Ordering {
   std::vector<Warp> warps_;
   std::vector<Block> blocks_;
   // By address, and the rank of the block that they are for, or -1 for the cluster.
-  std::map<std::pair<std::uintptr_t, int>, VectorClock> messages_;
+  std::map<std::pair<std::uintptr_t, int>, VectorClock> messages_, completed_;
   // Neighbouring lanes mostly join the same two clocks, so the last result is kept.
   struct {
     VectorClock before, added, after;

@@ -96,12 +96,12 @@ nb::dict describe_abi() {
   ENUM(check::Event, Load, Store, Atomic, AtomicDone, Fence, WarpSync, Wait, ClusterWait, ClusterArrive,
        ProxyFence, Commit, Await, LockTaken, Undefine, Shuffled, Flaw)
   ENUM(check::Queue, None, Copy, BulkLoad, BulkStore, Product)
-  ENUM(check::Flaw, Branch, Address, Operand, Division, NotFinite, Accumulator)
+  ENUM(check::Flaw, Branch, Address, Operand, Division, NotFinite, Accumulator, NotANumber)
   ENUM(check::Order, Weak, Volatile, Relaxed, Acquire, Release, AcqRel)
   ENUM(check::Scope, Block, Cluster, Device)
   ENUM(check::Site::Flag, kProvenanceVaries, kReturns, kOverwrites, kAligned, kScalar, kInPlace, kOwnLoad,
        kTracked, kSpeculative, kRepeated, kPolls, kTakesLock, kNonCoherent, kMbarrier, kComputed, kMayPad,
-       kPlain, kPartial, kAwaitsReads, kQuiet)
+       kPlain, kPartial, kAwaitsReads, kQuiet, kTicket)
   ENUM(sampling::Trait, Normalized, Linear, LinearLevels, UnitRange, Srgb, Seamless, Layered, Mipmapped,
        Buffer, Cube)
   ENUM(sampling::Request, Cube, Layered, WholeCoordinates, Level, Gradients, Offsets, Gather)

@@ -56,7 +56,7 @@ _RACES = {
 _USES = {
     "branch": "decides a branch",
     "address": "is used as an address",
-    "operand": "goes into an atomic",
+    "operand": "goes into an atomic or a wgmma",
     "stored": "is stored to global memory",
 }
 _UNPLACED = {
@@ -72,6 +72,7 @@ _UNPLACED = {
     ),
     "division": ("an integer is divided by zero", ""),
     "not-finite": ("this line makes a NaN or an infinity from finite values", ""),
+    "not-a-number": ("this line makes a NaN from an infinity", ""),
     "accumulator": ("a result of wgmma is used before it is ready", "Call wgmma.wait_group first."),
     **{cause: (f"a variable that nothing has set {use}", "") for cause, use in _USES.items()},
 }
@@ -98,7 +99,14 @@ def read_findings(
         for who in finding.participants
     }
     findings, suppressed = [], []
-    for each, source_lines in worded:
+    # Infinities that were reported where they arose are not reported again where they turn into NaNs.
+    has_overflowed = any(
+        record["cause"] == "not-finite" and not reason_to_allow(*each, rules)
+        for record, each in zip(records, worded, strict=True)
+    )
+    for record, (each, source_lines) in zip(records, worded, strict=True):
+        if record["cause"] == "not-a-number" and has_overflowed:
+            continue
         if each.kind == "uninitialized" and (each.kernel, each.file, each.line, each.variable) in racing:
             continue
         if reason := reason_to_allow(each, source_lines, rules):

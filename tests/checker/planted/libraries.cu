@@ -3,6 +3,7 @@
 #include <cuda/atomic>
 #include <cuda/barrier>
 #include <cuda_pipeline_primitives.h>
+#include <mma.h>
 
 namespace cg = cooperative_groups;
 
@@ -81,4 +82,47 @@ KERNEL(asynchronous_copy_past_the_end) {
   __pipeline_commit();
   __pipeline_wait_prior(0);
   b[TID] = s[TID];
+}
+
+// race grid=4 block=64 cooperative=1 variable=a
+KERNEL(grid_sync_missing_between_two_others) {
+  cg::this_grid().sync();
+  int seen = a[255 - GID];  // here
+  if (!FAULT) cg::this_grid().sync();
+  a[GID] = seen;  // here
+  cg::this_grid().sync();
+}
+
+// race block=128 variable=s
+KERNEL(mbarrier_phase_missing_between_two_others) {
+  __shared__ int s[128];
+  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  s[TID] = a[TID];
+  if (TID == 0) init(&barrier, 128);
+  __syncthreads();
+  barrier.arrive_and_wait();
+  int seen = s[127 - TID];  // here
+  if (!FAULT) barrier.arrive_and_wait();
+  s[TID] = seen;  // here
+  barrier.arrive_and_wait();
+  b[TID] = s[TID ^ 1];
+}
+
+// uninitialized variable=product
+KERNEL(unwritten_row_through_fragments) {
+  namespace wmma = nvcuda::wmma;
+  __shared__ __align__(32) half tile[256];
+  __shared__ __align__(32) float product[256];
+  for (int i = TID; i < 12 * 16; i += 32) tile[i] = 1;
+  __syncwarp();
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> left;
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::col_major> right;
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums;
+  wmma::fill_fragment(sums, 0);
+  wmma::load_matrix_sync(left, tile, 16);
+  wmma::load_matrix_sync(right, tile, 16);
+  wmma::mma_sync(sums, left, right, sums);
+  wmma::store_matrix_sync(product, sums, 16, wmma::mem_row_major);
+  __syncwarp();
+  if (TID < 12 + FAULT) b[TID] = product[16 * TID + 11];  // here
 }

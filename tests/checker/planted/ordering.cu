@@ -175,3 +175,41 @@ KERNEL(grid_barrier_that_cannot_be_resident) {
   atomicAdd(b, 1);
   while (atomicAdd(b, 0) < gridDim.x - !FAULT) {}  // here
 }
+
+__device__ void meet(int* count, int goal) {
+  __syncthreads();
+  if (TID == 0) {
+    __threadfence();
+    atomicAdd(count, 1);
+    while (atomicAdd(count, 0) < goal) {}
+    __threadfence();
+  }
+  __syncthreads();
+}
+
+// race grid=4 block=64 variable=a
+KERNEL(counting_barrier_missing_between_two_others) {
+  meet(b, 4);
+  int seen = a[255 - GID];  // here
+  if (!FAULT) meet(b, 8);
+  a[GID] = seen;  // here
+  meet(b, 12 - 4 * FAULT);
+}
+
+// race block=64 variable=count
+KERNEL(last_thread_reads_a_counter_early) {
+  __shared__ int count;
+  if (TID == 0) count = 0;
+  __syncthreads();
+  b[atomicAdd(&count, 1)] = TID;  // here
+  if (!FAULT) __syncthreads();
+  if (TID == 63) a[0] = count;  // here
+}
+
+// race grid=2 block=1 variable=b
+KERNEL(first_guess_stored_without_its_test) {
+  int seen = b[0], assumed;  // here
+  if (!FAULT) do assumed = seen; while ((seen = atomicCAS(b, assumed, 3 * assumed + 1)) != assumed);
+  else atomicCAS(b, 0, 1 + GID);  // here
+  a[GID] = seen;
+}

@@ -82,3 +82,74 @@ KERNEL(softmax_without_its_maximum) {
 KERNEL(logarithm_of_zero) {
   reinterpret_cast<float*>(b)[TID] = logf(a[TID] + !FAULT);  // here
 }
+
+// nan nan=1
+KERNEL(softmax_of_a_row_that_is_all_masked) {
+  float x = TID < a[1 - FAULT] ? n : -__int_as_float(0x7f800000), top = x;
+  for (int step = 16; step; step /= 2) top = fmaxf(top, __shfl_xor_sync(~0u, top, step));
+  reinterpret_cast<float*>(b)[TID] = __expf(x - top);  // here
+}
+
+// uninitialized variable=items
+KERNEL(structs_copied_word_by_word) {
+  __shared__ Padded items[8];
+  if (TID < 8) items[TID].tag = 1;
+  if (TID < 8 - FAULT) items[TID].value = n;
+  __syncwarp();
+  b[TID] = reinterpret_cast<volatile int*>(items)[TID];  // here
+}
+
+// uninitialized variable=s
+KERNEL(mask_that_lets_an_unwritten_value_through) {
+  __shared__ int s[32];
+  if (TID < 20) s[TID] = n;
+  __syncwarp();
+  b[TID] = s[TID] & (a[TID] - 20 - FAULT) >> 31;  // here
+}
+
+// uninitialized variable=fresh
+KERNEL(bit_fields) {
+  struct Fields {
+    unsigned low : 3, high : 9;
+  };
+  volatile Fields* fields = reinterpret_cast<Fields*>(fresh);
+  if (!FAULT) fields[TID].low = 1;
+  b[TID] = fields[TID].low;  // here
+}
+
+// uninitialized variable=s
+KERNEL(warp_sum_of_an_unwritten_value) {
+  __shared__ int s[32];
+  if (TID < 32 - FAULT) s[TID] = n;
+  __syncwarp();
+  int sum = __reduce_add_sync(~0u, s[TID]);  // here
+  if (TID == 0) b[0] = sum;
+}
+
+// Multiplies some rows of A by some columns of B. A fault keeps one more of the product's.
+__device__ void multiply_ragged(int* kept, int rows, int columns) {
+  __shared__ __align__(16) short left[16][16], right[8][16];
+  for (int i = TID; i < rows * 16; i += 32) left[i / 16][i % 16] = 0;
+  for (int i = TID; i < columns * 16; i += 32) right[i / 16][i % 16] = 0;
+  __syncwarp();
+  unsigned x[4], y[2];
+  unsigned from_left = __cvta_generic_to_shared(&left[TID % 16][TID / 16 * 8]);
+  unsigned from_right = __cvta_generic_to_shared(&right[TID % 8][TID / 8 % 2 * 8]);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"  // here:unwritten_row_of_a_product
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from_left) : "memory");
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"  // here:unwritten_column_of_a_product
+               : "=r"(y[0]), "=r"(y[1]) : "r"(from_right) : "memory");
+  float d[4] = {};
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+  for (int i = 0; i < 4; ++i) {
+    int row = TID / 4 + i / 2 * 8, column = TID % 4 * 2 + i % 2;
+    if (row < rows + FAULT && column < columns + FAULT) kept[8 * row + column] = d[i];
+  }
+}
+
+// uninitialized variable=left
+KERNEL(unwritten_row_of_a_product) { multiply_ragged(b, 11, 8); }
+
+// uninitialized variable=right
+KERNEL(unwritten_column_of_a_product) { multiply_ragged(b, 16, 5); }

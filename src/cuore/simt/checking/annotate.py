@@ -15,7 +15,7 @@ from cuore.simt.checking.asynchrony import Accumulators, Synchronizations
 from cuore.simt.checking.origins import Origins, find_quiet_loads
 from cuore.simt.checking.provenance import LocalArray, Provenance, address_bases
 from cuore.simt.checking.rewrite import Follower, follow, standing_for
-from cuore.simt.checking.tables import Flag
+from cuore.simt.checking.tables import Flag, Flaw
 from cuore.simt.checking.undefined import UndefinedValues, is_tracked
 from cuore.simt.ir.cfg import SUSPENDS, Graph, Writer
 from cuore.simt.ir.memory_op import Order
@@ -36,6 +36,7 @@ class Annotations(NamedTuple):
 
 
 def annotate_accesses(graph: Graph, *, finds_nans: bool) -> Annotations:
+    _turn_polls_into_loads(graph)
     origins = Origins(graph)
     written_parameters, written_variables = origins.written_parameters(), find_quiet_loads(graph, origins)
     speculation = _Speculation(graph, {op for op, written in written_variables.items() if not written})
@@ -48,7 +49,7 @@ def annotate_accesses(graph: Graph, *, finds_nans: bool) -> Annotations:
     for op, written in written_variables.items():
         hints[op] = int(hints[op]) | int(Flag.QUIET) | written << WRITTEN_SHIFT
     followers = [speculation, Synchronizations(), Accumulators(graph), Divisions()]
-    followers += [NonFiniteValues(graph)] if finds_nans else []
+    followers += [NonFiniteValues(graph, flaw) for flaw in (Flaw.NOT_FINITE, Flaw.NOT_A_NUMBER) if finds_nans]
     follow(graph, [*followers, UndefinedValues(graph)])
     provenances = Provenance(graph)
     for block in graph.blocks:
@@ -60,6 +61,19 @@ def annotate_accesses(graph: Graph, *, finds_nans: bool) -> Annotations:
                 writer.emit("cuore_provenance", hints.get(op, 0), *map(provenances.of, bases[:2]))
             provenances.follow(writer, _kept(op) if bases else op)
     return Annotations(provenances.variable_count, provenances.local_arrays, written_parameters)
+
+
+def _turn_polls_into_loads(graph: Graph) -> None:
+    """The checker makes a load itself, and so can choose which write `while (atomicAdd(p, 0) < n)` sees."""
+    tested = {name for block in graph.blocks for op in block.ops if op.opcode == "setp" for name in op.reads}
+    for block in graph.blocks:
+        writer = Writer(graph, block)
+        for index, op in enumerate(block.ops):
+            match op.opcode, op.modifiers, op.sources:
+                case "atom", (*space, "add" | "or", "u32" | "b32" | "u64" | "b64"), (address, ir.Integer(0)):
+                    if space in ([], ["global"]) and tested.intersection(op.writes):
+                        writer.origin, load = op.instruction, ".".join(["ld.volatile", *space, op.type])
+                        block.ops[index] = writer.op(load, *op.results, address)
 
 
 def _kept(op: Op) -> Op:
@@ -204,6 +218,14 @@ class _Dataflow:
         # What goes into local memory may come out again to be tested.
         conditions = [block.condition for block in graph.blocks if block.condition]
         self._tested = self._sources([op for op, space in stores if space is Space.LOCAL], conditions)
+        self._guesses = self._sources(
+            [],
+            [
+                expected.name
+                for op in graph.ops()
+                if "cas" in op and isinstance(expected := op.sources[1], ir.Register)
+            ],
+        )
         self._last_atomic = {
             self._place(op): op.instruction.line
             for op in sorted(graph.ops(), key=lambda op: op.instruction.line)
@@ -211,21 +233,23 @@ class _Dataflow:
         }
 
     def hints(self, op: Op) -> int:
-        """Some of a load's `Flag`s, and `SEEDS_ATOMIC`.
+        """Some of an access's `Flag`s, and `SEEDS_ATOMIC`.
 
         A plain load may fetch the first guess of a compare-and-swap loop, or spare an atomic minimum or
-        maximum that would change nothing. NVIDIA's own examples do so, and a stale value does no harm unless
-        it is stored.
+        maximum that would change nothing. NVIDIA's own examples do so, and a stale value does no harm if
+        the atomic tests it, or it is not stored.
         """
+        is_stored, is_tested, is_guess = (
+            not each.isdisjoint(op.writes) for each in (self._stored, self._tested, self._guesses)
+        )
         if not (load := op.accesses(AccessKind.LOAD)):
-            return 0
-        is_stored, is_tested = (not each.isdisjoint(op.writes) for each in (self._stored, self._tested))
+            return Flag.TICKET * (op.opcode == "atom" and not is_stored and not is_tested)
         is_followed = (
             bool(self._last_atomic) and self._last_atomic.get(self._place(op), 0) > op.instruction.line
         )
         polls = load.order is Order.VOLATILE and is_tested and not (is_stored and load.space is Space.SHARED)
         flags = Flag.TRACKED * is_tracked(op) | Flag.POLLS * polls | Flag.NON_COHERENT * ("nc" in op)
-        return flags | SEEDS_ATOMIC * (is_followed and not is_stored)
+        return flags | SEEDS_ATOMIC * (is_followed and (is_guess or not is_stored))
 
     def _sources(self, stores: Sequence[Op], names: Sequence[str]) -> set[str]:
         """The registers from which these, and the values of the stores, are computed."""

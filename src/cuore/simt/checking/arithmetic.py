@@ -30,10 +30,12 @@ class NonFiniteValues(Follower):
 
     A register that one line computes gets a companion, which says whether any input of the line that it
     depends on was not finite. Its value is tested where it leaves the line.
+
+    For `Flaw.NOT_A_NUMBER` an infinity counts as finite, which finds `inf - inf` in a row that is all masked.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._chains = graph, find_def_use(graph)
+    def __init__(self, graph: Graph, flaw: Flaw) -> None:
+        self._graph, self._chains, self._flaw = graph, find_def_use(graph), flaw
         self._inherited: dict[str, ir.Register] = {}
         self._excuse: ir.Operand = FALSE
 
@@ -50,7 +52,7 @@ class NonFiniteValues(Follower):
             stays = is_local and all(_shares_line(each, op) for each in self._chains.users[result.name])
             if not stays and (bad := self._test(writer, result, ptx_type)) != FALSE:
                 is_new = writer.compute("pred", "not.pred", self._excuse)
-                report_if(writer, writer.compute("pred", "and.pred", bad, is_new), Flaw.NOT_FINITE)
+                report_if(writer, writer.compute("pred", "and.pred", bad, is_new), self._flaw)
             if is_local:
                 writer.emit("mov.pred", self._companion(result.name), self._excuse)
 
@@ -82,7 +84,8 @@ class NonFiniteValues(Follower):
         floats = [
             each for each in types if each in _EXPONENTS and ir.TYPE_BITS[each] == ir.TYPE_BITS.get(ptx_type)
         ]
-        return writer.compute("pred", f"cuore_not_finite.{floats[0]}", value) if floats else FALSE
+        test = "cuore_not_finite" if self._flaw is Flaw.NOT_FINITE else "cuore_not_a_number"
+        return writer.compute("pred", f"{test}.{floats[0]}", value) if floats else FALSE
 
     def _is_made_on_line(self, name: str, op: Op) -> bool:
         definitions = self._chains.definitions[name]
@@ -105,4 +108,14 @@ def _shares_line(node: object, op: Op) -> bool:
 @lanewise("cuore_not_finite", "|".join(_EXPONENTS), "pred = T", manual="")
 def _is_not_finite(op: Op, value: Value) -> Value:
     first, *rest = ((value.as_integer() & bits).compare("eq", bits) for bits in _EXPONENTS[op.type])
+    return first | rest[0] if rest else first
+
+
+@lanewise("cuore_not_a_number", "|".join(_EXPONENTS), "pred = T", manual="")
+def _is_not_a_number(op: Op, value: Value) -> Value:
+    width = ir.TYPE_BITS[op.type] // len(_EXPONENTS[op.type])
+    first, *rest = (
+        (value.as_integer() & (1 << width - 1) - 1 << part * width).compare("ugt", infinity)
+        for part, infinity in enumerate(_EXPONENTS[op.type])
+    )
     return first | rest[0] if rest else first

@@ -11,6 +11,7 @@ from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.shape import lane_interval
 from cuore.simt.checking.annotate import IS_UPDATE, SEEDS_ATOMIC, WRITTEN_SHIFT, annotate_accesses
 from cuore.simt.checking.asynchrony import queue_of
+from cuore.simt.checking.matrices import LOADED_ROWS, STORED_ROWS, loads_matrix, stores_matrix
 from cuore.simt.checking.tables import (
     DEFINED_OFFSET,
     PROVENANCE_OFFSET,
@@ -67,13 +68,19 @@ class Checker(Instrumentation):
         self._warp, self._tables = warp, Tables(self._label, self._variables)
 
     def site(self, access: Access, operand: int) -> Sequence[Value]:
-        """A site at which the checker moves rows, one at which it only checks them, and their provenance."""
+        """A site at which the checker moves rows, one at which it only checks them, and their provenance.
+
+        A matrix's store has a fourth value: the site that says which rows are undefined.
+        """
         what = _EVENTS[access.kind], access.space, access.size, access.size
-        moved = Site(*what, access.order, detail=queue_of(access.instruction), flags=Flag.PROVENANCE_VARIES)
+        flags = Flag.PROVENANCE_VARIES | Flag.TRACKED * loads_matrix(access.instruction)
+        moved = Site(*what, access.order, detail=queue_of(access.instruction), flags=flags)
+        undefine = [Site(Event.UNDEFINE, flags=Flag.COMPUTED)] * stores_matrix(access.instruction)
         sites = moved, moved._replace(flags=moved.flags | Flag.IN_PLACE)
         return [
             *(self._number(access.instruction, site) for site in sites),
             self._provenance(operand).splat(),
+            *(self._number(access.instruction, site) for site in undefine),
         ]
 
     def synchronize_lanes(self, op: Op, members: Value) -> None:
@@ -129,10 +136,7 @@ class Checker(Instrumentation):
     def _take_undefined(self, site: Site) -> Iterator[Value]:
         """For each element of the load just checked, the lanes in which it is undefined."""
         for element in range(self._undefined_count(site)):
-            place = self._warp.executor.context("data").offset(UNDEFINED_OFFSET + 4 * element)
-            lanes = place.load("i32", align=4)
-            place.store(lanes.like(0), align=4)
-            yield lanes
+            yield _exchange_mask(self._warp.executor.context_pointer, element)
 
     def _variable_index(self) -> int | None:
         index = (self._known_provenance or 0) - VARIABLE_TAG >> 32
@@ -217,12 +221,20 @@ class Checker(Instrumentation):
 
     def read_rows(self, probe: Probe, pointers: Value, mask: Value, buffer: Value) -> None:
         _check_rows(probe, probe.site[0], pointers, mask)
+        if loads_matrix(probe.access.instruction):
+            earlier = _exchange_mask(probe.context, LOADED_ROWS, _exchange_mask(probe.context, 0))
+            _exchange_mask(probe.context, LOADED_ROWS + 1, earlier)
         size = probe.access.size
         with mask.builder.each_lane(mask) as lane:
             start = lane * size
             buffer.offset(start).store(context_field(probe.context, "data").offset(start).load("i8", size))
 
     def write_rows(self, probe: Probe, pointers: Value, mask: Value, buffer: Value) -> None:
+        if stores_matrix(probe.access.instruction):
+            later = _exchange_mask(probe.context, STORED_ROWS + 1)
+            undefined = _exchange_mask(probe.context, STORED_ROWS, later) & mask
+            with mask.builder.when(undefined.compare("ne", 0), likely=False):
+                _observe(probe.context, probe.site[3], probe.warp_number, undefined, None)
         context_field(probe.context, "data").store(buffer.load("i8", WARP * probe.access.size))
         _check_rows(probe, probe.site[0], pointers, mask)
 
@@ -348,6 +360,14 @@ def _observe(context: Value, site: Value, warp_number: Value, mask: Value, point
     return call_observer(context, site, warp_number, mask)
 
 
+def _exchange_mask(context: Value, index: int, lanes: Value | None = None) -> Value:
+    """Takes one of the masks of undefined lanes, and leaves `lanes` or none in its place."""
+    place = context_field(context, "data").offset(UNDEFINED_OFFSET + 4 * index)
+    taken = place.load("i32", align=4)
+    place.store(lanes or taken.like(0), align=4)
+    return taken
+
+
 def _pass_provenance(context: Value, provenance: Value) -> None:
     context_field(context, "data").offset(PROVENANCE_OFFSET).store(provenance, align=64)
 
@@ -395,6 +415,20 @@ def _repeat(warp: Warp, op: Op) -> None:
 def _loaded(warp: Warp, op: Op) -> None:
     """Whether an element of the load just made is undefined."""
     warp.write(op, 0, _checker(warp).undefined_lanes[warp.shape(op, 0).constant or 0].bitcast("i1"))
+
+
+@declare("cuore_rows_loaded", "", "pred = u32", manual="")
+def _rows_loaded(warp: Warp, op: Op) -> None:
+    """Whether the row that the lane had in one step of a matrix's load is undefined."""
+    lanes = _exchange_mask(warp.executor.context_pointer, warp.shape(op, 0).constant or 0)
+    warp.write(op, 0, lanes.bitcast("i1"))
+
+
+@declare("cuore_rows_stored", "", "= pred u32", manual="")
+def _rows_stored(warp: Warp, op: Op) -> None:
+    """The same for the next matrix that is stored."""
+    lanes = warp.read(op, 0).bitcast("i32") & warp.mask
+    _exchange_mask(warp.executor.context_pointer, warp.shape(op, 1).constant or 0, lanes)
 
 
 @declare("cuore_undefine", "", "= pred u32 u32", manual="")

@@ -61,6 +61,7 @@ class Flaw(IntEnum):
     DIVISION = 3
     NOT_FINITE = 4
     ACCUMULATOR = 5
+    NOT_A_NUMBER = 6
 
 
 class Flag(IntFlag):
@@ -85,6 +86,7 @@ class Flag(IntFlag):
     PARTIAL = 1 << 17
     AWAITS_READS = 1 << 18
     QUIET = 1 << 19
+    TICKET = 1 << 20
 
 
 class Site(NamedTuple):

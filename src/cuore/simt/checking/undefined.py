@@ -16,6 +16,8 @@ from cuore.ptx import ir
 from cuore.simt.abi import AccessKind, Space
 from cuore.simt.analysis.def_use import find_def_use
 from cuore.simt.analysis.liveness import find_liveness
+from cuore.simt.checking import matrices
+from cuore.simt.checking.matrices import loads_matrix, mixes_lanes, stores_matrix
 from cuore.simt.checking.provenance import address_bases, closure
 from cuore.simt.checking.rewrite import FALSE, TRUE, Follower, any_of, append, report_if
 from cuore.simt.checking.tables import Flag, Flaw
@@ -25,6 +27,7 @@ from cuore.simt.llvm.builder import Value
 
 OWN_VOTE = "cuore"  # the modifier of a vote that is the checker's, and synchronises nothing
 _LARGEST_ALIGNMENT = 16
+_BYTE_SHIFTS = tuple(map(ir.Integer, range(8, 64, 8)))
 
 
 def is_tracked(op: Op) -> bool:
@@ -48,7 +51,8 @@ class UndefinedValues(Follower):
             for name in op.reads:
                 later[name] += op.writes
                 copies[name] += op.writes if _copies(op) else ()
-        roots = (name for op in graph.ops() if is_tracked(op) or op.opcode == "shfl" for name in op.writes)
+        sources = (op for op in graph.ops() if is_tracked(op) or loads_matrix(op) or op.opcode == "shfl")
+        roots = (name for op in sources for name in op.writes)
         names = closure([*roots, *self._unset], later)
         self._companions = {name: graph.temporary("pred") for name in sorted(names)}
         computing = (op for op in graph.ops() if _passes_on(op) and not _copies(op))
@@ -70,10 +74,15 @@ class UndefinedValues(Follower):
         report_if(writer, any_of(writer, [self._of(base) for base in address_bases(op)]), Flaw.ADDRESS)
         if op.accesses(AccessKind.STORE):
             self._store(writer, op)
+        elif stores_matrix(op):
+            matrices.before_store(writer, op, [self._of(each) for each in op.sources])
+        elif op.opcode == "wgmma" and op.writes:
+            factors = op.sources[len(op.results) :]
+            report_if(writer, any_of(writer, [self._of(each) for each in factors]), Flaw.OPERAND)
         elif op.accesses(AccessKind.ATOMIC):
             report_if(writer, any_of(writer, [self._of(each) for each in op.sources[1:]]), Flaw.OPERAND)
         followed = [self._companions[name] for name in op.writes if name in self._companions]
-        if not followed or is_tracked(op):
+        if not followed or is_tracked(op) or loads_matrix(op) or mixes_lanes(op):
             return
         if op.opcode == "shfl" and "sync" in op:
             undefined = self._shuffle(writer, op)
@@ -82,6 +91,10 @@ class UndefinedValues(Follower):
                     writer.emit("mov.pred", self._of(result), FALSE if index else undefined)
             return
         undefined = self._derive(writer, op) if _passes_on(op) else FALSE
+        if op.opcode == "redux" and undefined != FALSE:
+            lanes = _ballot(writer, undefined, op.sources[1])
+            members = writer.compute("b32", "and.b32", lanes, op.sources[1])
+            undefined = writer.compute("pred", "setp.ne.u32", members, 0)
         for companion in followed:
             writer.emit("mov.pred", companion, undefined)
 
@@ -90,6 +103,15 @@ class UndefinedValues(Follower):
             writer.emit(
                 "cuore_loaded", self._of(result) if isinstance(result, ir.Register) else result, index
             )
+        if loads_matrix(op):
+            self._set(writer, op, matrices.after_load(writer, op))
+        elif mixes_lanes(op) and any(name in self._companions for name in op.writes):
+            self._set(writer, op, matrices.after_mixing(writer, op, [self._of(each) for each in op.sources]))
+
+    def _set(self, writer: Writer, op: Op, undefined: list[ir.Operand]) -> None:
+        for result, each in zip(op.results, undefined, strict=True):
+            if self._of(result) != FALSE:
+                writer.emit("mov.pred", self._of(result), each)
 
     def _of(self, operand: ir.Operand | None) -> ir.Operand:
         return self._companions.get(operand.name, FALSE) if isinstance(operand, ir.Register) else FALSE
@@ -107,26 +129,24 @@ class UndefinedValues(Follower):
             return writer.compute("pred", "cuore_chosen", *undefined, op.sources[2])
         if op.opcode in ("and", "or") and op.type == "pred":
             return writer.compute("pred", f"cuore_undecided.{op.opcode}", *undefined, *op.sources)
+        if op.opcode == "and" and all(isinstance(each, ir.Register) for each in op.sources):
+            are_set = [writer.compute("pred", f"setp.ne.{op.type}", each, 0) for each in op.sources]
+            return writer.compute("pred", "cuore_undecided.and", *undefined, *are_set)
         if self._joins_fields(op):  # As in memory, a value is undefined only if all its bytes are.
-            first, second, *_ = (self._of(each) for each in op.sources if isinstance(each, ir.Register))
+            first, second = undefined[:2]
             return writer.compute("pred", "and.pred", first, second)
         return any_of(writer, undefined)
 
     def _joins_fields(self, op: Op) -> bool:
-        if sum(isinstance(each, ir.Register) for each in op.sources[:2]) < 2:
-            return False
         if op.opcode == "or":
             return any(each.opcode == "and" for name in op.reads for each in self._definitions.get(name, ()))
-        return op.opcode in ("prmt", "bfi", "mov")
+        registers = sum(isinstance(each, ir.Register) for each in op.sources[:2])
+        return registers == 2 and op.opcode in ("prmt", "bfi", "mov")
 
     def _shuffle(self, writer: Writer, op: Op) -> ir.Operand:
         """A lane that is absent, or outside the mask, gives an undefined value."""
         value, distance, control, members = op.sources
-        defined = writer.compute("pred", "not.pred", self._of(value))
-        ballot = writer.graph.temporary("b32")
-        vote = writer.op("vote.sync.ballot.b32", ballot, defined, members)
-        marked = replace(vote.instruction, modifiers=(*vote.modifiers, OWN_VOTE))
-        append(writer, replace(vote, instruction=marked))
+        ballot = _ballot(writer, writer.compute("pred", "not.pred", self._of(value)), members)
         mode, lane = op.which("up|down|bfly|idx"), ir.Special("%laneid")
         source = writer.compute("b32", f"cuore_source_lane.{mode}", lane, distance, control)
         missing = writer.compute(
@@ -136,6 +156,14 @@ class UndefinedValues(Follower):
         return any_of(writer, [missing, self._of(distance)])
 
 
+def _ballot(writer: Writer, condition: ir.Operand, members: ir.Operand) -> ir.Register:
+    lanes = writer.graph.temporary("b32")
+    vote = writer.op("vote.sync.ballot.b32", lanes, condition, members)
+    marked = replace(vote.instruction, modifiers=(*vote.modifiers, OWN_VOTE))
+    append(writer, replace(vote, instruction=marked))
+    return lanes
+
+
 def _passes_on(op: Op) -> bool:
     """Whether its results are made of its sources. `wgmma` may be told to ignore its accumulators."""
     return bool(op.writes) and not address_bases(op) and op.opcode not in ("wgmma", "cuore_builtin")
@@ -143,7 +171,8 @@ def _passes_on(op: Op) -> bool:
 
 def _copies(op: Op) -> bool:
     is_resize = op.opcode == "cvt" and all(each[0] in "bsu" for each in op.types)
-    return op.opcode in ("mov", "selp", "shfl", "prmt") or is_resize
+    takes_bytes = op.opcode == "shr" and op.sources[1] in _BYTE_SHIFTS
+    return op.opcode in ("mov", "selp", "shfl", "prmt") or is_resize or takes_bytes
 
 
 def _stores_of_mixed_structs(ops: list[Op]) -> Iterator[Op]:

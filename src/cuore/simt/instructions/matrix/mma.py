@@ -93,7 +93,7 @@ def narrowed(registers: Registers) -> list[Value]:
     return [apply("cvt.rn.f16x2.f32", high, low) for low, high in pairs]
 
 
-def _counts(instruction: ir.Instruction) -> list[int]:
+def counts(instruction: ir.Instruction) -> list[int]:
     """The registers of D, A, B and C."""
     (m, n, k), types = dimensions(instruction), type_modifiers(instruction)
     copies = 4 if (m, types[1]) == (8, "f16") else 1
@@ -107,7 +107,7 @@ def _operands(instruction: ir.Instruction) -> str:
     types = type_modifiers(instruction)
     if layouts(instruction) != ["row", "col"] and (dimensions(instruction).m, types[1]) != (8, "f16"):
         raise unsupported(instruction, f"the layouts of {instruction.mnemonic}")
-    d, *sources = (f"{register_type(t)}*{n}" for t, n in zip(types, _counts(instruction), strict=True))
+    d, *sources = (f"{register_type(t)}*{n}" for t, n in zip(types, counts(instruction), strict=True))
     return f"{d} = {' '.join(sources)}{' b32 u32' * is_sparse(instruction)}"
 
 
@@ -185,7 +185,7 @@ def _by_quad_pairs(op: Op, a: Registers, b: Registers, c: Registers) -> Register
 def _lower(compute: Callable[[Op, Registers, Registers, Registers], Registers], warp: Warp, op: Op) -> None:
     def results(sources: Registers) -> Registers:
         left = iter(sources)
-        a, b, c = (list(islice(left, count)) for count in _counts(op.instruction)[1:])
+        a, b, c = (list(islice(left, count)) for count in counts(op.instruction)[1:])
         return compute(op, densified(op.types[1], a, *left) if is_sparse(op.instruction) else a, b, c)
 
     through_scratch(warp, op, results)

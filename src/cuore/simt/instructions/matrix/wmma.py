@@ -37,7 +37,7 @@ _MANUAL = "warp-level-matrix-instructions-wmma-{}"
 _SHAPES = "m16n16k16|m32n8k16|m8n32k16"
 
 
-class _Fragment(NamedTuple):
+class Fragment(NamedTuple):
     """`matrix` is a, b, or else the accumulator."""
 
     matrix: str
@@ -83,13 +83,13 @@ class _Fragment(NamedTuple):
         return (index, k) if self.matrix == "a" else (k, index)
 
 
-def _fragment(instruction: ir.Instruction) -> _Fragment:
+def _fragment(instruction: ir.Instruction) -> Fragment:
     matrix = next(modifier for modifier in instruction.modifiers if modifier in ("a", "b", "c", "d"))
-    return _Fragment(matrix, type_modifiers(instruction)[0], *dimensions(instruction))
+    return Fragment(matrix, type_modifiers(instruction)[0], *dimensions(instruction))
 
 
 @cache
-def _positions(fragment: _Fragment, by_rows: bool) -> list[int]:
+def _positions(fragment: Fragment, by_rows: bool) -> list[int]:
     """Where each element of the registers lies in the dense matrix. Those below a byte go by bytes."""
     (rows, columns), bits = fragment.extent, ir.TYPE_BITS[fragment.ptx_type]
     together = max(8 // bits, 1)
@@ -181,22 +181,22 @@ for _what, _section, _forms in (
         )(_transfer)
 
 
-def _fragments(instruction: ir.Instruction) -> list[_Fragment]:
+def fragments_of(instruction: ir.Instruction) -> list[Fragment]:
     """D, A, B and C. Factors of f16 go unnamed."""
     types = type_modifiers(instruction)
     types = types if len(types) == 4 else [types[0], "f16", "f16", types[1]]
-    return [_Fragment(matrix, t, *dimensions(instruction)) for matrix, t in zip("dabc", types, strict=True)]
+    return [Fragment(matrix, t, *dimensions(instruction)) for matrix, t in zip("dabc", types, strict=True)]
 
 
 def _product_operands(instruction: ir.Instruction) -> str:
-    d, a, b, c = _fragments(instruction)
+    d, a, b, c = fragments_of(instruction)
     if ir.TYPE_BITS[a.ptx_type] < 8 and layouts(instruction) != ["row", "col"]:
         raise unsupported(instruction, f"the layouts of {instruction.mnemonic}")
     return f"{d.operands} = {a.operands} {b.operands} {c.operands}"
 
 
 def _product(op: Op, sources: Registers) -> Registers:
-    result, left, right, addend = _fragments(op.instruction)
+    result, left, right, addend = fragments_of(op.instruction)
     a, b = sources[: left.distinct_registers], sources[left.registers :][: right.distinct_registers]
     c, factors = list(sources[-addend.registers :]), [left.ptx_type, right.ptx_type]
     if result.n == 32:
