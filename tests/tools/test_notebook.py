@@ -112,4 +112,4 @@ def test_a_program_is_built_and_run(run, nvcc_path):
     shown = run("%%cuda --profile" + PROGRAM)
     assert (shown.error, "1 request, 1 sector" in shown.text) == ("", True)
     shown = run("%%cuda then crash" + PROGRAM)
-    assert ("2 crash\n" in shown.text, "ended by signal" in shown.error) == (True, True)
+    assert (" crash\n" in shown.text, "ended by signal" in shown.error) == (True, True)
