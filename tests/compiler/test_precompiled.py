@@ -39,10 +39,10 @@ def uses(monkeypatch, tmp_path):
 
 @pytest.fixture
 def result(device, tmp_path):
-    def run(body="", scale=1):
+    def run(body="", scale=1, **options):
         (tmp_path / "k.cu").write_text(SOURCE.format(scale=scale, body=body))
         out = np.zeros(1, "i4")
-        cuore.compile(tmp_path / "k.cu", include_path=tmp_path / "cuda").k[1, 1](out)
+        cuore.compile(tmp_path / "k.cu", include_path=tmp_path / "cuda", **options).k[1, 1](out)
         return out[0]
 
     return run
@@ -57,6 +57,15 @@ def test_headers_are_parsed_once_for_all_edits_and_never_go_stale(uses, result, 
     (tmp_path / "cuda/library.h").write_text("namespace library { enum { value = 7 }; }")
     assert result() == 19
     assert uses[4:] == ["none", "none"]
+
+
+@pytest.mark.parametrize("cache", ["cache", "own.h/cache"], ids=["cached", "unwritable"])
+def test_other_options_get_other_headers(uses, result, tmp_path, monkeypatch, cache):
+    monkeypatch.setenv("CUORE_CACHE_DIR", str(tmp_path / cache))
+    (tmp_path / "cuda/library.h").write_text("namespace library { enum { value = GIVEN }; }")
+    edits = [(f"/* edit {count} */", given) for count in range(3) for given in (10, 20)]
+    assert [result(body, define_macro=f"GIVEN={given}") for body, given in edits] == [15, 25] * 3
+    assert uses == ["none", "none", "create", "create", "use", "use"]
 
 
 def test_messages_are_those_of_a_plain_compilation(uses, result):
@@ -93,7 +102,7 @@ def test_the_files_are_bounded_and_a_lost_one_costs_only_time(uses, result, monk
 
 def test_only_the_unused_constants_of_libraries_are_left_out():
     source = """#include <limits>
-        __device__ int unused = 3;
+        namespace cuda { __device__ int unused = 3; }
         __global__ void k(const int** out) { *out = &cuda::std::numeric_limits<short>::digits10; }"""
     named = "&cuda::std::numeric_limits<int>::digits"
     code = cuore.Program(source, "c++", {"arch": "sm_90"}).compile("ptx", [named]).code.decode()

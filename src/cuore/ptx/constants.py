@@ -56,6 +56,10 @@ def integer(tokens: Tokens) -> int:
 
 def count(tokens: Tokens) -> int:
     """Reads one integer literal."""
+    token = tokens.items[tokens.position]
+    if token.isdecimal() and token.isascii() and token[0] != "0" and len(token) < 10:  # as in every `.loc`
+        tokens.position += 1
+        return int(token)
     number = _literal(tokens)
     if isinstance(number, Float):
         raise tokens.error("expected an integer, found a floating-point number")

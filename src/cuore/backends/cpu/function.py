@@ -1,5 +1,8 @@
 """One kernel on a CPU device."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property
 from math import prod
@@ -84,12 +87,12 @@ class CpuFunction:
         return self._attributes.get(name, 0)
 
     def prepare(self, block: Dim3, dynamic_shared_bytes: int, cluster_blocks: int, blocks: int = 0) -> Entry:
-        if not self._has_registers_for(prod(block)):
-            raise self._too_many_registers(prod(block))
         if wants_line_tables() and not self._tool:
             self._module = self._code.with_line_information(SOURCES.get(self))
         stack_bytes = self._code.device_limits.stack_bytes
-        image = with_large_stack(self._module.specialize, self._name, block, self._tool, stack_bytes, blocks)
+        with self._checking_registers(prod(block)):
+            specialize = self._module.specialize
+            image = with_large_stack(specialize, self._name, block, self._tool, stack_bytes, blocks)
         if self._module.kernel_addresses:
             self._code.device_runtime(self._module, self._tool, self._source).serve(image.address)
         self._opt_in(dynamic_shared_bytes, cluster_blocks)
@@ -128,14 +131,35 @@ class CpuFunction:
 
         return measure(self._code.ptx, self._name) or Resources(REGISTERS, self._local_bytes, 0)
 
-    def _has_registers_for(self, threads: int) -> bool:
-        """The assembler is slow, so it is asked last. It keeps a kernel within its declared bounds."""
+    @contextmanager
+    def _checking_registers(self, threads: int) -> Iterator[None]:
+        """Raises at its end if a GPU would lack registers. The assembler works meanwhile, on a thread."""
+        if self._surely_fits(threads):
+            yield
+            return
+
+        def ask() -> None:
+            with suppress(Exception):  # It comes again below.
+                self._resident_warps()
+
+        asking = threading.Thread(target=ask)
+        with suppress(RuntimeError):  # There may be no more threads.
+            asking.start()
+        try:
+            yield
+        finally:
+            if asking.ident:
+                asking.join()
+        if threads > 32 * self._resident_warps():
+            raise self._too_many_registers(threads)
+
+    def _surely_fits(self, threads: int) -> bool:
+        """The assembler keeps a kernel within its declared bounds."""
         if threads <= _ALWAYS_FITTING_THREADS or self._has_bounds:
             return True
         from cuore.compiler.assembly.resources import plainly_fits
 
-        each = 128 if threads <= 512 else 64
-        return plainly_fits(self._code.ptx, self._name, each) or threads <= 32 * self._resident_warps()
+        return plainly_fits(self._code.ptx, self._name, 128 if threads <= 512 else 64)
 
     def _resident_warps(self) -> int:
         """How many a multiprocessor has registers for."""

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-_LIBRARY_NAME = rb"_ZN(?:\d+_INTERNAL_?\w+?)?(?:4cuda|3cub|6thrust)\d\w+"
+# Programs have namespaces called `cuda` too, so a name must lie in one of libcu++'s inner ones.
+_LIBRARY_NAME = rb"_ZN(?:\d+_INTERNAL_?\w+?)?(?:4cuda(?:3std|3ptx|6device|\d+__)|3cub\d|6thrust\d)\w+"
 _LIBRARY_VARIABLE = re.compile(
     rb"^\.global \.align \d+ \.\w+ (%s)(?:\[\d+\])?(?: = [-\w{}, ]+)?;\n" % _LIBRARY_NAME, re.MULTILINE
 )

@@ -239,7 +239,7 @@ def _may_be_our_gap(source: Source, flags: Sequence[str], log: str) -> bool:
     """Whether the errors may come of what NVRTC and the stand-ins lack, and not of a mistake."""
     return bool(
         diagnostics.missing_header(log)
-        or re.search(r'namespace "(std|cub|thrust)\b.*" has no member', log)
+        or re.search(r'namespace "(std|cub|thrust)\b.*" has no member|"__COUNTER__" is undefined', log)
         or not all(_is_users(source, flags, each.file) for each in diagnostics.errors(log))
     )
 

@@ -38,6 +38,9 @@ _SPLIT_TOKEN = re.compile(
 _PLAIN_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _CUDA_MARKERS = ("cuda_runtime_api.h", "cuda/std/version")
 
+# The latest list of headers, by its key, for when the cache is off or cannot be written.
+_latest_list: dict[bytes, bytes] = {}
+
 
 class _CannotFollowError(Exception):
     pass
@@ -160,13 +163,15 @@ def stamp_headers(source: Source, flags: Sequence[str], stand_ins: Mapping[str, 
         return []
     # Following CUB's headers takes a fifth as long as compiling them, and an edit seldom changes the list.
     key = cache.make_key("headers", names, folders, list(in_memory), packages=("compiler",))
-    stamps = entries.current_stamps(cache.read(key))
+    stamps = entries.current_stamps(cache.read(key) or _latest_list.get(key))
     if stamps is None:
         stamps = _follow(names, folders, in_memory, stand_ins)
         # A header that is added changes its folder's stamp. Those end in a slash.
         places = {*folders, *(stamp.path.rpartition("/")[0] for stamp in stamps)}
         stamps += (Stamp.of(f"{place}/") for place in places)
-        cache.write(key, entries.encode_stamps(stamps))
+        cache.write(key, listed := entries.encode_stamps(stamps))
+        _latest_list.clear()
+        _latest_list[key] = listed
     return [stamp for stamp in stamps if not stamp.path.endswith("/")]
 
 
