@@ -506,11 +506,18 @@ def reset_graph_memory(stream: Stream, attribute: int, /) -> None: ...
 def trim_graph_memory(stream: Stream, /) -> None: ...
 def launch(stream: _AnyStream, config: LaunchConfig, kernel: Kernel, /, *kernel_args: object) -> None: ...
 def launch_packed(
-    stream: _AnyStream, config: LaunchConfig, kernel: Kernel, pointers: int, hides_host: bool, /
+    stream: _AnyStream,
+    config: LaunchConfig,
+    kernel: Kernel,
+    pointers: int,
+    hides_host: bool,
+    /,
+    *arrays: tuple[int, int],
 ) -> int:
     """A launch with C's `void**` arguments.
 
     With `hides_host`, a kernel faults on a pointer to pageable memory. Returns the number of one, from 1.
+    `arrays` are the first and end addresses of arrays, to which the checker holds the pointers into them.
     """
 
 def copy_at(stream: _AnyStream, to: int, source: int, size: int, keeper: object, /) -> None:

@@ -66,6 +66,10 @@ with pytest.raises(NotImplementedError, match="CPU"):
     torch.ops.squares.square(x.cpu(), 0)
 with pytest.raises(Exception, match=r"out-of-bounds in square_kernel[^$]*cuda.cu:3"), cuore.check():
     torch.ops.squares.square(x, 1)
+with pytest.raises(Exception, match=r"out-of-bounds[^$]*4-byte read"), cuore.check():
+    torch.ops.squares.square(x[:10], 1)
+with cuore.check():
+    torch.ops.squares.square(x[4:14], 0)
 with pytest.raises(cuore.KernelFaultError):
     torch.ops.squares.unchecked(x.cpu(), x)
 cuore.Device().reset()

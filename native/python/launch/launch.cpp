@@ -233,8 +233,9 @@ bool hide_host_pointer(const Device& device, std::byte* slot) {
   return true;
 }
 
-// `launch_packed(stream, config, kernel, pointers, hides_host)`: a launch whose arguments come as C's do, as
-// an array of pointers to their bytes. Returns the number, from 1, of an argument that was hidden, or 0.
+// `launch_packed(stream, config, kernel, pointers, hides_host, *arrays)`: a launch whose arguments come as
+// C's do, as an array of pointers to their bytes. Returns the number, from 1, of an argument that was hidden,
+// or 0.
 Ref launch_packed(PyObject*, Args given) {
   const auto stream = stream_of(given[0]);
   const LaunchShape shape = Box<LaunchShape>::checked(given[1], "a LaunchConfig");
@@ -267,11 +268,17 @@ Ref launch_packed(PyObject*, Args given) {
       hidden = i + 1;
   }
 
+  std::pmr::vector<Range> arrays(&arena);
+  for (PyObject* const pair : given.subspan(5)) {
+    const Args ends = unpack(pair, 2);
+    arrays.push_back({to_unsigned(ends[0]), to_unsigned(ends[1])});
+  }
+
   Usage usage(*stream);
   usage.add_addresses(packed);
   usage.prepare();
-  const Launch request{plan->function, plan->module_data, shape, blocks, plan->cluster,
-                       packed,         pointers.data(),   {},    guarded};
+  const Launch request{plan->function, plan->module_data, shape,  blocks, plan->cluster,
+                       packed,         pointers.data(),   arrays, guarded};
   if (Capture* capture = stream->capture();
       capture && capture->take_launch(request, given[2], plan->code.get()))
     return usage.commit(plan->code.get()), Ref::of_unsigned(hidden);
@@ -385,7 +392,7 @@ void define_launching(PyObject* module) {
 
   static PyMethodDef functions[] = {
       method<pack_value, 2>("pack_value"),
-      method<launch_packed, 5>("launch_packed"),
+      method<launch_packed, 5, true>("launch_packed"),
       method<launch_function, 3, true>(
           "launch",
           "launch(stream, config, kernel, /, *kernel_args)\n--\n\n"

@@ -92,6 +92,8 @@ def _import(
         )
     if not hasattr(_native.launch_packed, "__wrapped__"):
         # As on a GPU, a kernel is to fault if it follows a pointer into a host tensor.
-        patches.wrap(_native, "launch_packed", lambda launch, *args: launch(*args[:-1], True))
+        patches.wrap(
+            _native, "launch_packed", lambda launch, *args: launch(*args[:-1], True, *calls.arrays())
+        )
     calls.connect(library, module, set(torch._C._dispatch_get_all_op_names()) - known)
     return module

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -31,12 +32,28 @@ CALLBACK_NAME = "cuore_is_on_device"
 # The device's storages that C++ has been given, by the address of their StorageImpl.
 _device_storages: "WeakValueDictionary[int, Mark]" = WeakValueDictionary()
 _callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(lambda address: address in _device_storages)
+# From the first element to the last, of each tensor that the present call has been given or has made.
+_spans: ContextVar[list[tuple[int, int]]] = ContextVar("spans")
+
+
+def arrays() -> list[tuple[int, int]]:
+    """Those spans. C++ passes bare pointers, so of tensors that overlap, one may be into any."""
+    merged: list[tuple[int, int]] = []
+    for begin, end in sorted(_spans.get([])):
+        if merged and begin < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((begin, end))
+    return merged
 
 
 def _hand_over(tensors: Iterable[Any]) -> None:
     for tensor in tensors:
         if mark := mark_of(tensor):
             expose(tensor)
+            if tensor.numel():
+                last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+                _spans.get([]).append((tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize))
             if not mark.is_pinned:
                 _device_storages[storage_of(tensor)._cdata] = mark
 
@@ -74,10 +91,14 @@ class _ExtensionMode(TorchDispatchMode):  # type: ignore[misc]
 
 @contextmanager
 def _within_extension(arguments: Iterable[Any]) -> Iterator[None]:
-    with plainly():
-        _hand_over(tensors_in(arguments))
-    with _ExtensionMode():
-        yield
+    outer = _spans.set([])
+    try:
+        with plainly():
+            _hand_over(tensors_in(arguments))
+        with _ExtensionMode():
+            yield
+    finally:
+        _spans.reset(outer)
     await_kernels()
 
 
