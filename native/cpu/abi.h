@@ -12,7 +12,9 @@
 namespace cuore::cpu {
 
 inline constexpr unsigned kWarpSize = 32;
-inline constexpr unsigned kNamedBarriers = 16;             // PTX's; those above are the warpgroups' own
+inline constexpr unsigned kNamedBarriers = 16;  // PTX's; those above are the warpgroups' own
+// Generated code may read this far beyond either end of a block's shared memory, and write back what it read.
+inline constexpr std::size_t kSharedMarginBytes = 8192;
 inline constexpr std::size_t kReservedSharedBytes = 1024;  // at the start of each block's, as on a GPU
 // As on a GPU, a shared address in a cluster has the block's rank in its top byte.
 inline constexpr unsigned kRankShift = 24;

@@ -129,6 +129,13 @@ EFFECTS = {
         + "st.global.f32 [%at+80000], %f9;",
         lambda g: any(sum(op.type == "f32" for op in block.ops) == 32 for block in g.blocks),
     ),
+    "regroup_quotients": (
+        (
+            "add.s32 %t, %t, 240; div.s32 %i, %t, %n; rem.s32 %j, %t, %n; mad.lo.s32 %i, %i, 999, %j;"
+            "mad.wide.s32 %to, %i, 4, %data; ld.global.u32 %j, [%to+256]; st.global.u32 [%at], %j;"
+        ),
+        lambda g: count(g, "cuore_first") == 1,
+    ),
     "serialize_stragglers": (
         (
             "ld.global.u32 %j, [%at]; and.b32 %j, %j, 255; mov.u32 %i, 0; mov.f32 %f0, 0f00000000;"
@@ -156,7 +163,7 @@ LOWERINGS = {
             "setp.lt.u32 %p, %i, 9; @%p bra next; st.global.f32 [%at], %f1;"
         ),
         "avx512",
-        "vpcmpneq",
+        "vpternlog",
         True,
     ),
     "speculate_shapes": (

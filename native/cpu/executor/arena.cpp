@@ -52,7 +52,8 @@ void Arena::prepare(Grid& grid, const Host& host) {
   const std::size_t data = reserve(kDataBytes);
   const std::size_t parameters = reserve(copies_parameters ? kernel.parameter_bytes : 0);
   const std::size_t frames = reserve(grid.cluster_blocks * frames_stride);
-  const std::size_t shared = reserve(grid.cluster_blocks * shared_stride, 1024);
+  reserve(kSharedMarginBytes);
+  const std::size_t shared = reserve(grid.cluster_blocks * shared_stride + kSharedMarginBytes, 1024);
   const std::size_t local = reserve(grid.cluster_blocks * local_stride);
   // A whole vector may be read where only its first lanes are active.
   reserve(kDataBytes);
@@ -69,8 +70,8 @@ void Arena::prepare(Grid& grid, const Host& host) {
   std::size_t used_from = 0;
   for (std::size_t rank = 0; grid.cluster_blocks > 1 && rank < grid.cluster_blocks; ++rank) {
     const std::size_t start = skipped + shared + rank * shared_stride;
-    memory_.commit(used_from, start + shared_bytes + kDataBytes);
-    used_from = start + shared_stride - kDataBytes;
+    memory_.commit(used_from, start + shared_bytes + kSharedMarginBytes);
+    used_from = start + shared_stride - kSharedMarginBytes;
   }
   memory_.commit(used_from, size);
   if (copies_parameters) std::copy_n(launch.parameters, kernel.parameter_bytes, base + parameters);

@@ -111,10 +111,10 @@ nb::dict describe_abi() {
   using namespace cpu;
   using namespace check;
   using namespace tools;
-  VALUES("constants", kWarpSize, kNamedBarriers, kReservedSharedBytes, kRankShift, kBlocksDone, kBlockYielded,
-         kRuntimeArguments, kRuntimeResults, kProvenanceOffset, kRowsOffset, kUndefinedOffset, kMostElements,
-         kDefinedOffset, kVariableTag, kTextureTag, kSurfaceTag, kMostLevels, kMostTaps, kToolWordOffset,
-         kPatternBits, kValueBits)
+  VALUES("constants", kWarpSize, kNamedBarriers, kReservedSharedBytes, kSharedMarginBytes, kRankShift,
+         kBlocksDone, kBlockYielded, kRuntimeArguments, kRuntimeResults, kProvenanceOffset, kRowsOffset,
+         kUndefinedOffset, kMostElements, kDefinedOffset, kVariableTag, kTextureTag, kSurfaceTag, kMostLevels,
+         kMostTaps, kToolWordOffset, kPatternBits, kValueBits)
   return all;
 }
 

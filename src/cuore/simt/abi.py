@@ -11,6 +11,7 @@ from enum import IntEnum
 
 IMAGE_SYMBOL = "cuore_kernel"
 RESERVED_SHARED_BYTES = 1024
+SHARED_MARGIN_BYTES = 8192
 RANK_SHIFT = 24  # the shared memories of a cluster's blocks are 1 << 24 bytes apart
 NAMED_BARRIERS = 16  # those above are the warpgroups' own
 RUNTIME_ARGUMENTS, RUNTIME_RESULTS = 9, 6  # of a `RuntimeCall`, in words

@@ -42,6 +42,7 @@ from cuore.simt.passes.leave_ssa import leave_ssa
 from cuore.simt.passes.manager import PassManager, names_in
 from cuore.simt.passes.order_blocks import order_blocks
 from cuore.simt.passes.propagate_copies import propagate_copies
+from cuore.simt.passes.regroup_quotients import regroup_quotients
 from cuore.simt.passes.regroup_remainders import regroup_remainders
 from cuore.simt.passes.remove_dead_code import remove_dead_code
 from cuore.simt.passes.serialize_stragglers import serialize_stragglers
@@ -58,7 +59,7 @@ REQUIRED = (
 # These move or reschedule a thread's instructions, so a tool may do without them.
 _REORDERING = (
     "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
-    "unroll_rows", "serialize_stragglers",
+    "unroll_rows", "regroup_quotients", "serialize_stragglers",
 )  # fmt: skip
 # These are part of writing the LLVM IR, and leave the graph as it is.
 _IN_CODEGEN = ("coalesce_accesses", "replay_gathers", "speculate_shapes", "scalarize_conditions")
@@ -142,13 +143,12 @@ def generate(
     passes = _manage(graph, kernel.function, tool)
     ignored = _LAYOUTS if tool else passes.disabled
     warps, specials, find_shapes = _lay_out_warps(graph, executor, block, space_bytes, ignored)
-    if not tool:
-        passes.run(unroll_rows, find_shapes(graph))
-    passes.run(regroup_remainders, find_shapes(graph))
-    if not tool:
-        passes.run(serialize_stragglers, find_shapes(graph))
+    if tool:
+        passes.run(regroup_remainders, find_shapes(graph))
+    elif not isinstance(warps, PaddedRows):  # Its lanes must be seen to stay together for each barrier.
+        for rewrite in (unroll_rows, regroup_remainders, regroup_quotients, serialize_stragglers):
+            passes.run(rewrite, find_shapes(graph))
     analysis = find_shapes(graph)
-    assert not (isinstance(warps, PaddedRows) and _parts_at_barrier(analysis))
     passes.dump("graph", lambda: str(graph))
     passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))
 
@@ -185,17 +185,13 @@ def _lay_out_warps(
         rows = PaddedRows(executor, block, pitch)
         rows.replace_indices(specials)
         find_shapes = shapes_for(block[0])
-        if not _parts_at_barrier(find_shapes(graph)):
+        linear = find_shapes(graph).linear
+        if not any(each.starts_with(Trait.BLOCKS) and linear.may_part(each) for each in graph.blocks):
             unit.present = rows.present
             return rows, specials, find_shapes
         specials = special_registers(block, space_bytes)
     unit.present = (1 << min(prod(block), WARP)) - 1
     return None, specials, shapes_for(prod(block))
-
-
-def _parts_at_barrier(analysis: ShapeAnalysis) -> bool:
-    blocks = analysis.graph.blocks
-    return any(block.starts_with(Trait.BLOCKS) and analysis.linear.may_part(block) for block in blocks)
 
 
 def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:

@@ -40,8 +40,8 @@ class Target:
     mask_registers: bool = False
     # Contiguous loads and stores of 32- and 64-bit elements can be masked, perhaps slowly.
     masked_moves: bool = False
-    # LLVM spreads a mask's bits over a vector with a few instructions, rather than one by one.
-    unpacks_masks: bool = True
+    # A predicate is the signs of eight words. One instruction collects them, and one shift sets them.
+    sign_masks: bool = False
     # Masked gathers and scatters of 32- and 64-bit elements are instructions.
     gathers: bool = False
     # Any shuffle of two whole registers is cheap.
@@ -99,7 +99,6 @@ class Target:
             ",".join(f"+{feature}" for feature in ("neon", *extensions)),
             vector_bits=128,
             vector_registers=32,
-            unpacks_masks=False,
             int64_conversions=True,
             saturating_conversions=True,
             ieee_min_max=True,
@@ -139,6 +138,7 @@ def _x86(triple: str, cpu: str, llvm_features: str) -> Target:
         vector_registers=32 if avx512 else 16,
         mask_registers=avx512,
         masked_moves=avx2,
+        sign_masks=avx2 and not avx512,
         gathers=avx512,
         wide_shuffles=avx2,
         costly_spills=avx512,

@@ -66,15 +66,18 @@ def generate(seed):
     elif team == "block":
         program.functions, program.block = program.functions[:1], rng.choice(_ODD_BLOCKS)
     for function in program.functions:
-        _FunctionWriter(rng, program, function, team).write(walks_rows=seed % 3 == 0 or seed % 12 == 2)
+        _FunctionWriter(rng, program, function, team).write(
+            walks_rows=seed % 3 == 0 or seed % 12 == 2, splits=seed % 6 == 1
+        )
     return program
 
 
 class _FunctionWriter(RowWriter):
-    def write(self, *, walks_rows):
+    def write(self, *, walks_rows, splits):
         rng, program = self.rng, self.program
         self.is_kernel = self.function is program.functions[0]
         self.walks_left = 2 * (walks_rows and self.is_kernel)
+        self.splits_left = 2 * (splits and self.is_kernel)
         self.threads, self.blocks = prod(self.shape), 1 if self.team == "thread" else prod(program.grid)
         self.budget = rng.choice((4, 8, 14, 22)) if self.is_kernel else rng.choice((2, 5))
         # Leaving out many kinds of statement makes the others meet more often.
@@ -132,6 +135,9 @@ class _FunctionWriter(RowWriter):
             if self.walks_left and context.loops < 2 and not context.locked and self.chance(0.4):
                 self.walks_left -= 1
                 self._rows(context)
+            if self.splits_left and self.chance(0.4):
+                self.splits_left -= 1
+                self._split(context)
             kinds = self._kinds(context if self.budget > 0 else context._replace(depth=4))
             (kind,) = self.rng.choices(list(kinds), [w * self.appetite[kind] for kind, w in kinds.items()])
             getattr(self, f"_{kind}")(context)
@@ -410,6 +416,24 @@ class _FunctionWriter(RowWriter):
                 for distance in self.rng.sample(range(0, 128, 16), 2):
                     self._read(place._replace(displacement=place.displacement + distance), element[1], None)
             self._place(skip)
+
+    def _split(self, context):
+        """A flat index that is divided into rows and columns, and may be negative or wrap around."""
+        rng, sign, parts = self.rng, self.rng.choice("su"), []
+        origin = rng.choice((0, 0, "ru0", self.uniform(), edge_number(rng)))
+        index = self.do("add.s32", rng.choice((self.axes[0], self.lane)), origin)
+        with self.scope():
+            for _ in range(rng.randrange(1, 3)):
+                width = self.do("add.s32", self.do("and.b32", self.uniform(), 63), rng.choice((1, 20, 40)))
+                parts += (self.do(f"{name}.{sign}32", index, width) for name in ("div", "rem"))
+                place, inside = self._within(
+                    "table", self.do("mad.lo.s32", parts[-2], 5, parts[-1]), ("u32", 1), 1024
+                )
+                self._read(place, 1, inside)
+            self.known += parts
+            self._statements(context.inner(mask=None), rng.randrange(3))
+            for part in parts:
+                self._read(self._anywhere("table", ("u32", 1), part), 1, None)
 
     def _load_shared(self, context):
         self._load(context, "shared")

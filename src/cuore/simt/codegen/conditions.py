@@ -9,13 +9,12 @@ from __future__ import annotations
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
-from cuore.ptx import ir
 from cuore.simt.analysis.shapes.shape import Shape
-from cuore.simt.codegen.lanewise import lower_lanewise
+from cuore.simt.codegen.lanewise import apply, lower_lanewise
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.table import Op
-from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.llvm.builder import WARP, Mask, Value
 
 _LOGIC = ("and", "or", "xor", "not")
 # Each test as `eq`, `lt` or `le`, and whether that is then negated.
@@ -38,35 +37,28 @@ class _Ramp(NamedTuple):
 
 
 def find_deciders(warp: Warp, block: Block) -> set[int]:
-    """The positions of the instructions that a block's condition is worth working out from."""
-    if warp.builder.target.mask_registers or not block.condition or not warp.analysis.diverges(block):
+    """The positions of the comparisons that a branch, or another block, wants as bits."""
+    if warp.builder.target.mask_registers:
         return set()
-    wanted, found = {block.condition}, set()
+    wanted, found = set[str](), set()
     for position, op in reversed(list(enumerate(block.ops))):
-        if wanted.isdisjoint(op.writes):
+        if op.result_types != ("pred",) or not op.writes or not warp.analysis.shapes[op.writes[0]].is_varying:
             continue
-        wanted.difference_update(op.writes)
-        if op.opcode in _LOGIC:
-            wanted.update(op.reads)
-        if op.opcode in (*_LOGIC, "setp") and op.result_types == ("pred",):
-            found.add(position)
+        name = op.writes[0]
+        if name in wanted or name == block.condition or warp.analysis.crosses_blocks(name):
+            if op.opcode in _LOGIC:
+                wanted.update(op.reads)
+            elif op.opcode == "setp":
+                found.add(position)
     return found
 
 
 def lower_decider(warp: Warp, op: Op) -> None:
-    """Lowers the instruction as usual, and notes its result's bits too if it can."""
-    bits = (_compare if op.opcode == "setp" else _combine)(warp, op)
-    lower_lanewise(warp, op)
-    [name] = op.writes
-    warp.registers.notes[name].bits = bits
-
-
-def _combine(warp: Warp, op: Op) -> Value | None:
-    registers = [source for source in op.sources if isinstance(source, ir.Register)]
-    if len(registers) < len(op.sources) or not any(warp.registers.has_bits(r.name) for r in registers):
-        return None
-    first, *second = (warp.registers.bits(r.name) ^ -r.negated for r in registers)
-    return first.binary(op.opcode, *second) if second else ~first
+    if bits := _compare(warp, op):
+        vector = apply(op.instruction.mnemonic, warp.read(op, 0), warp.read(op, 1))
+        warp.write(op, 0, Mask(bits, vector))
+    else:
+        lower_lanewise(warp, op)
 
 
 def _compare(warp: Warp, op: Op) -> Value | None:

@@ -79,7 +79,7 @@ class Flow:
         elif block.condition is None:
             self._go(block.successors[0])
         elif self._analysis.diverges(block):
-            parts = self._part(registers.bits(block.condition), block.successors)
+            parts = self._part(registers.vector(block.condition).bitcast("i32"), block.successors)
             for target, lanes in zip(block.successors, parts, strict=True):
                 others = self._park(target, lanes, others)
             self._pass_on(others)

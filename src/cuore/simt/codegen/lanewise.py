@@ -101,16 +101,17 @@ def _divide_together(warp: Warp, op: Op) -> Sequence[Value]:
     quotient = apply(f"div.u{divisor.bits}", warp.read(op, 0, 0), divisor)
     floor = quotient * divisor
     remainders = dividends - floor.splat()
-    fits = remainders.compare("ult", divisors) & dividends.compare(
-        "sge" if op.signed else "uge", floor.splat()
-    )
-    together = (~fits.bitcast("i32") & warp.mask).compare("eq", 0)
+    # No lane can be below the floor and yet seem near it, unless the next floor wraps around.
+    together = floor.compare("ule", divisor.like((1 << divisor.bits - op.signed) - 1) - divisor)
     if op.signed:
-        together &= (floor | divisor).compare("sge", 0)
+        together &= divisor.compare("sge", 0)
+    shape = warp.shape(op, 0)
+    if len(shape.groups) == 1 and not shape.wrap and min(shape.offsets) >= 0:
+        lowest = warp.read(op, 0, 0) - floor
+        together &= divisor.intrinsic("usub.sat", lowest).compare("ugt", max(shape.offsets))
+    else:
+        together &= ~warp.any_running(remainders.compare("uge", divisors))
     quick = remainders if op.opcode == "rem" else quotient.splat()
-    is_power = (divisor ^ divisor - 1).compare("ugt", divisor - 1)
-    if op.signed:
-        is_power &= ((dividends | divisors).compare("slt", 0).bitcast("i32") & warp.mask).compare("eq", 0)
 
     def shifted() -> Sequence[Value]:
         if op.opcode == "rem":
@@ -118,6 +119,9 @@ def _divide_together(warp: Warp, op: Op) -> Sequence[Value]:
         return [dividends >> divisor.intrinsic("cttz", flags="i1 true").splat()]
 
     def apart() -> Sequence[Value]:
+        is_power = (divisor ^ divisor - 1).compare("ugt", divisor - 1)
+        if op.signed:
+            is_power &= ~warp.any_running((dividends | divisors).compare("slt", 0))
         return warp.builder.choose(is_power, shifted, lambda: _run(op, [dividends, divisors]))
 
     return warp.builder.choose(together, lambda: [quick], apart)

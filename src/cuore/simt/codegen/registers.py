@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,13 +34,16 @@ class Notes:
     parts: list[Value] = field(default_factory=list)
     vector: Value | None = None
     indexed: Indexed | None = None
-    bits: Value | None = None  # of a predicate, in the running lanes
     checked: set[object] = field(default_factory=set)
 
 
 def spread(leaders: Sequence[int], scalars: Sequence[Value]) -> Value:
     """A vector in which each lane has the scalar of its group."""
     builder, groups = scalars[0].builder, sorted(set(leaders))
+    if scalars[0].element == "i1" and len(groups) > 1:
+        own = (sum(1 << lane for lane in range(WARP) if leaders[lane] == group) for group in groups)
+        parts = (scalar.resize(32, signed=True) & lanes for scalar, lanes in zip(scalars, own, strict=True))
+        return reduce(Value.__or__, parts).bitcast("i1")
     size = WARP // len(groups)
     if list(leaders) == [lane - lane % size for lane in range(WARP)]:
         return builder.concatenate([scalar.splat(size) for scalar in scalars])
@@ -116,25 +120,6 @@ class Registers:
                 parts[0] if shape.is_varying else expand(shape.leaders, shape.offsets, shape.wrap, parts)
             )
         return notes.vector
-
-    def has_bits(self, name: str) -> bool:
-        """Whether `bits` can do without a predicate's vector."""
-        if self._has_masks:
-            return False
-        shape = self._analysis.shapes[name]
-        return self.notes[name].bits is not None or not (shape.is_varying or any(shape.offsets))
-
-    def bits(self, name: str) -> Value:
-        """A predicate as an `i32`, which holds for the running lanes."""
-        if not self.has_bits(name):
-            return self.vector(name).bitcast("i32")
-        if known := self.notes[name].bits:
-            return known
-        shape, bits = self._analysis.shapes[name], self._builder.constant("i32", 0)
-        for group in shape.groups:
-            lanes = sum(1 << lane for lane, leader in enumerate(shape.leaders) if leader == group)
-            bits |= self.lane(name, group).select(bits.like(lanes), 0)
-        return bits
 
     def write(self, name: str, parts: list[Value], block: Block) -> None:
         self.notes[name] = Notes(parts)

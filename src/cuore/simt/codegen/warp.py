@@ -26,7 +26,7 @@ from cuore.simt.ir.table import Op, element_of
 from cuore.simt.llvm.builder import WARP, Value, bits_of
 
 _INLINE_BYTES, _LONGEST_INLINE = 96, 32
-_Pointers = Callable[[], Value]
+Spans = Callable[[], Sequence[tuple[Value, Value]]]  # see `Addresses.spans`
 
 
 class Recorder(Protocol):
@@ -38,11 +38,11 @@ class Recorder(Protocol):
         self,
         access: Access,
         operands: Sequence[Value],
-        pointers: _Pointers,
+        spans: Spans,
         gather: Callable[[], Sequence[Value]],
     ) -> Sequence[Value]: ...
 
-    def store(self, access: Access, pointers: _Pointers) -> None: ...
+    def store(self, access: Access, spans: Spans) -> None: ...
 
 
 class Warp:
@@ -107,6 +107,13 @@ class Warp:
     def mask(self) -> Value:
         return self.flow.mask
 
+    def any_running(self, predicate: Value) -> Value:
+        """Whether it holds in any of the running lanes."""
+        mask = self.mask
+        return (
+            predicate.holds_anywhere() if mask.known else (predicate.bitcast("i32") & mask).compare("ne", 0)
+        )
+
     def shape(self, op: Op, index: int) -> Shape:
         return self.analysis.source_shapes(op)[index]
 
@@ -132,6 +139,9 @@ class Warp:
         mask = self.mask
         if mask.known or self.shape(op, index).is_uniform:
             return self.read(op, index, 0)
+        if (shape := self.shape(op, index)).offsets == tuple(range(WARP)) and not shape.wrap:
+            lane = mask.intrinsic("cttz", flags="i1 true")
+            return (first := self.read(op, index, 0)) + lane.resize(first.bits)
         vector = self.read(op, index)
         return self.builder.choose(
             (mask & 1).compare("ne", 0),

@@ -76,6 +76,7 @@ class Graph:
 
     With `cluster_addresses`, shared addresses count from the cluster's first block, not each block's own.
     Without `dynamic_shared`, the kernel names no shared array whose size is left to the launch.
+    The registers in `short_rows` are quotients and remainders whose divisor is mostly less than a warp.
     """
 
     blocks: list[Block] = field(default_factory=list)
@@ -83,6 +84,7 @@ class Graph:
     stage: Stage = Stage.WRITTEN
     cluster_addresses: bool = False
     dynamic_shared: bool = True
+    short_rows: frozenset[str] = frozenset()
     analyses: dict[object, Any] = field(default_factory=dict)  # belongs to `analysis/cache.py`
 
     def ops(self) -> Iterator[Op]:

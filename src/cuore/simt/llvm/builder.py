@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 
 from cuore.ptx.ir import SourceLine
 from cuore.simt.llvm.line_table import LineTable
@@ -17,6 +17,7 @@ FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 # A cold function saves the scalar registers itself, which spares its callers' hot paths.
 _COLD_CONVENTION = "preserve_mostcc "
 _FIRST_FREE_NODE = 100  # Lower numbers are for the metadata that every module has.
+_LARGEST_COMPARISON = 16
 _LIKELY, _UNLIKELY = ", !prof !0", ", !prof !1"
 
 
@@ -93,8 +94,18 @@ class Value:
     def binary(self, operation: str, other: Value | float) -> Value:
         if (operation[0] == "f") != self.is_float:
             raise TypeError(f"{operation} does not take {self.type}")
+        other = self.like(other)
+        if isinstance(self, Mask) or isinstance(other, Mask):
+            a, b = (each.vector if isinstance(each, Mask) else each for each in (self, other))
+            bits = self.bitcast("i32").binary(operation, other.bitcast("i32"))
+            return Mask(bits, a and b and a.binary(operation, b))
         text = f"{operation} {self}, {self._operand(operation, other)}"
-        return self.builder.assign(text, self.element, self.lanes)
+        result = self.builder.assign(text, self.element, self.lanes)
+        if not isinstance(self, Comparison):
+            return result
+        size = self.size + (other.size if isinstance(other, Comparison) else 1)
+        combined = Comparison(result, lambda at: self.octet(at).binary(operation, other.octet(at)), size)
+        return combined if size < _LARGEST_COMPARISON else Mask(combined.bitcast("i32"), result)
 
     def __add__(self, other: Value | float) -> Value:
         return self.binary("fadd" if self.is_float else "add", other)
@@ -148,7 +159,10 @@ class Value:
                 x.builder.assign(f"freeze {x}", x.element, x.lanes) if "%" in x.name else x for x in (a, b)
             )
         text = f"{'f' if self.is_float else 'i'}cmp {predicate} {a}, {a._operand(predicate, b)}"
-        return self.builder.assign(text, "i1", self.lanes)
+        result = self.builder.assign(text, "i1", self.lanes)
+        if self.lanes == WARP and self.bits >= 32 and self.target.sign_masks:
+            return Comparison(result, lambda at: a.octet(at).compare(predicate, b.octet(at)))
+        return result
 
     def select(self, if_true: Value | float, if_false: Value | float) -> Value:
         """Chooses by this condition. One arm must be a `Value`, to give the type."""
@@ -167,12 +181,35 @@ class Value:
         if element == self.element:
             return self
         lanes = self.lanes * self.bits // bits_of(element)
-        if element == "i1" and self.type == "i32" and self.known is None and not self.target.unpacks_masks:
-            octets = self.bitcast("i8").shuffle([lane // 8 for lane in range(lanes)])
-            return (octets & self.builder.vector("i8", [1 << lane % 8 for lane in range(lanes)])).compare(
-                "ne", 0
-            )
+        if element == "i1" and self.type == "i32" and not self.target.mask_registers:
+            return Mask(self)
         return self.builder.assign(f"bitcast {self} to {spell(element, lanes)}", element, lanes)
+
+    def unpack(self, lanes: Sequence[int | None], bits: int) -> Value:
+        """These bits of an `i32` as a predicate for elements that are `bits` wide. None is false."""
+        builder, places = self.builder, [lane or 0 for lane in lanes]
+        if self.known is not None:
+            return builder.vector("i1", [lane is not None and self.known >> lane & 1 for lane in lanes])
+        if bits < 32 or not (self.target.sign_masks or self.target.mask_registers):
+            source = self.bitcast("i8").shuffle([lane // 8 for lane in places])
+        elif self.target.sign_masks and None not in lanes:
+            source = self.resize(min(bits, 64)).splat(len(lanes))
+            counts = builder.vector(source.element, [source.bits - 1 - lane for lane in places])
+            return (source << counts).compare("slt", 0)
+        else:
+            source = self.splat(len(lanes))
+        own = builder.vector(source.element, [0 if at is None else 1 << at % source.bits for at in lanes])
+        return (source & own).compare("ne", 0)
+
+    def holds_anywhere(self) -> Value:
+        """Whether a predicate holds in any lane."""
+        return self.bitcast(f"i{self.lanes}").compare("ne", 0)
+
+    def octet(self, first: int) -> Value:
+        """Eight lanes."""
+        if self.known is not None:
+            return self.builder.constant(self.element, self.known, 8)
+        return self.shuffle(range(first, first + 8))
 
     def as_integer(self) -> Value:
         return self.bitcast(f"i{self.bits}")
@@ -199,7 +236,9 @@ class Value:
         vector = spell(self.element, lanes)
         first = self.builder.assign(f"insertelement {vector} poison, {self}, i32 0", self.element, lanes)
         text = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
-        return self.builder.assign(text, self.element, lanes)
+        result = self.builder.assign(text, self.element, lanes)
+        is_mask = (self.element, lanes) == ("i1", WARP) and not self.target.mask_registers
+        return Mask(self.resize(32, signed=True), result) if is_mask else result
 
     def lane(self, index: Value | int) -> Value:
         if self.lanes == 1:
@@ -238,6 +277,84 @@ class Value:
         self.builder.emit(f"store {'volatile ' * volatile}{value}, {self}, align {align}")
 
 
+class Reloaded(Value):
+    """A warp's vector in aligned memory, which each use loads. LLVM would load it at once, and spill it."""
+
+    __slots__ = ("_distance", "_start")
+
+    def __init__(self, start: Value, distance: int, element: str) -> None:
+        self.builder, self.element, self.lanes, self.known = start.builder, element, WARP, None
+        self._start, self._distance = start, distance
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._start.offset(self._distance).load(self.element, WARP, align=32).name
+
+    def bitcast(self, element: str) -> Value:
+        is_alike = bits_of(element) == self.bits
+        return Reloaded(self._start, self._distance, element) if is_alike else super().bitcast(element)
+
+
+class Comparison(Value):
+    """A warp's predicate, with the means to work out each `octet` by itself from `size` comparisons.
+
+    To make bits of the whole vector, LLVM would first narrow it to bytes, with six slow shuffles.
+    """
+
+    __slots__ = ("_octet", "size")
+
+    def __init__(self, whole: Value, octet: Callable[[int], Value], size: int = 1) -> None:
+        super().__init__(whole.builder, whole.name, "i1", WARP)
+        self._octet, self.size = octet, size
+
+    def octet(self, first: int) -> Value:
+        return self._octet(first)
+
+    def bitcast(self, element: str) -> Value:
+        if element == "i1":
+            return self
+        octets = (self.octet(at).bitcast("i8").resize(32) << at for at in range(0, WARP, 8))
+        return reduce(Value.__or__, octets).bitcast(element)
+
+    def holds_anywhere(self) -> Value:
+        return reduce(Value.__or__, map(self.octet, range(0, WARP, 8))).holds_anywhere()
+
+
+class Mask(Value):
+    """A warp's predicate as the bits of an `i32`, where the processor has no mask registers.
+
+    LLVM would keep it as bytes, and take dozens of instructions to convert those. Unless its `vector` is at
+    hand too, each use unpacks the bits for elements of its own width.
+    """
+
+    __slots__ = ("packed", "vector")
+
+    def __init__(self, packed: Value, vector: Value | None = None) -> None:
+        self.builder, self.element, self.lanes, self.known = packed.builder, "i1", WARP, None
+        self.packed, self.vector = packed, vector
+
+    def _unpacked(self, bits: int = 32) -> Value:
+        return self.vector or self.packed.unpack(range(WARP), bits)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._unpacked().name
+
+    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
+        model = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(model, Value)
+        if model.element != "i1":
+            return self._unpacked(model.bits).select(if_true, if_false)
+        a, b = (model.like(arm).bitcast("i32") for arm in (if_true, if_false))
+        return Mask(a & self.packed | b & ~self.packed)
+
+    def bitcast(self, element: str) -> Value:
+        return self if element == "i1" else self.packed.bitcast(element)
+
+    def lane(self, index: Value | int) -> Value:
+        return (self.packed >> (index.resize(32) if isinstance(index, Value) else index)).resize(1)
+
+
 @dataclass(frozen=True, slots=True)
 class Alloca:
     """A mutable variable, which LLVM's SROA turns into SSA values unless it is to stay `in_memory`."""
@@ -248,13 +365,20 @@ class Alloca:
     lanes: int
     in_memory: bool = False
 
+    @property
+    def stored(self) -> tuple[str, int]:
+        is_mask = (self.element, self.lanes) == ("i1", WARP) and not self.builder.target.mask_registers
+        return ("i32", 1) if is_mask else (self.element, self.lanes)
+
     def get(self) -> Value:
-        text = f"load {'volatile ' * self.in_memory}{spell(self.element, self.lanes)}, ptr {self.name}"
-        return self.builder.assign(text, self.element, self.lanes)
+        text = f"load {'volatile ' * self.in_memory}{spell(*self.stored)}, ptr {self.name}"
+        return self.builder.assign(text, *self.stored).bitcast(self.element)
 
     def set(self, value: Value | float) -> None:
         if not isinstance(value, Value):
             value = self.builder.constant(self.element, value, self.lanes)
+        if self.stored[0] != self.element:
+            value = value.bitcast("i32")
         self.builder.emit(f"store {'volatile ' * self.in_memory}{value}, ptr {self.name}")
 
 
@@ -387,7 +511,8 @@ class Builder:
         return self.invoke(*self.unit.outlined[key], *operands, cold=cold)
 
     def alloca(self, element: str, lanes: int = 1, *, in_memory: bool = False) -> Alloca:
-        return Alloca(self, self._allocate(spell(element, lanes)), element, lanes, in_memory)
+        variable = Alloca(self, "", element, lanes, in_memory)
+        return replace(variable, name=self._allocate(spell(*variable.stored)))
 
     def buffer(self, size: int) -> Value:
         """Stack memory that lasts until the warp is next suspended."""
@@ -446,7 +571,7 @@ class Builder:
         results, ends = [], []
         for label, arm in zip(labels, (if_true, if_false), strict=True):
             self.place(label)
-            results.append(arm())
+            results.append([Value(self, each.name, each.element, each.lanes) for each in arm()])
             ends.append(self._label)
             self.jump(after)
         self.place(after)

@@ -81,6 +81,27 @@ class Addresses:
     def pointers(self) -> Value:
         return self.pattern.pointers(self.operands)
 
+    def spans(self, size: int, mask: Value) -> list[tuple[Value, Value]]:
+        """Starts and lengths, as `i64`s, that cover the `size` bytes of each running lane, modulo 2**32."""
+        pattern, builder = self.pattern, mask.builder
+        if pattern.leaders and not pattern.wrap:
+            least, most = min(pattern.offsets), max(pattern.offsets)
+            length = builder.constant("i64", min(most - least + size, 1 << 32))
+            starts = (pointer.convert("ptrtoint", "i32") + least for pointer in self.operands)
+            return [(start.resize(64, signed=True), length) for start in starts]
+        if pattern.scale:
+            indices = self.operands[1] + builder.vector("i32", pattern.offsets)
+            halves = self.operands[0].convert("ptrtoint", "i32").splat() + indices * pattern.scale
+        else:
+            halves = self.pointers().convert("ptrtoint", "i32")
+        low, high = (
+            builder.call(
+                f"llvm.vector.reduce.{name}", "i32", 1, mask.bitcast("i1").select(halves, neutral)
+            ).resize(64, signed=True)
+            for name, neutral in (("smin", (1 << 31) - 1), ("smax", -1 << 31))
+        )
+        return [(low, high - low + size)]
+
     def wraps(self) -> list[Value]:
         """For each group, whether a widened index wrapped around between its lanes, if it can."""
         wrap, origins = self.pattern.wrap, self.operands[len(self.base) :]

@@ -14,6 +14,7 @@ from cuore.simt import abi
 from cuore.simt.abi import AccessKind, Space
 from cuore.simt.analysis.shapes.shape import lane_interval
 from cuore.simt.codegen.context import report_access
+from cuore.simt.codegen.registers import expand
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import Value
@@ -67,7 +68,10 @@ def checks_for(warp: Warp, access: Access, addresses: Addresses) -> Checks:
             abi.GUARD_BYTES * warp.executor.tables.site_of(suspects[0])
         )
         begin, size = guard.load("i64", align=8), guard.offset(8).load("i64", align=8)
-        conditions += _outside(warp, addresses, _start(access), _end(access), size, begin)
+        if addresses.pattern.scale.bit_count() == 1:
+            conditions.append(_indices_outside(warp, addresses, access.size, size, begin))
+        else:
+            conditions += _outside(warp, addresses, _start(access), _end(access), size, begin)
 
     def validate() -> None:
         for suspect in suspects if conditions else ():
@@ -107,10 +111,6 @@ def _through_same_register(warp: Warp, access: Access) -> list[Access]:
     return family
 
 
-def _any_running(warp: Warp, lanes: Value) -> Value:
-    return (lanes.bitcast("i32") & warp.mask).compare("ne", 0)
-
-
 def _misaligned(warp: Warp, access: Access, addresses: Addresses) -> list[Value]:
     shape, low_bits, offset = addresses.shape, access.alignment - 1, access.address.offset
     interval = lane_interval(shape)
@@ -130,10 +130,10 @@ def _misaligned(warp: Warp, access: Access, addresses: Addresses) -> list[Value]
     if pattern.scale and not pattern.scale & low_bits:
         return [(addresses.operands[0].convert("ptrtoint", "i64") & low_bits).compare("ne", 0)]
     if shape.is_varying:
-        return [_any_running(warp, ((addresses.base[0] + offset) & low_bits).compare("ne", 0))]
+        return [warp.any_running(((addresses.base[0] + offset) & low_bits).compare("ne", 0))]
     if any(distance & low_bits for distance in shape.offsets):  # fine only if those lanes are not running
         lanes = pattern.pointers(addresses.operands).convert("ptrtoint", "i32")
-        return [_any_running(warp, (lanes & low_bits).compare("ne", 0))]
+        return [warp.any_running((lanes & low_bits).compare("ne", 0))]
     starts = [base + (offset & low_bits) for base in addresses.base]
     return [(reduce(Value.__or__, starts) & low_bits).compare("ne", 0)]
 
@@ -154,8 +154,38 @@ def _outside(
         shift = first - begin if begin else size.like(first)
         room = size.intrinsic("usub.sat", last - first)
         outside = (base + shift.splat(base.lanes)).compare("uge", room.splat(base.lanes))
-        conditions.append(_any_running(warp, outside) if shape.is_varying else outside)
-    return conditions
+        conditions.append(warp.any_running(outside) if shape.is_varying else outside)
+    if begin or shape.is_varying or shape.is_uniform or warp.mask.known:
+        return conditions
+
+    # Idle lanes are often out of bounds here, as in `if (t < k) s[t] += s[t + k]`.
+    def running_outside(mask: Value, room: Value, *bases: Value) -> Value:
+        outside = expand(shape.leaders, shape.offsets, None, bases).compare("uge", room.splat())
+        return (outside.bitcast("i32") & mask).compare("ne", 0)
+
+    def exactly() -> list[Value]:
+        room, bases = size.intrinsic("usub.sat", end - 1 - start), (base + start for base in addresses.base)
+        key = "outside", shape.leaders, shape.offsets
+        return [warp.builder.outline(key, running_outside, warp.mask, room, *bases, cold=True)]
+
+    suspect = reduce(Value.__or__, conditions)
+    return warp.builder.choose(suspect, exactly, lambda: [suspect.like(0)], likely=False)
+
+
+def _indices_outside(warp: Warp, addresses: Addresses, length: int, size: Value, begin: Value) -> Value:
+    """As `_outside`, but it compares 32-bit indices with the range of those that are allowed."""
+    (start, indices), scale = addresses.operands, addresses.pattern.scale
+    below = (begin - start.convert("ptrtoint", "i64")).intrinsic("smax", -1 << 61).intrinsic("smin", 1 << 61)
+    room = size.intrinsic("usub.sat", length - 1).intrinsic("umin", 1 << 60)
+    first, stop = (
+        (edge + (scale - 1))
+        .ashr(scale.bit_length() - 1)
+        .intrinsic("smax", -1 << 31)
+        .intrinsic("smin", (1 << 31) - 1)
+        .resize(32)
+        for edge in (below, below + room)
+    )
+    return warp.any_running((indices - first.splat()).compare("uge", (stop - first).splat()))
 
 
 def _validate_lanes(warp: Warp, access: Access, addresses: Addresses) -> None:

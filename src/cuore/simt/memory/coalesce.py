@@ -104,19 +104,46 @@ def plan_coalescing(warp: Warp, block: Block) -> Plan:
 
 def holds(warp: Warp, plan: Plan) -> Value:
     """Makes the plan's tests. Addresses are compared by their low halves, which errs on the safe side."""
-    failures = []
-    for first, second in plan.apart:
-        a, b = (warp.registers.vector(each.register).as_integer().resize(32) for each in (first, second))
-        reach = len(first.span) + len(second.span) - 1
-        failures.append((a - b + (first.span[-1] - second.span.start)).compare("ult", reach))
-    for start, end, by in plan.rises:
-        op = warp.flow.block.ops[start]
-        index = warp.read(op, 0)
-        if end is None:
-            failures.append(index.compare("sgt" if op.signed else "ugt", (1 << 32 - op.signed) - 1 - by))
-        else:
-            failures.append((index + by).compare("ne", warp.read(warp.flow.block.ops[end], 0)))
-    return (reduce(Value.__or__, failures).bitcast("i32") & warp.mask).compare("eq", 0)
+    failures = [_overlap(warp, *pair) for pair in plan.apart] + [_falls(warp, rise) for rise in plan.rises]
+    in_lanes = [each for each in failures if each.lanes > 1]
+    whole = [each for each in failures if each.lanes == 1]
+    return ~reduce(
+        Value.__or__, whole + ([warp.any_running(reduce(Value.__or__, in_lanes))] if in_lanes else [])
+    )
+
+
+def _overlap(warp: Warp, first: Extent, second: Extent) -> Value:
+    """For each lane, or once for the whole warp."""
+    a, b = (warp.analysis.shapes[each.register] for each in (first, second))
+    reach, shift = len(first.span) + len(second.span) - 1, first.span[-1] - second.span.start
+    apart = [x - y for x, y in zip(a.offsets, b.offsets, strict=True)]
+    if len(a.groups) == len(b.groups) == 1 and max(apart) - min(apart) < _MAX_SPAN:
+        x, y = (warp.registers.lane(each.register, 0).as_integer().resize(32) for each in (first, second))
+        return (x - y + (shift + max(apart))).compare("ult", reach + max(apart) - min(apart))
+    return (_low_halves(warp, first.register) - _low_halves(warp, second.register) + shift).compare(
+        "ult", reach
+    )
+
+
+def _falls(warp: Warp, rise: Rise) -> Value:
+    """For each lane, or once for the whole warp."""
+    op = warp.flow.block.ops[rise.start]
+    if rise.end is not None:
+        return (warp.read(op, 0) + rise.by).compare("ne", warp.read(warp.flow.block.ops[rise.end], 0))
+    shape, relation, top = (
+        warp.shape(op, 0),
+        "sgt" if op.signed else "ugt",
+        (1 << 32 - op.signed) - 1 - rise.by,
+    )
+    if len(shape.groups) == 1 and min(shape.offsets) >= 0 and max(shape.offsets) < _MAX_SPAN:
+        return warp.read(op, 0, 0).compare(relation, top - max(shape.offsets))
+    return warp.read(op, 0).compare(relation, top)
+
+
+def _low_halves(warp: Warp, name: str) -> Value:
+    if indexed := warp.registers.notes[name].indexed:
+        return indexed.base.resize(32).splat() + indexed.indices * indexed.scale
+    return warp.registers.vector(name).as_integer().resize(32)
 
 
 def lower_group(warp: Warp, group: Group) -> None:

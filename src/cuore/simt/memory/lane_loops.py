@@ -65,6 +65,8 @@ def at_each_address(
     brief: bool = True,
 ) -> list[Value]:
     """As `map_lanes`, with the lane's pointer as the step's first argument."""
+    if len(set(pattern.leaders)) == 1 and not pattern.wrap and max(map(abs, pattern.offsets)) < 1 << 31:
+        pattern, operands = Pattern(offsets=pattern.offsets, scale=1), [*operands, mask.like(0).splat()]
     if not pattern.scale:
         return map_lanes(mask, [pattern.pointers(operands), *vectors], step, elements, brief=brief)
 

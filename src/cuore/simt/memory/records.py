@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cuore.simt.ir.layout import round_up
 from cuore.simt.ir.memory_op import Access
-from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.llvm.builder import WARP, Reloaded, Value
 from cuore.simt.memory.lane_loops import repeated
 from cuore.simt.target import Target
 
@@ -69,27 +69,28 @@ def load_records(access: Access, pointers: Value, mask: Value, *, inline: bool) 
     table, width = _spill(layout, pointers, mask), layout.width(builder.target)
     firsts = range(0, builder.unit.lanes, width)
 
-    def outlined(scratch: Value) -> None:
+    def outlined(scratch: Value, data: Value) -> None:
         with scratch.builder.repeat(len(firsts)) as part:
             first = part.resize(64) * width
-            columns = _load_part(layout, scratch.offset(first * 8))
-            for place, column in zip(
-                layout.places(scratch.offset(first * layout.unit)), columns, strict=True
-            ):
-                place.store(column)
+            for number, column in enumerate(_load_part(layout, scratch.offset(first * 8))):
+                data.offset(first * layout.unit + number * WARP * layout.unit).store(column)
 
+    columns: list[Value]
     if inline:
         parts = [_load_part(layout, table.offset(first * 8)) for first in firsts]
         columns = [repeated(builder.concatenate(column)) for column in zip(*parts, strict=True)]
     else:
-        builder.outline(("load", layout), outlined, table)
-        columns = [
-            repeated(place.load(layout.element, len(firsts) * width)) for place in layout.places(table)
-        ]
+        size = WARP * layout.unit
+        builder.outline(("load", layout), outlined, table, data := builder.buffer(size * len(layout.columns)))
+        columns = [Reloaded(data, size * number, layout.element) for number in range(len(layout.columns))]
+        if builder.unit.lanes < WARP:
+            columns = [repeated(column.shuffle(range(len(firsts) * width))) for column in columns]
     values = []
     for at in range(0, access.size, access.element_bytes):
         number = next(n for n, start in enumerate(layout.columns) if 0 <= at - start < layout.unit)
-        bits = columns[number].as_integer() >> 8 * (at - layout.columns[number])
+        bits = columns[number].as_integer()
+        if at > layout.columns[number]:
+            bits >>= 8 * (at - layout.columns[number])
         values.append(bits.resize(8 * access.element_bytes).bitcast(access.element))
     return values
 

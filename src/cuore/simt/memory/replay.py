@@ -2,7 +2,7 @@
 
 The *tape* has an entry for each gather, in the order in which they ran: its addresses and its data. A gather
 that finds its own addresses in the next entry takes the data from there. Any other cuts the tape and records
-itself. A store that may overlap what its lane has recorded erases the tape.
+itself. A store that may overlap what has been recorded erases the tape, until the next iteration.
 """
 
 from __future__ import annotations
@@ -13,17 +13,16 @@ from functools import reduce
 from cuore.simt.abi import Space
 from cuore.simt.analysis.rereads import FAR_SPACES, Rereads, find_rereads
 from cuore.simt.codegen.fused_blocks import FusedBlocks
-from cuore.simt.codegen.warp import Warp
+from cuore.simt.codegen.warp import Spans, Warp
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op
-from cuore.simt.llvm.builder import WARP, Value
+from cuore.simt.llvm.builder import WARP, Alloca, Reloaded, Value
 from cuore.simt.memory.access import Pattern, access_of
 from cuore.simt.memory.segments import find_segments
 
 TAPE_BYTES = 128 << 10
 _HEADER_BYTES = 64  # the gather's number and its mask, and then its scalar operands
-_BOUND_BYTES = 8 * WARP
 
 
 class Tape:
@@ -37,11 +36,13 @@ class Tape:
         if self._loops:
             self._memory = self._builder.buffer(TAPE_BYTES)
             self._cursor, self._end = self._builder.alloca("i64"), self._builder.alloca("i64")
-            self._goes_round = self._builder.alloca("i1")
+            self._goes_round, self._is_erased = self._builder.alloca("i1"), self._builder.alloca("i1")
             self._goes_round.set(0)
-            # For each parameter, the least and the greatest address that each lane has recorded through it.
+            # For each parameter, where the addresses recorded through it start and stop, modulo 2**32.
             sources = dict.fromkeys(s for each in self._loops.values() for s in each.registers.values())
-            self._bounds = {source: self._builder.buffer(2 * _BOUND_BYTES) for source in sources}
+            self._bounds = {
+                each: (self._builder.alloca("i64"), self._builder.alloca("i64")) for each in sources
+            }
 
     def _find(self) -> list[Rereads]:
         warp = self._warp
@@ -67,10 +68,11 @@ class Tape:
                 self._goes_round.set(self._warp.layout.continues_tile())
             with self._builder.when(~self._goes_round.get()):
                 self._end.set(0)
-                for bounds in self._bounds_of(rereads):
-                    bounds.store(self._builder.constant("i64", -1, WARP), align=64)
-                    bounds.offset(_BOUND_BYTES).store(self._builder.constant("i64", 0, WARP), align=64)
+                for low, high in self._bounds_of(rereads):
+                    low.set(1 << 40)
+                    high.set(-1 << 40)
             self._goes_round.set(0)
+            self._is_erased.set(0)
             self._cursor.set(0)
         if rereads.loop and block is rereads.loop.latch:
             self._goes_round.set(1)
@@ -83,7 +85,7 @@ class Tape:
         self,
         access: Access,
         operands: Sequence[Value],
-        pointers: Callable[[], Value],
+        spans: Spans,
         gather: Callable[[], Sequence[Value]],
     ) -> Sequence[Value]:
         """The `operands` are all that the addresses depend on."""
@@ -95,74 +97,74 @@ class Tape:
             places.append(entry.offset(size if operand.lanes > 1 else 8 + 8 * index))
             size += WARP * operand.bits // 8 if operand.lanes > 1 else 0
         column_bytes = max(WARP * access.element_bytes, 64)
-        columns = [entry.offset(size + column_bytes * part) for part in range(access.count)]
         following = cursor + (size + column_bytes * access.count)
 
         def is_next() -> list[Value]:
-            missing = mask & ~entry.offset(4).load("i32")
             same = entry.load("i32").compare("eq", self._gathers)
+            same &= (mask & ~entry.offset(4).load("i32")).compare("eq", 0)
             for operand, place in zip(operands, places, strict=True):
-                differs = operand.compare("ne", place.load(operand.element, operand.lanes))
-                if operand.lanes > 1:
-                    missing |= differs.bitcast("i32") & mask
-                else:
-                    same &= ~differs
-            return [same & missing.compare("eq", 0)]
+                same &= _are_equal(operand, place.load(operand.element, operand.lanes))
+            return [same]
 
         def replay() -> Sequence[Value]:
             self._cursor.set(following)
-            return [column.load(access.element, WARP, align=64) for column in columns]
+            return [entry.offset(size)]
 
         def record() -> Sequence[Value]:
-            values = gather()
-            with builder.when(following.compare("ule", TAPE_BYTES)):
+            values, fits = gather(), following.compare("ule", TAPE_BYTES)
+            data = fits.select(entry.offset(size), builder.buffer(column_bytes * access.count))
+            for part, value in enumerate(values):
+                data.offset(column_bytes * part).store(value, align=64)
+            with builder.when(fits):
                 entry.store(builder.constant("i32", self._gathers))
                 entry.offset(4).store(mask)
-                for place, value in zip((*places, *columns), (*operands, *values), strict=True):
-                    place.store(value)
+                for place, operand in zip(places, operands, strict=True):
+                    place.store(operand)
                 self._cursor.set(following)
-                self._end.set(following)
-                if rereads.has_stores:
-                    _widen(self._bounds[rereads.registers[access.register or ""]], pointers(), access.size)
-            return values
+                self._end.set(self._is_erased.get().select(0, following))
+                for start, length in spans() if rereads.has_stores else ():
+                    low, high = self._bounds[rereads.registers[access.register or ""]]
+                    low.set(low.get().intrinsic("smin", start))
+                    high.set(high.get().intrinsic("smax", start + length))
+            return [data]
 
         is_recorded = following.compare("ule", self._end.get())
         [found] = builder.choose(is_recorded, is_next, lambda: [builder.constant("i1", 0)])
-        return builder.choose(found, replay, record)
+        [data] = builder.choose(found, replay, record)
+        # The cursor goes back only at the start of a block, so the data lasts for the rest of this one.
+        return [Reloaded(data, column_bytes * part, access.element) for part in range(access.count)]
 
-    def store(self, access: Access, pointers: Callable[[], Value]) -> None:
+    def store(self, access: Access, spans: Spans) -> None:
         rereads = self._loops.get(self._warp.flow.block)
         if not rereads or access.space not in FAR_SPACES:
             return
         # The same store need not be tested again, unless more has been recorded since.
-        done, test = (
-            self._warp.registers.notes[access.register or ""].checked,
-            (self._gathers, access.address, access.size),
-        )
-        if test in done:
+        done = self._warp.registers.notes[access.register or ""].checked
+        if (test := (self._gathers, access.address, access.size)) in done:
             return
         done.add(test)
-        starts = pointers().convert("ptrtoint", "i64")
         overlaps = (
-            (starts + access.size).compare("ugt", bounds.load("i64", WARP, align=64))
-            & starts.compare("ult", bounds.offset(_BOUND_BYTES).load("i64", WARP, align=64))
-            for bounds in self._bounds_of(rereads)
+            ((start + length - 1 - low.get()) & 0xFFFFFFFF).compare(
+                "slt", high.get() - low.get() + length - 1
+            )
+            for start, length in spans()
+            for low, high in self._bounds_of(rereads)
         )
-        lanes = reduce(Value.__or__, overlaps).bitcast("i32") & self._warp.mask
-        with self._builder.when(lanes.compare("ne", 0), likely=False):
+        with self._builder.when(reduce(Value.__or__, overlaps), likely=False):
             self._end.set(0)
-            self._cursor.set(0)
+            self._is_erased.set(1)
 
-    def _bounds_of(self, rereads: Rereads) -> list[Value]:
+    def _bounds_of(self, rereads: Rereads) -> list[tuple[Alloca, Alloca]]:
         return [
             self._bounds[source] for source in dict.fromkeys(rereads.registers.values()) if rereads.has_stores
         ]
 
 
-def _widen(bounds: Value, pointers: Value, size: int) -> None:
-    starts = pointers.convert("ptrtoint", "i64")
-    for place, extreme, value in (
-        (bounds, "umin", starts),
-        (bounds.offset(_BOUND_BYTES), "umax", starts + size),
-    ):
-        place.store(place.load("i64", WARP, align=64).intrinsic(extreme, value), align=64)
+def _are_equal(a: Value, b: Value) -> Value:
+    """In all lanes, which is quicker to tell than in the running ones."""
+    if a.lanes == 1:
+        return a.compare("eq", b)
+    a, b = (each.convert("ptrtoint", "i64") if each.element == "ptr" else each for each in (a, b))
+    differences, lanes = a ^ b, a.target.vector_bits // a.bits
+    parts = (differences.shuffle(range(at, at + lanes)) for at in range(0, WARP, lanes))
+    return reduce(Value.__or__, parts).bitcast("i32").compare("ne", 0).holds_anywhere().compare("eq", 0)

@@ -48,10 +48,10 @@ def gather(access: Access, addresses: Addresses, mask: Value) -> list[Value]:
             arms = lambda: lane_by_lane(lanes, *operands), lambda: _fill(access, pattern, lanes, operands)
             return inner.choose(is_sparse, *arms)
 
+        if is_fixed and mask.known:
+            return inner.concatenate(_pick(access, pattern, operands))
         if not is_fixed or inner.unit.lanes < WARP:
             return inner.concatenate(some())
-        if mask.known:
-            return inner.concatenate(_pick(access, pattern, operands))
         return inner.concatenate(
             inner.choose(lanes.compare("eq", -1), lambda: _pick(access, pattern, operands), some)
         )
@@ -95,10 +95,11 @@ def _places(pattern: Pattern, pointers: Sequence[Value]) -> list[tuple[Value, in
 
 def _pick(access: Access, pattern: Pattern, pointers: Sequence[Value]) -> list[Value]:
     """Loads for every lane, each at a known distance from its group's pointer."""
-    places = _places(pattern, pointers)
+    builder = pointers[0].builder
+    places = _places(pattern, pointers)[: builder.unit.lanes]
     return [
-        pointers[0].builder.concatenate(
-            [start.offset(at + distance).load(access.element) for start, at in places]
+        repeated(
+            builder.concatenate([start.offset(at + distance).load(access.element) for start, at in places])
         )
         for distance in range(0, access.size, access.element_bytes)
     ]

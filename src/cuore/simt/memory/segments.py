@@ -98,7 +98,10 @@ def store_segments(
     *,
     rewrites: bool,
 ) -> None:
-    """Every segment must have owners. If `rewrites`, bytes not stored may be read and written back."""
+    """Every segment must have owners. If `rewrites`, bytes not stored may be read and written back.
+
+    Otherwise a segment with gaps needs mask registers.
+    """
     builder = pointers[0].builder
     for segment in segments:
         owners, pieces = segment.owners(access.count), _pieces(segment, access, builder.target)
@@ -118,11 +121,15 @@ def store_segments(
         for piece, data in zip(pieces, _select(sources, wanted), strict=True):
             pointer = pointers[segment.group].offset(segment.start + piece.start * access.element_bytes)
             if mask or None in owners[piece.start : piece.stop]:
-                written = _element_mask(segment, access.count, piece, mask or builder.constant("i32", -1))
+                owning, running = (
+                    _owning_lanes(segment, access.count, piece),
+                    mask or builder.constant("i32", -1),
+                )
                 if rewrites:  # volatile, or LLVM would make a masked store of it again
+                    written = _element_mask(owning, access, running)
                     pointer.store(written.select(data, pointer.load(data.element, data.lanes)), volatile=True)
                 else:
-                    builder.call("llvm.masked.store", "void", 1, data, pointer, written)
+                    _store_masked(access, pointer, data, owning, running)
             else:
                 pointer.store(data)
 
@@ -157,27 +164,44 @@ def _load_piece(access: Access, segment: Segment, piece: range, start: Value, ma
     if not mask:
         return pointer.load(access.element, len(piece))
     wanted, zero = (
-        _element_mask(segment, access.count, piece, mask),
+        _element_mask(_owning_lanes(segment, access.count, piece), access, mask),
         builder.constant(access.element, 0, len(piece)),
     )
     return builder.call("llvm.masked.load", access.element, len(piece), pointer, wanted, zero)
 
 
-def _element_mask(segment: Segment, count: int, piece: range, mask: Value) -> Value:
+def _owning_lanes(segment: Segment, count: int, piece: range) -> list[int | None]:
     owners = segment.owners(count)
     assert owners is not None
-    lanes = [
-        WARP if (owner := owners[at]) is None else segment.lanes[owner % len(segment.lanes)] for at in piece
+    return [
+        None if (owner := owners[at]) is None else segment.lanes[owner % len(segment.lanes)] for at in piece
     ]
-    is_slice = (
-        WARP not in lanes
-        and lanes == list(range(lanes[0], lanes[0] + len(lanes)))
-        and len(lanes) in (8, 16, 32)
-    )
-    if is_slice and mask.target.mask_registers:
-        return mask.bitcast("i1").shuffle(lanes)
+
+
+def _element_mask(lanes: Sequence[int | None], access: Access, mask: Value) -> Value:
+    run = range(lanes[0] or 0, (lanes[0] or 0) + len(lanes))
+    if list(lanes) == list(run) and len(lanes) in (8, 16, 32) and mask.target.mask_registers:
+        return mask.bitcast("i1").shuffle(run)
     # No other shuffle of bits: LLVM 22 turns one that ends in zeros into a shift that leaves other
-    # lanes' bits there. Without mask registers, it would move the bits into a vector one by one.
-    return (mask.splat(len(lanes)) & mask.builder.vector("i32", [1 << lane for lane in lanes])).compare(
-        "ne", 0
-    )
+    # lanes' bits there.
+    return mask.unpack(lanes, 32 if mask.target.mask_registers else 8 * access.element_bytes)
+
+
+def _store_masked(
+    access: Access, pointer: Value, data: Value, lanes: Sequence[int | None], mask: Value
+) -> None:
+    """Without mask registers a masked store can take a dozen cycles, so only mixed vectors get one."""
+    builder = mask.builder
+    size = data.lanes if builder.target.mask_registers else builder.target.vector_bits // data.bits
+    for part in _cut(range(data.lanes), size):
+        own, values = [lanes[at] for at in part], data.shuffle(part)
+        place = pointer.offset(part[0] * access.element_bytes)
+        if builder.target.mask_registers:
+            builder.call("llvm.masked.store", "void", 1, values, place, _element_mask(own, access, mask))
+            continue
+        everyone = sum(1 << lane for lane in set(own) if lane is not None)
+        with builder.when((mask & everyone).compare("eq", everyone)):
+            place.store(values)
+        if everyone.bit_count() > 1:
+            with builder.when(((mask & everyone) - 1).compare("ult", everyone - 1)):
+                builder.call("llvm.masked.store", "void", 1, values, place, _element_mask(own, access, mask))

@@ -47,7 +47,7 @@ def speculate_pattern(warp: Warp, access: Access, addresses: Addresses) -> Specu
     samples = map(partial(_inner_lane, likely), likely.groups) if is_tile else likely.groups
     leaders = [actual.lane(lane) - steps[lane] for lane in samples]
     expected = expand(likely.leaders, steps, None, leaders)
-    holds = (actual.compare("ne", expected).bitcast("i32") & warp.mask).compare("eq", 0)
+    holds = ~warp.any_running(actual.compare("ne", expected))
     if scale:  # 32-bit indices match only modulo 2**32, so they must also be clear of the wraparound
         for leader in leaders:
             holds &= (leader + ((1 << 31) - _MAX_OFFSET)).compare("ult", (1 << 32) - 2 * _MAX_OFFSET)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 
+from cuore.simt.abi import SHARED_MARGIN_BYTES, Space
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.llvm.builder import Value
@@ -31,6 +33,12 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
             pointer.offset(part * access.element_bytes).load(access.element) for part in range(access.count)
         ]
 
+    if harmless := _for_idle_lanes(warp, access, addresses):
+        addresses, mask = (
+            harmless,
+            mask if warp.builder.target.gathers and not _segments(access, harmless) else mask.like(-1),
+        )
+
     def gathered() -> Sequence[Value]:
         if _is_record(access, addresses):
             inline = not segments and not is_recorded and warp.may_inline(access.size)
@@ -41,7 +49,7 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
         return load_segments(access, segments, addresses.operands, lanes, warp.executor.context_pointer)
 
     def in_pattern() -> Sequence[Value]:
-        if mask.known is not None or is_proved_in_bounds(warp, access, addresses):
+        if mask.known:
             return contiguous(None)
         if all(segment.is_broadcast for segment in segments):
             return contiguous(mask)
@@ -57,7 +65,9 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
     if segments:
         return in_pattern()
     if warp.recorder and is_recorded:
-        return warp.recorder.load(access, addresses.operands, addresses.pointers, gathered)
+        return warp.recorder.load(
+            access, addresses.operands, partial(addresses.spans, access.size, mask), gathered
+        )
     return gathered()
 
 
@@ -65,7 +75,7 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     """Each value is a vector, or a scalar that holds for all lanes."""
     builder, mask = warp.builder, warp.mask
     if warp.recorder:
-        warp.recorder.store(access, addresses.pointers)
+        warp.recorder.store(access, partial(addresses.spans, access.size, mask))
     if addresses.is_uniform:
         lane = mask.intrinsic("cttz", flags="i1 true")
         whole = builder.concatenate([value.lane(0 if mask.known else lane) for value in values])
@@ -88,11 +98,20 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
         store_segments(access, segments, addresses.operands, vectors, lanes, rewrites=rewrites)
         return ()
 
+    def masked() -> Sequence[Value]:
+        def outlined(lanes: Value, *inputs: Value) -> None:
+            count = access.count
+            store_segments(access, segments, inputs[count:], inputs[:count], lanes, rewrites=False)
+
+        if has_masks:
+            return contiguous(mask)
+        builder.outline(("masked", tuple(segments)), outlined, mask, *vectors, *addresses.operands)
+        return ()
+
     def in_pattern() -> Sequence[Value]:
         if mask.known or rewrites:
             return contiguous(None if mask.known else mask)
-        can_mask = _can_mask(warp, access)
-        return _under_mask(warp, contiguous, (lambda: contiguous(mask)) if can_mask else scattered)
+        return _under_mask(warp, contiguous, masked if _can_mask(warp, access) else scattered)
 
     segments = _segments(access, addresses)
     _prefetch(warp, access, addresses, segments)
@@ -100,11 +119,38 @@ def write(warp: Warp, access: Access, addresses: Addresses, values: Sequence[Val
     has_masks = builder.target.mask_registers
     # Without mask registers, masked stores are slow or missing. Only this thread touches the block's
     # own memory, so there a store may read and write back what it should leave.
-    rewrites = not has_masks and access.is_windowed and is_proved_in_bounds(warp, access, addresses)
+    harmless = _for_idle_lanes(warp, access, addresses) if segments and not has_masks else None
+    rewrites, addresses = bool(harmless), harmless or addresses
     if not segments or any(each is None or (None in each and not (has_masks or rewrites)) for each in owners):
         scattered()
     else:
         in_pattern()
+
+
+def _for_idle_lanes(warp: Warp, access: Access, addresses: Addresses) -> Addresses | None:
+    """The addresses, if they are or can be made such that idle lanes may load from theirs too.
+
+    Near a running lane's, they lie at worst in the margins of shared memory.
+    """
+    pattern, mask = addresses.pattern, warp.mask
+    if not access.is_windowed or not pattern.leaders or access.indivisible:
+        return None
+    if mask.known or is_proved_in_bounds(warp, access, addresses):
+        return addresses
+    reach = max(pattern.offsets) - min(pattern.offsets) + access.size
+    if access.space is not Space.SHARED or reach > SHARED_MARGIN_BYTES or warp.tool:
+        return None
+    if len(addresses.operands) == 1:
+        return addresses
+    groups = (
+        sum(1 << lane for lane, leader in enumerate(pattern.leaders) if leader == group)
+        for group in sorted(set(pattern.leaders))
+    )
+    starts = (
+        (mask & lanes).compare("ne", 0).select(start, warp.executor.context("shared"))
+        for lanes, start in zip(groups, addresses.operands, strict=True)
+    )
+    return replace(addresses, operands=tuple(starts))
 
 
 def _is_record(access: Access, addresses: Addresses) -> bool:
@@ -141,12 +187,12 @@ def _can_mask(warp: Warp, access: Access) -> bool:
 
 
 def _under_mask(
-    warp: Warp, contiguous: Callable[[Value | None], Sequence[Value]], partial: _Arm
+    warp: Warp, contiguous: Callable[[Value | None], Sequence[Value]], masked: _Arm
 ) -> Sequence[Value]:
     """Without mask registers, masked moves are slow or missing, so a full warp branches around them."""
     if warp.builder.target.mask_registers:
-        return partial()
-    return warp.builder.choose(warp.mask.compare("eq", -1), lambda: contiguous(None), partial, likely=True)
+        return masked()
+    return warp.builder.choose(warp.mask.compare("eq", -1), lambda: contiguous(None), masked, likely=True)
 
 
 def _is_all_readable(

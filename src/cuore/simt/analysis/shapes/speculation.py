@@ -40,7 +40,7 @@ class _Speculation(ShapeAnalysis):
 
     def result_shapes(self, op: Op) -> Sequence[Shape]:
         shapes = super().result_shapes(op)
-        if len(shapes) != 1 or not op.has(Trait.LANEWISE):
+        if len(shapes) != 1 or not op.has(Trait.LANEWISE) or self.graph.short_rows.intersection(op.writes):
             return shapes
         likely = _usual(op, self.source_shapes(op)) if shapes[0].is_varying else shapes[0]
         if likely is None:
