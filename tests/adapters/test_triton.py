@@ -80,13 +80,19 @@ def test_an_overrun_from_a_view_into_its_storage_is_found():
     assert "tl.store(target + i" in str(finding)
 
 
-def test_counters_name_the_python_line():
-    x = torch.ones(300, device="cuda")
+def test_counters_and_traces_name_the_python_line():
+    x = torch.arange(1028.0, device="cuda")
     with cuore.profiler.counters() as report:
-        scaled(x, 3.0)
+        scale[(1,)](x[4:], torch.empty_like(x), 3.0, 1024, 512)
+    with cuore.trace(thread=1) as traced:
+        scale[(1,)](x[4:], torch.empty_like(x), 3.0, 1024, 512)
     (line,) = (each for each in report.launches[0].lines if each.accesses)
     assert (line.file, line.text[:19]) == (__file__, "tl.store(target + i")
-    assert (line.counters["global_load_requests"], line.counters["global_load_sectors"]) == (10, 38)
+    assert (line.counters["global_load_sectors"], line.counters["global_store_sectors"]) == (4 * 17, 4 * 16)
+    assert [str(each) for each in traced.launches[0].lines[-1].accesses] == [
+        "load   global source[4] = 8.0, 9.0, 10.0, 11.0",
+        "store  global target[4] = 24.0, 27.0, 30.0, 33.0",
+    ]
 
 
 def test_autotuning_takes_the_first_configuration_that_fits(monkeypatch):

@@ -17,6 +17,7 @@ from cuore.compiler.reflection.span_types import span_type
 from cuore.compiler.signature import Parameter, parse_parameter
 from cuore.compiler.source import Source
 
+PTX_FILE = "<ptx>"  # What reports call the source of code that has no lines.
 # Where NVIDIA's headers are when they are not those that cuore found, as in PTX made elsewhere.
 _VENDOR_PATH = re.compile(r"__nv_nvrtc_builtin|/nvidia/|/cuda[^/]*/(.*/)?include/|/cccl/|^/usr/include/")
 _LANGUAGE_PATH = re.compile(r"[/\\](triton[/\\]language|numba(_cuda)?)[/\\]")

@@ -18,11 +18,12 @@ from cuore.backends.tool import KernelOrigin, Tool
 from cuore.errors import InvalidValueError
 from cuore.tools import event_log
 from cuore.tools.scope import watching
-from cuore.tools.subjects import SUBJECTS, Subject, printable, variable_name
+from cuore.tools.subjects import PTX_FILE, SUBJECTS, Subject, printable, variable_name
 
 _VALUE_BITS = 4  # as in native/tools/tables.h
 _NEAR_BYTES = 4096  # An address so close to an argument's array is named after it, though out of bounds.
 _PTX_DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "u8": "u1", "u16": "u2"}
+_ptx: dict[str, str] = {}  # by label
 _tracing = threading.Lock()
 
 
@@ -108,6 +109,7 @@ class Tracer(Tool):
 
     def add_kernel(self, label: str, origin: KernelOrigin, slots: Sequence[Slot]) -> None:
         SUBJECTS[label] = Subject(origin.name, origin.source, slots, origin.signature, origin.names)
+        _ptx[label] = origin.ptx
 
 
 @contextmanager
@@ -169,7 +171,7 @@ class _Reader:
             for at in range(slot.offset, slot.offset + slot.size - 7, 8)
             if (pointer := int.from_bytes(packed[at : at + 8], "little")) >> 16 and not slot.is_float
         }
-        self._texts: dict[str, Sequence[str]] = {}
+        self._texts = {} if self._notes["files"] else {PTX_FILE: _ptx[self._notes["kernel"]].split("\n")}
 
     def read(self, result: ThreadTrace, limit: int) -> TracedLaunch:
         entry, words, dtype = self._entry, iter(self._entry["words"]), None
@@ -200,7 +202,7 @@ class _Reader:
         place = self._subject.own_place([(self._notes["files"][file], line) for file, line in chain if line])
         if not place and lines and self._notes["files"]:
             return
-        file, line = place or ("<ptx>", ptx_line)
+        file, line = place or (PTX_FILE, ptx_line)
         shown = self._subject.display_name(file)
         if not lines or (lines[-1].file, lines[-1].line) != (shown, line):
             if file not in self._texts:

@@ -1,5 +1,6 @@
 """What Triton's runtime asks of a device."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +15,19 @@ from cuore.runtime.code.object_code import ObjectCode
 from cuore.runtime.device import Device
 
 
+def _with_true_lines(ptx: bytes) -> bytes:
+    """LLVM numbers the lines of inline assembly as if they were in the source, and so misplaces loads."""
+    return re.sub(
+        rb"(?s)// begin inline asm.*?// end inline asm", lambda asm: re.sub(rb"\.loc\s.*", b"", asm[0]), ptx
+    )
+
+
 class Utils:
     fill_tma_descriptor = fill_tma_descriptor_tiled = fill_tma_descriptor_im2col = staticmethod(encode)
 
     def load_binary(self, name: str, ptx: bytes, shared_bytes: int, device: int) -> tuple[object, ...]:
         """The module, the function, registers and spills (read later), and a block's most threads."""
-        code = ObjectCode.from_ptx(ptx, name=name)
+        code = ObjectCode.from_ptx(_with_true_lines(ptx), name=name)
         return code, code, None, None, Device("cpu").properties.max_threads_per_block
 
     def unload_module(self, module: object) -> None:

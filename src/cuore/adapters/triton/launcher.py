@@ -33,6 +33,8 @@ _SCALARS: dict[str, Callable[[Any], object]] = {
     "fp64": ctypes.c_double,
     "nvTmaDesc": bytes,
 }
+_POINTEES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_POINTEES |= {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
 _WRITABLE = 0x200
 _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
@@ -147,7 +149,7 @@ class Launcher:
 
 
 def _parameter(kind: str) -> Parameter:
-    """The checker's reports take the size of the elements from its dtype."""
+    """The tools' reports take the elements from its dtype."""
     bits = re.match(r"\*\D*(\d+)", kind)
-    dtype = f"uint{max(int(bits[1]), 8)}" if bits else None
+    dtype = _POINTEES.get(kind[1:], f"uint{max(int(bits[1]), 8)}") if bits else None
     return Parameter(kind, "pointer" if bits else "bytes", dtype, False, Layout("opaque", kind, 0))

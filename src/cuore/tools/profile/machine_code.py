@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 from cuore.compiler.assembly.listing import Listing, MachineInstruction, PtxLine
 from cuore.tools.profile.figures import BANK_BYTES, WARP, AccessPattern, Kind, Memory
-from cuore.tools.subjects import Subject
+from cuore.tools.subjects import PTX_FILE, Subject
 
-PTX_FILE = "<ptx>"
 Place = tuple[str, int]
 
 # In the observer's order. A shared access has a cost for each width, and then one as an atomic.

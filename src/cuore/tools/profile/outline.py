@@ -1,5 +1,6 @@
 """What both views show of a launch: its title, its summary, and the rows of its source."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +13,7 @@ NOTHING = "no kernel was launched on the CPU device, so nothing was counted"
 COLUMNS = ("sectors", "wavefronts", "threads")
 LEGEND = "Sectors and wavefronts are for each request, and active threads for each instruction."
 _LONGEST_GAP = 4  # in lines
+_LONGEST_NAME = 100  # A library's template arguments can fill a screen.
 
 
 class Row(NamedTuple):
@@ -41,9 +43,8 @@ def title(launch: LaunchProfile) -> str:
         return str(sides[: used + 1] if used else sides[0])
 
     grid = shape(launch.grid) if launch.grid else "..."
-    return f"{launch.kernel}<<<{grid}, {shape(launch.block)}>>>" + f", {launch.count:,} launches" * (
-        launch.count > 1
-    )
+    name = launch.kernel if len(launch.kernel) <= _LONGEST_NAME else re.sub("<.*>", "<...>", launch.kernel)
+    return f"{name}<<<{grid}, {shape(launch.block)}>>>" + f", {launch.count:,} launches" * (launch.count > 1)
 
 
 def summary(launch: LaunchProfile) -> Iterator[tuple[str, str]]:

@@ -13,9 +13,9 @@ from cuore.compiler.assembly import resources
 from cuore.compiler.assembly.listing import make_listing
 from cuore.tools.profile import page
 from cuore.tools.profile.figures import WARP, LaunchProfile, LineProfile, Occupancy, finish_counters
-from cuore.tools.profile.machine_code import PTX_FILE, Counts, MachineCode
+from cuore.tools.profile.machine_code import Counts, MachineCode
 from cuore.tools.profile.remarks import choose_remarks
-from cuore.tools.subjects import Subject, printable
+from cuore.tools.subjects import PTX_FILE, Subject, printable
 
 JSON_START = '{"tool": "cuore profile"'
 _FEWEST_REGISTERS = 16  # A launch takes so many even if the code uses fewer.
