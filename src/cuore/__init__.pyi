@@ -94,6 +94,9 @@ from cuore.runtime.stream import Stream as Stream
 from cuore.runtime.stream import StreamOptions as StreamOptions
 from cuore.tools.checker import check as check
 from cuore.tools.tracer import trace as trace
+from cuore.tools.tuning.tuner import Trial as Trial
+from cuore.tools.tuning.tuner import Tuned as Tuned
+from cuore.tools.tuning.tuner import tune as tune
 
 __version__: str
 from cuore.backends.tensor_map import TensorMapDataType as TensorMapDataType

@@ -87,6 +87,10 @@ def deactivate(tool: Tool) -> None:
         _switch([each for each in _requests if each is not tool])
 
 
+def active_name() -> str | None:
+    return next((tool.name for tool in _requests[-1:]), None)
+
+
 def _switch(requests: list[Tool]) -> None:
     if _requests and (not requests or requests[-1].name != _requests[-1].name):
         _requests[-1].stop()

@@ -101,6 +101,11 @@ def benchmark(
     return Timing(samples, calls, context.device.name)
 
 
+def time_once(call: Callable[[], object], stream: Stream) -> float:
+    """The device's milliseconds for one call that enqueues a little work on `stream`."""
+    return _sample(call, [stream], 1, _SAMPLE_MS / 5)[0]
+
+
 def _streams_used(context: Context, work: dict[int, int], named: IsStreamType | None) -> list[Stream]:
     handles = [handle for handle, count in work.items() if count]
     streams = [Stream._borrow(handle, context=context) for handle in handles]

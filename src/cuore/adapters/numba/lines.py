@@ -15,7 +15,7 @@ _serials = itertools.count()
 
 
 def are_wanted() -> bool:
-    return bool(tool._requests) or tool.is_asked_by_environment()
+    return bool(tool.active_name()) or tool.is_asked_by_environment()
 
 
 def adapt(patches: Patches) -> None:
