@@ -71,6 +71,25 @@ def test_it_follows_a_thread_of_a_cluster(module, block):
     ]
 
 
+def test_it_names_the_member_of_an_arguments_element(cpu):
+    source = """struct Body { double mass; short ages[2]; };
+    __global__ void fill(Body* bodies, float2* points, int (*table)[4]) {
+        bodies[2].ages[1] = -3;
+        points[1] = {1, 2};
+        points[3].y = 4;
+        table[1][2] = 5;
+    }"""
+    module = cuore.compile(source)
+    with cuore.trace() as traced:
+        module.fill[1, 1](np.zeros(3, module.dtype("Body")), np.zeros(8, "f4"), np.zeros(8, "i4"))
+    assert [(each.target, each.stored) for line in traced.launches[0].lines for each in line.accesses] == [
+        ("bodies[2].ages[1]", (-3,)),
+        ("points[1]", (1, 2)),
+        ("points[3].y", (4,)),
+        ("table[1][2]", (5,)),
+    ]
+
+
 def test_it_ends_at_the_access_that_faults(module):
     with pytest.raises(cuore.KernelFaultError), cuore.trace() as traced:
         run(module, y=0)

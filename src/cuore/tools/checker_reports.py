@@ -1,7 +1,6 @@
 """Puts the facts from native/check/reporting/findings.cpp into words."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,7 +10,7 @@ import numpy as np
 
 from cuore.compiler.reflection.demangle import demangle
 from cuore.findings import Finding, Participant, merge
-from cuore.tools.subjects import SUBJECTS, Subject
+from cuore.tools.subjects import SUBJECTS, Subject, variable_name
 from cuore.tools.suppressions import Rule, reason_to_allow
 
 if TYPE_CHECKING:
@@ -195,7 +194,7 @@ class _Target:
         if location["variable"] >= 0 and self.space == "local":
             self.title = "a local array"
         elif location["variable"] >= 0:
-            self.name = _variable_name(party.notes["variables"][location["variable"]])
+            self.name = variable_name(party.notes["variables"][location["variable"]])
             self.title = f"{_VARIABLES[self.space]} {self.name}"
         elif location["parameter"] >= 0:
             self.name, parameter = party.subject.parameter_at(location["parameter"])
@@ -276,11 +275,6 @@ def _explain(kind: str, cause: str, target: _Target | None, party: _Party) -> tu
 def _read_notes(notes: str) -> Any:
     """What `cuore.simt.checking.tables` wrote about a kernel's sites and variables."""
     return json.loads(notes)
-
-
-def _variable_name(symbol: str) -> str:
-    """NVRTC mangles a variable inside a function, or else gives it a numbered suffix."""
-    return (demangle(symbol) or re.sub(r"\$\d+$", "", symbol)).rpartition("::")[2]
 
 
 def _pointee_bytes(dtype: str | None) -> int | None:

@@ -15,6 +15,7 @@ import numpy as np
 from cuore import _native
 from cuore.backends.base import Dim3, Slot
 from cuore.backends.tool import KernelOrigin, Tool
+from cuore.compiler.reflection.layout import Layout
 from cuore.errors import InvalidValueError
 from cuore.tools import event_log
 from cuore.tools.scope import watching
@@ -22,7 +23,8 @@ from cuore.tools.subjects import PTX_FILE, SUBJECTS, Subject, printable, variabl
 
 _VALUE_BITS = 4  # as in native/tools/tables.h
 _NEAR_BYTES = 4096  # An address so close to an argument's array is named after it, though out of bounds.
-_PTX_DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "u8": "u1", "u16": "u2"}
+_VARIABLE_SPACES = ("shared", "global", "const")
+_PTX_DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "u8": "u1"}
 _ptx: dict[str, str] = {}  # by label
 _tracing = threading.Lock()
 
@@ -185,8 +187,8 @@ class _Reader:
                 continue
             self._come_to(lines, ptx_line, chain)
             if event != "line":
-                space, target, dtype = self._name(values[0], detail)
-                lines[-1].accesses.append(TracedAccess(event, space, target, values[0], detail))
+                space, target, dtype = self._name(values[0], *detail)
+                lines[-1].accesses.append(TracedAccess(event, space, target, values[0], detail[0]))
         note = None
         if any(map(operator.ge, (*result.block, *result.thread), (*entry["grid"], *entry["block"]))):
             shape = f"its grid is {tuple(entry['grid'])} and its block {tuple(entry['block'])}"
@@ -211,34 +213,32 @@ class _Reader:
                 TracedLine(shown, line, printable("".join(self._texts[file][line - 1 : line]).strip()))
             )
 
-    def _name(self, address: int, size: int) -> tuple[str, str, str | None]:
-        """The space, the name, and the type of the elements if the kernel's signature tells it."""
+    def _name(self, address: int, size: int, unit: int) -> tuple[str, str, str | None]:
+        """The space, the name, and the dtype if the signature tells it. `unit` is the op's element."""
         entry = self._entry
         if 0 <= (offset := address - entry["local"]) < entry["local_bytes"]:
-            return "local", _element("stack", offset, size), None
+            return "local", _element("stack", offset, unit), None
         rank, offset = divmod(address - entry["cluster_shared"], entry["shared_stride"])
         if 0 <= rank < entry["cluster_blocks"] and (own := entry["shared"] + offset) != address:
-            return "shared", f"{self._name(own, size)[1]} in the cluster's block {rank}", None
-        for name, space, start, length in self._notes["variables"]:
+            return "shared", f"{self._name(own, size, unit)[1]} in the cluster's block {rank}", None
+        for symbol, space, start, length in self._notes["variables"]:
             offset = address - entry["shared" if space == "shared" else "module_data"] - start
-            if space in ("shared", "global", "const") and 0 <= offset < (
-                length or entry["shared_bytes"] - start
-            ):
-                is_whole = length == size
-                return (
-                    space,
-                    variable_name(name) if is_whole else _element(variable_name(name), offset, size),
-                    None,
-                )
+            if space in _VARIABLE_SPACES and 0 <= offset < (length or entry["shared_bytes"] - start):
+                name = variable_name(symbol)
+                return space, name if length == size else _element(name, offset, unit), None
         if 0 <= address - entry["shared"] < entry["shared_bytes"]:
             return "shared", hex(address - entry["shared"]), None
         if (pointer := self._pointer_to(address)) is None:
             return "global", hex(address), None
         name, parameter = self._subject.parameter_at(self._pointers[pointer])
+        if parameter and (pointee := parameter.known_layout.element) and pointee.size:
+            array = Layout("array", "", element=pointee)
+            path, dtype = _member(array, address - pointer, size)
+            return "global", name + path, dtype
         dtype = parameter.dtype if parameter else None
         with suppress(TypeError):
-            size = np.dtype(dtype).itemsize if dtype else size
-        return "global", _element(name, address - pointer, size), dtype
+            unit = np.dtype(dtype).itemsize if dtype else unit
+        return "global", _element(name, address - pointer, unit), dtype
 
     def _pointer_to(self, address: int) -> int | None:
         """The argument from which an address was most likely derived."""
@@ -252,6 +252,20 @@ class _Reader:
             self._pointers, key=lambda at: (distance(at), at > address, abs(address - at)), default=None
         )
         return best if best and distance(best) <= _NEAR_BYTES else None
+
+
+def _member(layout: Layout, offset: int, size: int) -> tuple[str, str | None]:
+    """The way to the smallest part that holds an access, such as "[3].mass", and the dtype of its numbers."""
+    if layout.kind == "array" and layout.element and layout.element.size:
+        index, rest = divmod(offset, layout.element.size)
+        path, dtype = _member(layout.element, rest, size)
+        return f"[{index}]{path}", dtype
+    for each in layout.members() if layout.kind != "union" else ():
+        if each.offset <= offset and offset + size <= each.offset + each.layout.size and not each.bit_count:
+            path, dtype = _member(each.layout, offset - each.offset, size)
+            return f".{each.name}{path}", dtype
+    numbers = layout.fields[0].layout if layout.kind == "vector" else layout
+    return f"+{offset:,} bytes" * bool(offset), numbers.dtype
 
 
 def _element(name: str, offset: int, size: int) -> str:

@@ -45,7 +45,7 @@ class Tracer(Instrumentation):
         is_row = opcode in ("ldmatrix", "stmatrix") or (opcode == "cp" and "bulk" not in modifiers)
         if access.space is Space.PARAM or not (is_row or self._warp.upcoming(1)[0].memory):
             return ()
-        step = self._add(access.instruction, access.kind.name.lower(), access.size)
+        step = self._add(access.instruction, access.kind.name.lower(), (access.size, access.element_bytes))
         return [self._warp.builder.constant("i32", step)]
 
     def observe(self, probe: Probe, pointers: Value, mask: Value) -> None:
