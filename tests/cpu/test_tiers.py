@@ -67,14 +67,11 @@ def test_only_a_small_first_launch_starts_in_quick_code(made):
 
 
 def test_a_kernel_that_is_launched_often_is_optimised_once_and_for_all(made):
-    kernel, x = cuore.compile(SOURCE).scale, np.ones(1 << 15, "f4")
+    kernel, x = cuore.compile(SOURCE).scale, np.ones(256, "f4")
     expected = x.copy()
-    for _ in range(100_000):
-        is_last = "optimized" in made
-        kernel[128, 256](x)
+    for _ in range(30):
+        kernel[1, 256](x)
         expected *= np.float32(1.0001)
-        if is_last:
-            break
     assert (x == expected).all()
     cuore.compile(SOURCE).scale[1, 256](x)
     assert made == ["quick", "optimized"]

@@ -1,5 +1,6 @@
 #include "cpu/executor/tiers.h"
 
+#include <algorithm>
 #include <future>
 #include <system_error>
 #include <thread>
@@ -7,11 +8,14 @@
 namespace cuore::cpu {
 namespace {
 
-// A kernel is hot once it has lost about as much time as the compiler needs. One launch makes it so far
-// sooner, since more usually follow, and a program that times those has warmed up with the first.
-constexpr int kTotalShare = 2, kLaunchShare = 16;
-// What each launch counts for besides its time, so that even an empty kernel is hot after some hundreds.
-constexpr TieredKernel::Duration kLaunchCharge = std::chrono::microseconds(10);
+// A kernel is hot after a few launches, or once it has run for a part of the time that the compiler needs.
+constexpr std::uint32_t kHotLaunches = 24;
+
+// A short compilation comes early, since more launches usually follow, and a program that times those has
+// warmed up with the first. A long one must be earned.
+TieredKernel::Duration hot_time(TieredKernel::Duration compile_time) {
+  return std::max(compile_time / 16, (compile_time - std::chrono::milliseconds(200)) / 2);
+}
 
 std::atomic<TieredKernel::Compiler> tier_compiler = nullptr;
 std::atomic<bool> has_new_kernels = false;
@@ -60,14 +64,12 @@ void TieredKernel::supply(Version version, const KernelImage& image) {
 void TieredKernel::spend(std::uint64_t grid, Duration step, Duration in_call) {
   constexpr auto relaxed = std::memory_order_relaxed;
   const Duration::rep time = step.count() + 1;  // A coarse clock may not have moved.
-  if (grid_.exchange(grid, relaxed) != grid) {
-    in_grid_.store(0, relaxed);
-    total_.fetch_add(kLaunchCharge.count(), relaxed);
-  }
-  const Duration before(total_.fetch_add(time, relaxed)), in_grid(in_grid_.fetch_add(time, relaxed) + time);
-  if (in_grid > compile_time_ / kLaunchShare || before + step > compile_time_ / kTotalShare)
+  if (grid_.exchange(grid, relaxed) != grid) launches_.fetch_add(1, relaxed);
+  const Duration total(total_.fetch_add(time, relaxed) + time);
+  if (total > hot_time(compile_time_) || launches_.load(relaxed) >= kHotLaunches)
     request(Version::Optimized, wants_optimized_);
-  if (in_call > compile_time_ / kTotalShare) request(Version::Continuation, wants_continuation_);
+  // A continuation serves only the calls that are under way.
+  if (in_call > compile_time_ / 2) request(Version::Continuation, wants_continuation_);
 }
 
 // Other threads go on in quick code meanwhile.

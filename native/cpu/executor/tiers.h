@@ -65,7 +65,8 @@ class TieredKernel : public KernelImage {
   std::atomic<Resume> continuation_ = nullptr;
   std::atomic<bool> wants_optimized_ = false, wants_continuation_ = false;
   std::atomic<std::uint64_t> grid_ = 0;
-  std::atomic<Duration::rep> total_ = 0, in_grid_ = 0;
+  std::atomic<std::uint32_t> launches_ = 0;
+  std::atomic<Duration::rep> total_ = 0;
 };
 
 }  // namespace cuore::cpu

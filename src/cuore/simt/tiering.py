@@ -6,6 +6,7 @@ import os
 import threading
 import zlib
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from weakref import WeakValueDictionary
 
@@ -19,7 +20,7 @@ _CHOICES = ("auto", "optimized", "quick", "switching")
 # Without loops, a launch of this size ends in a small part of the time that optimising its kernel takes.
 _MOST_WARPS = 2048
 # For each line of IR: what LLVM takes to optimise it, and a bound on the stack that it adds to quick code.
-_COMPILE_NANOSECONDS, _STACK_BYTES = 25_000, 256
+_COMPILE_NANOSECONDS, _STACK_BYTES = 40_000, 256
 _TURNS_BETWEEN_PAUSES = 256
 _NEVER = 1 << 58
 
@@ -55,21 +56,19 @@ class TieredCode:
         self._quick, self._lock = load(code.image), threading.Lock()
         self.optimized: NativeCode | None = None
         self.continuation: NativeCode | None = None
-        turns, cost = {
-            "quick": (_TURNS_BETWEEN_PAUSES, _NEVER),
-            "switching": (3, 0),
-        }.get(
-            _choice() if code.is_optimizable else "quick",
-            (_TURNS_BETWEEN_PAUSES, code.lines * _COMPILE_NANOSECONDS),
-        )
-        self.stays_quick, stack_bytes = cost == _NEVER, min(code.lines * _STACK_BYTES, 1 << 30)
+        turns, cost = _TURNS_BETWEEN_PAUSES, code.lines * _COMPILE_NANOSECONDS
+        if _choice() == "quick":
+            cost = _NEVER
+        elif _choice() == "switching":
+            turns, cost = 3, 0
+        self._stays_quick, stack_bytes = cost == _NEVER, min(code.lines * _STACK_BYTES, 1 << 30)
         self._native = _native.TieredKernel(self._quick.address, code.state_bytes, stack_bytes, turns, cost)
         self.address = self._native.address
         _kernels[self.address] = self
 
     def optimize(self) -> None:
         with self._lock:
-            if not self.optimized:
+            if not self.optimized and not self._stays_quick:
                 self.optimized = self._load(image := self._compile(is_continuation=False))
                 self._native.supply(self.optimized.address, False)
                 self._keep(image)
@@ -83,7 +82,8 @@ class TieredCode:
 
         text = zlib.decompress(self._code.packed_ir).decode()
         text = tier_ir.continuation(text) if is_continuation else text
-        return with_large_stack(jit.compile_ir, text, self._code.target)
+        compile_ir = partial(jit.compile_ir, optimize=self._code.is_optimizable)
+        return with_large_stack(compile_ir, text, self._code.target)
 
 
 def _compile(address: int, is_continuation: int) -> None:
@@ -91,7 +91,7 @@ def _compile(address: int, is_continuation: int) -> None:
         kernel.make_continuation() if is_continuation else kernel.optimize()
     elif not address:
         for reference in _kernels.valuerefs():
-            if (kernel := reference()) and not kernel.stays_quick:
+            if kernel := reference():
                 kernel.optimize()
 
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 # Programs have namespaces called `cuda` too, so a name must lie in one of libcu++'s inner ones.
-_LIBRARY_NAME = rb"_ZN(?:\d+_INTERNAL_?\w+?)?(?:4cuda(?:3std|3ptx|6device|\d+__)|3cub\d|6thrust\d)\w+"
+_NAMESPACES = rb"4cuda(?:3std|3ptx|6device|\d+__)|(?:3cub|6thrust|18cooperative_groups)\d"
+_LIBRARY_NAME = rb"_ZN(?:\d+_INTERNAL_?\w+?)?(?:%s)\w+" % _NAMESPACES
 _LIBRARY_VARIABLE = re.compile(
     rb"^\.global \.align \d+ \.\w+ (%s)(?:\[\d+\])?(?: = [-\w{}, ]+)?;\n" % _LIBRARY_NAME, re.MULTILINE
 )
@@ -14,7 +15,7 @@ _BRACE = re.compile(r'[{}]|//[^\n]*|"[^"\n]*"')
 
 
 def without_library_constants(ptx: bytes, kept: Collection[str]) -> bytes:
-    """NVRTC defines a variable for each static constant that libcu++ and CUB declare, up to a thousand."""
+    """NVRTC defines a variable for each static constant that CUDA's headers declare, up to a thousand."""
     mentions = Counter(re.findall(_LIBRARY_NAME, ptx))
     mentions.update(symbol.encode() for symbol in kept)
     return _LIBRARY_VARIABLE.sub(lambda line: b"" if mentions[line[1]] == 1 else line[0], ptx)
