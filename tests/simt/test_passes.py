@@ -122,6 +122,23 @@ EFFECTS = {
     "interleave_grid_stride": (FIRST_INDEX + strided("%n"), lambda g: count(g, "cuore_slice") == 1),
     "leave_ssa": (COUNTING, lambda g: not any(block.phis for block in g.blocks)),
     "regroup_remainders": (with_remainder("and.b32 %j, %j, 3"), lambda g: len(find_loops(g)) == 3),
+    "recover_divisions": (
+        (
+            "mul.lo.s32 %t, %t, -9999; mul.hi.s32 %i, %t, 1374389535; shr.u32 %j, %i, 31; shr.s32 %i, %i, 5;"
+            "add.s32 %i, %i, %j; st.global.u32 [%at], %i;"
+        ),
+        lambda g: count(g, "div") == 1,
+    ),
+    "serialize_branches": (
+        (
+            "ld.global.u32 %j, [%at]; and.b32 %j, %j, 255; mov.f32 %f0, 0f00000000; setp.gt.u32 %q, %j, 40;"
+            "@%q bra done; mov.u32 %i, 0; next: mad.lo.u32 %t, %i, 64, %j; mad.wide.u32 %to, %t, 4, %data;"
+            "ld.global.f32 %f1, [%to+256]; mad.wide.u32 %to, %j, 8, %data; ld.global.f32 %f2, [%to+256];"
+            "fma.rn.f32 %f0, %f1, %f2, %f0; add.s32 %i, %i, 1; setp.lt.u32 %p, %i, %j;"
+            "@%p bra next; done: st.global.f32 [%at], %f0;"
+        ),
+        lambda g: count(g, "cuore_park") > 0,
+    ),
     "unroll_rows": (
         "mul.lo.u32 %j, %t, %n; mad.wide.u32 %to, %j, 4, %data; mov.u32 %i, 0; mov.f32 %f9, 0f00000000; next:"
         + "".join(f"ld.global.f32 %f0, [%to+{256 + 4 * at}]; add.f32 %f9, %f9, %f0;" for at in range(4))
@@ -316,7 +333,9 @@ def test_an_index_stays_structured_whatever_the_unrolling(remainder, dump):
     ],
 )
 def test_lanes_whose_counts_are_far_apart_are_not_regrouped(count, dump):
-    assert "cuore_first" not in dump("graph", with_remainder(f"{count}; and.b32 %j, %j, 31"))
+    assert "cuore_first" not in dump(
+        "graph", with_remainder(f"{count}; and.b32 %j, %j, 31"), disabled="serialize_branches"
+    )
 
 
 def test_a_loop_that_a_predicate_alone_ends_is_not_regrouped(dump):

@@ -42,10 +42,11 @@ from cuore.simt.passes.leave_ssa import leave_ssa
 from cuore.simt.passes.manager import PassManager, names_in
 from cuore.simt.passes.order_blocks import order_blocks
 from cuore.simt.passes.propagate_copies import propagate_copies
+from cuore.simt.passes.recover_divisions import recover_divisions
 from cuore.simt.passes.regroup_quotients import regroup_quotients
 from cuore.simt.passes.regroup_remainders import regroup_remainders
 from cuore.simt.passes.remove_dead_code import remove_dead_code
-from cuore.simt.passes.serialize_stragglers import serialize_stragglers
+from cuore.simt.passes.serialize_stragglers import serialize_branches, serialize_stragglers
 from cuore.simt.passes.simplify_cfg import simplify_cfg
 from cuore.simt.passes.sink_loads import sink_loads
 from cuore.simt.passes.unroll_rows import unroll_rows
@@ -59,7 +60,7 @@ REQUIRED = (
 # These move or reschedule a thread's instructions, so a tool may do without them.
 _REORDERING = (
     "unroll_tiles", "chain_outer_products", "sink_loads", "interleave_grid_stride", "regroup_remainders",
-    "unroll_rows", "regroup_quotients", "serialize_stragglers",
+    "recover_divisions", "unroll_rows", "serialize_branches", "regroup_quotients", "serialize_stragglers",
 )  # fmt: skip
 # These are part of writing the LLVM IR, and leave the graph as it is.
 _IN_CODEGEN = ("coalesce_accesses", "replay_gathers", "speculate_shapes", "scalarize_conditions")
@@ -109,6 +110,7 @@ def prepare(
     passes.run(order_blocks)
     passes.run(build_ssa)
     passes.run(propagate_copies)
+    passes.run(recover_divisions)
     passes.run(remove_dead_code)
     passes.run(chain_outer_products, target)
     passes.run(sink_loads)
@@ -146,8 +148,10 @@ def generate(
     if tool:
         passes.run(regroup_remainders, find_shapes(graph))
     elif not isinstance(warps, PaddedRows):  # Its lanes must be seen to stay together for each barrier.
-        for rewrite in (unroll_rows, regroup_remainders, regroup_quotients, serialize_stragglers):
+        for rewrite in (unroll_rows, regroup_remainders, regroup_quotients):
             passes.run(rewrite, find_shapes(graph))
+        passes.run(serialize_branches, find_shapes(graph), target)
+        passes.run(serialize_stragglers, find_shapes(graph))
     analysis = find_shapes(graph)
     passes.dump("graph", lambda: str(graph))
     passes.dump("shapes", lambda: "\n".join(f"{name}: {shape}" for name, shape in analysis.shapes.items()))

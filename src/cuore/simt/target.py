@@ -141,7 +141,7 @@ def _x86(triple: str, cpu: str, llvm_features: str) -> Target:
         sign_masks=avx2 and not avx512,
         gathers=avx512,
         wide_shuffles=avx2,
-        costly_spills=avx512,
+        costly_spills=avx2,
         fma="fma" in features,
         round_to_integral="sse4.1" in features,
         half_conversions="f16c" in features,

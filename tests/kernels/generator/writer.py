@@ -425,6 +425,8 @@ class _FunctionWriter(RowWriter):
         with self.scope():
             for _ in range(rng.randrange(1, 3)):
                 width = self.do("add.s32", self.do("and.b32", self.uniform(), 63), rng.choice((1, 20, 40)))
+                if self.chance(0.3):  # NVRTC multiplies instead.
+                    width = rng.choice((9, 28, 64, 100, 784))
                 parts += (self.do(f"{name}.{sign}32", index, width) for name in ("div", "rem"))
                 place, inside = self._within(
                     "table", self.do("mad.lo.s32", parts[-2], 5, parts[-1]), ("u32", 1), 1024

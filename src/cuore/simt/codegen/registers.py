@@ -14,7 +14,7 @@ from cuore.simt.analysis.shapes.shape import Shape, Wrap
 from cuore.simt.codegen.frame import Frame, Slot
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.table import element_of
-from cuore.simt.llvm.builder import WARP, Alloca, Builder, Value
+from cuore.simt.llvm.builder import WARP, Alloca, Builder, Value, bits_of
 
 _BLOCKS_FOR_EACH_TOUCH, _MOST_DORMANT = 16, 32
 
@@ -89,7 +89,8 @@ class Registers:
         self._builder, self._analysis, self._frame = builder, analysis, frame
         self._has_masks = builder.target.mask_registers
         self._allocas: dict[str, list[Alloca]] = {}
-        self._dormant = _find_dormant(analysis)
+        self.parked = {op.writes[0] for op in analysis.graph.ops() if op.opcode == "cuore_park"}
+        self._dormant = _find_dormant(analysis) | self.parked
         self._slots: dict[str, list[Slot]] = {}
         self.notes: defaultdict[str, Notes] = defaultdict(Notes)
 
@@ -107,6 +108,12 @@ class Registers:
 
     def lane(self, name: str, lane: int) -> Value:
         return lane_of(self._analysis.shapes[name], self.parts(name), lane)
+
+    def parked_lane(self, name: str, lane: Value) -> Value:
+        [home] = self._homes(name)
+        assert isinstance(home, Alloca)
+        place = Value(self._builder, home.name, "ptr").offset(lane * (bits_of(home.element) // 8))
+        return place.load(home.element, volatile=True)
 
     def origin(self, name: str, lane: int) -> Value:
         shape = self._analysis.shapes[name]

@@ -136,7 +136,9 @@ class Warp:
 
     def read_first(self, op: Op, index: int) -> Value:
         """A source, in the first running lane."""
-        mask = self.mask
+        mask, source = self.mask, op.sources[index]
+        if isinstance(source, ir.Register) and source.name in self.registers.parked:
+            return self.registers.parked_lane(source.name, mask.intrinsic("cttz", flags="i1 true"))
         if mask.known or self.shape(op, index).is_uniform:
             return self.read(op, index, 0)
         if (shape := self.shape(op, index)).offsets == tuple(range(WARP)) and not shape.wrap:

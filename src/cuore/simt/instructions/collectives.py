@@ -222,6 +222,12 @@ def _first(warp: Warp, op: Op) -> None:
     warp.write(op, 0, warp.read_first(op, 0))
 
 
+@declare("cuore_park", "b16|b32|b64", "T = T", manual="", traits=Trait.REMOVABLE)
+def _park(warp: Warp, op: Op) -> None:
+    """A copy that stays in memory, where one lane's element is quick to read."""
+    warp.write(op, 0, warp.read(op, 0))
+
+
 @declare("cuore_leader", "", "pred =", manual="", traits=Trait.REMOVABLE)
 def _leader(warp: Warp, op: Op) -> None:
     """Holds in the first running lane."""

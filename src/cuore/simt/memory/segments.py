@@ -14,7 +14,7 @@ from cuore.simt.target import Target
 
 # A segment may be this many times larger than what its lanes need from it.
 _MAX_SPARSENESS = 4
-_MAX_LENGTH = 512
+_MAX_LENGTH, _WINDOW = 512, 16
 
 
 class Segment(NamedTuple):
@@ -79,6 +79,10 @@ def load_segments(
             for part, column in enumerate(columns):
                 column.append(pointer.offset(part * access.element_bytes).load(element).splat(width))
             continue
+        if not mask and _is_spread_narrow(segment, access, builder.target):
+            for column, vector in zip(columns, _load_narrow(access, segment, pointer), strict=True):
+                column.append(vector)
+            continue
         pieces = _pieces(segment, access, builder.target)
         data = [_load_piece(access, segment, piece, pointer, mask) for piece in pieces]
         size = len(pieces[0])
@@ -132,6 +136,35 @@ def store_segments(
                     _store_masked(access, pointer, data, owning, running)
             else:
                 pointer.store(data)
+
+
+def _is_spread_narrow(segment: Segment, access: Access, target: Target) -> bool:
+    """Whether it has bytes or halves that are not all in a row, with each four lanes' within 16 bytes."""
+    window = _WINDOW // access.element_bytes
+    if (
+        access.element_bytes >= 4
+        or not target.wide_shuffles
+        or segment.length <= max(len(segment.lanes), window)
+    ):
+        return False
+    return all(max(quad) - min(quad) + access.count <= window for quad in _cut(segment.positions, 4))
+
+
+def _load_narrow(access: Access, segment: Segment, pointer: Value) -> list[Value]:
+    """Spreads the elements over words, by shuffles within 16 bytes. LLVM would move them one by one."""
+    builder, element = pointer.builder, f"i{8 * access.element_bytes}"
+    window, quads = _WINDOW // access.element_bytes, _cut(segment.positions, 4)
+    starts = [min(*quad, segment.length - window) for quad in quads]
+    data = builder.concatenate(
+        [pointer.offset(at * access.element_bytes).load(element, window) for at in starts]
+    )
+    places = [number * window + at - starts[number] for number, quad in enumerate(quads) for at in quad]
+    zeros = [data.lanes] * (4 // access.element_bytes - 1)
+    words = (
+        data.shuffle([each for at in places for each in (at + part, *zeros)], data.like(0)).bitcast("i32")
+        for part in range(access.count)
+    )
+    return [each.resize(8 * access.element_bytes).bitcast(access.element) for each in words]
 
 
 def _pieces(segment: Segment, access: Access, target: Target) -> list[range]:

@@ -28,6 +28,8 @@ def result_shapes(op: Op, sources: Sequence[Shape]) -> Sequence[Shape]:
         return [uniform(interval) for interval in unknown]
     if op.opcode == "cuore_first":
         return [uniform(lane_interval(sources[0]))]
+    if op.opcode == "cuore_park":
+        return [varying(sources[0])]
     if op.has(Trait.UNIFORM) and (not sources or sources[-1].is_uniform):
         return [uniform(interval) for interval in unknown]
     if op.has(Trait.WAITS) and all(source.is_uniform for source in sources):

@@ -14,12 +14,11 @@ from cuore.simt.analysis.shapes.interval import Interval
 from cuore.simt.analysis.shapes.shape import ZEROS, Shape, lane_interval
 from cuore.simt.ir.cfg import Block
 from cuore.simt.ir.table import Op, Trait
+from cuore.simt.llvm.builder import WARP
 
-_SHORTEST_ROW = 32
 
-
-def speculate_shapes(analysis: ShapeAnalysis) -> Mapping[str, Shape]:
-    return _Speculation(analysis.graph, analysis.specials, partial_warps=False).shapes
+def speculate_shapes(analysis: ShapeAnalysis, shortest_row: int = WARP) -> Mapping[str, Shape]:
+    return _Speculation(analysis, shortest_row).shapes
 
 
 def find_clamped(analysis: ShapeAnalysis) -> set[str]:
@@ -35,6 +34,10 @@ def find_clamped(analysis: ShapeAnalysis) -> set[str]:
 
 
 class _Speculation(ShapeAnalysis):
+    def __init__(self, analysis: ShapeAnalysis, shortest_row: int) -> None:
+        self._shortest_row = shortest_row
+        super().__init__(analysis.graph, analysis.specials, partial_warps=False)
+
     def diverges(self, block: Block) -> bool:
         return False
 
@@ -42,7 +45,7 @@ class _Speculation(ShapeAnalysis):
         shapes = super().result_shapes(op)
         if len(shapes) != 1 or not op.has(Trait.LANEWISE) or self.graph.short_rows.intersection(op.writes):
             return shapes
-        likely = _usual(op, self.source_shapes(op)) if shapes[0].is_varying else shapes[0]
+        likely = _usual(op, self.source_shapes(op), self._shortest_row) if shapes[0].is_varying else shapes[0]
         if likely is None:
             return shapes
         if shapes[0].is_varying:
@@ -50,7 +53,7 @@ class _Speculation(ShapeAnalysis):
         return [replace(likely, wrap=None)]
 
 
-def _usual(op: Op, sources: Sequence[Shape]) -> Shape | None:
+def _usual(op: Op, sources: Sequence[Shape], shortest_row: int) -> Shape | None:
     """The pattern of a result, away from edges. Its interval does not count."""
     if op.type[0] not in "sub" or op.type == "bf16" or any(s.is_varying for s in sources[:2]):
         return None
@@ -59,16 +62,18 @@ def _usual(op: Op, sources: Sequence[Shape]) -> Shape | None:
             return b if a.is_uniform else a
         case "abs", (a,):
             return a
-        case "rem", (a, b) if b.is_uniform and _is_long(b):
+        case "rem", (a, b) if b.is_uniform and _is_long(b, shortest_row):
             return a
-        case "div", (a, b) if b.is_uniform and _is_long(b):
+        case "div", (a, b) if b.is_uniform and _is_long(b, shortest_row):
             return replace(a, offsets=ZEROS)
-        case "and", (a, b) if b.is_uniform and _is_long(b) and (b.constant is None or b.constant & 31 == 31):
+        case "and", (a, b) if (
+            b.is_uniform and _is_long(b, shortest_row) and (b.constant is None or b.constant & 31 == 31)
+        ):
             return a
         case "shr", (a, b) if b.constant is not None and max(map(abs, a.offsets)) >> b.constant == 0:
             return replace(a, offsets=ZEROS)
     return None
 
 
-def _is_long(extent: Shape) -> bool:
-    return lane_interval(extent).bounds(signed=False)[1] >= _SHORTEST_ROW - 1
+def _is_long(extent: Shape, shortest_row: int) -> bool:
+    return lane_interval(extent).bounds(signed=False)[1] >= shortest_row - 1
