@@ -47,6 +47,8 @@ def test_the_arrays_choose_the_instance(module):
     assert module["cast<auto, double>"].deduce(f8, y, 2) is module["cast<int, double>"]
     with pytest.raises(ArgumentError, match=r'no argument tells N; .* module\["add<N, int>"\]'):
         module["add<auto, int>"][1, 2](y)
+    with pytest.raises(ArgumentError, match="auto stands for one parameter"):
+        module["swap<auto, auto>"][1, 1](y)
 
 
 def test_every_route_deduces(device, module):

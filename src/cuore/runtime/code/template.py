@@ -46,10 +46,16 @@ class KernelTemplate(Kernel):
         key = tuple([is_small(each) if type(each) is int else (type(each), dtype_of(each)) for each in args])
         name = self._deduced.get(key) or self._name_for(args, key)
         try:
-            return self._instantiate(name)
+            instance = self._instantiate(name)
         except NVRTCError as error:
             error.add_note(f"The launch's arguments chose {name}.")
             raise
+        if isinstance(instance, KernelTemplate):  # A launch would ask it in turn, for ever.
+            problem = "auto stands for one parameter, or for all of a pack"
+            raise Status.INVALID_VALUE.error(
+                f"{self.name} leaves {name} incomplete; {problem}", ArgumentError
+            )
+        return instance
 
     def _name_for(self, args: Sequence[object], key: tuple[object, ...]) -> str:
         names: dict[str, None] = {}
