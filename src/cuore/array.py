@@ -241,7 +241,8 @@ class Array(_native.View, Closeable):
         return f"Array({values}, {f'shape={self.shape}, ' * hides_shape}dtype={self.dtype})"
 
     def __str__(self) -> str:
-        return self._printed(" ", "") or repr(self)
+        values = self._printed(" ", "")
+        return repr(self) if values is None else values if self.shape else str(self.to_numpy())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.shape else super().__format__(spec)

@@ -40,6 +40,7 @@ __global__ void rich(const __grid_constant__ Rich r, double* out) {
 }
 """
 SPANS = r"""
+#include <cuda/std/array>
 #include <cuda/std/mdspan>
 #include <cuda/std/span>
 using namespace cuda::std;
@@ -68,6 +69,7 @@ __global__ void ys(mdspan<const float3, dextents<int, 1>, layout_stride> points,
 }
 __global__ void sizes(span<const float2> pairs, span<int, 2> out) { out[0] = pairs.size(); out[1] = 5; }
 __global__ void views(Views v) { for (int i = 0; i < 6; ++i) v.out(i / 3, i % 3) = v.in[i]; }
+__global__ void arrays(array<short, 2> values, array<float*, 2> to) { *to[1] = values[1]; }
 __global__ void beyond(AnyOut m) { m.data_handle()[m.mapping().required_span_size()] = 1; }
 """
 
@@ -316,3 +318,13 @@ def test_a_strided_array_ends_at_its_last_element(cpu):
     with pytest.raises(cuore.KernelFaultError):
         module.beyond[1, 1](whole[:2, :2])
     assert not whole.any()
+
+
+def test_a_list_fills_a_std_array(spans):
+    out = np.zeros(1, "f4")
+    spans.arrays[1, 1]((1, -2), [None, out])
+    assert out[0] == -2
+    with pytest.raises(ArgumentError, match="3 items, not 2"):
+        spans.arrays[1, 1]([1, 2, 3], [None, out])
+    with pytest.raises(ArgumentError, match="pass a list of 2 items"):
+        spans.arrays[1, 1](1, [None, out])

@@ -115,6 +115,11 @@ class ParameterRules:
         return None if span is None else SpanPacker(self, span)
 
     @cached_property
+    def _is_std_array(self) -> bool:
+        kinds = [field.layout.kind for field in self.layout.fields]
+        return kinds == ["array"] and self.layout.name.partition("<")[0].rpartition("::")[2] == "array"
+
+    @cached_property
     def _parted(self) -> "ArrayPacker | StructPacker":
         from cuore.runtime.interop.fields import ArrayPacker, StructPacker
 
@@ -153,6 +158,8 @@ class ParameterRules:
             layout.kind == "array" and _is_sequence(value)
         ):
             return self._parted.parts(value)
+        elif self._is_std_array and isinstance(value, list | tuple):
+            return self._parted.parts({layout.fields[0].name: value})
         if kind.__name__ == "void" and getattr(value, "dtype", None) in self._fitting:
             content: bytes = value.tobytes()
             return content
@@ -291,8 +298,9 @@ class ParameterRules:
             return f"{got}; pass a tuple of {counted(self.items, 'number')}"
         if self._span:
             return f"{got}; pass an array"
-        if self.layout.kind == "array":
-            return f"{got}; pass a list of {counted(self.layout.shape[0], 'item')}"
+        if self.layout.kind == "array" or self._is_std_array:
+            length = (self.layout.fields[0].layout if self._is_std_array else self.layout).shape[0]
+            return f"{got}; pass a list of {counted(length, 'item')}"
         if self.layout.fields:
             record = f'a record of module.dtype("{self.layout.name}")'
             return f"{got}; pass a dict of its fields, {record}, a ctypes structure or bytes"
