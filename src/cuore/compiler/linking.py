@@ -16,6 +16,7 @@ from cuore.compiler.nvjitlink import Input
 from cuore.compiler.pipeline import compile_source, from_ptx
 from cuore.compiler.source import Compiled, Source, split_arch
 from cuore.compiler.text import encode
+from cuore.compiler.variables import VariableSymbol
 from cuore.errors import CUDAError, UnsupportedError
 
 LinkTarget = Literal["cubin", "ptx"]
@@ -96,8 +97,12 @@ def carry_ptx(
     parts: Sequence[Part], arch: str, flags: Sequence[str], cubin: bytes, log: str, ptx: bytes | None = None
 ) -> Compiled:
     """Give a linked cubin its PTX, if the inputs allow."""
+    from cuore.ptx.linker import ConflictError
+
     try:
         ptx = ptx or link_ptx(parts, arch, flags)
+    except ConflictError:  # nvJitLink only prints these, and takes the first.
+        raise
     except CUDAError as error:
         return finish(parts, arch, cubin, b"", f"{log}The result will not run on the CPU device: {error}\n")
     return finish(parts, arch, images.embed_ptx(cubin, ptx), ptx, log)
@@ -133,12 +138,21 @@ def finish(parts: Sequence[Part], arch: str, code: bytes, ptx: bytes, log: str) 
             code, log, tuple(kernels.values()), names, variables=tuple(variables.values()), is_listed=False
         )
     plain = from_ptx(code, ptx)
+    # Static variables that the linker renamed, since another file has one of that name.
+    renamed = (
+        each.symbol for each in images.list_declarations(ptx.decode(errors="replace")) if "$" in each.symbol
+    )
+    twins = [
+        VariableSymbol(symbol, first.name, first.is_constant)
+        for symbol in renamed
+        if (first := variables.get(symbol.rpartition("$")[0]))
+    ]
     return Compiled(
         code,
         log,
         tuple(kernels.get(each.symbol, each) for each in plain.kernels),
         names,
-        variables=tuple(variables.get(each.symbol, each) for each in plain.variables),
+        variables=(*(variables.get(each.symbol, each) for each in plain.variables), *twins),
     )
 
 

@@ -19,6 +19,10 @@ _STRENGTH = {"weak": 1, "common": 2, "visible": 3, None: 3}
 _Definition = Function | Variable
 
 
+class ConflictError(PTXError):
+    """Two modules disagree about a name, so no linker could give it one meaning."""
+
+
 def link(texts: Sequence[str], library: Sequence[str] = (), *, is_complete: bool = True) -> str:
     """Raises `PTXError` for a name that is defined twice or, if `is_complete`, used and never defined.
 
@@ -72,10 +76,11 @@ def _merge(modules: Sequence[Module]) -> Module:
 
 
 def _choose(first: _Definition, second: _Definition) -> _Definition:
-    if _shape(first) != _shape(second):
-        raise PTXError(f"{first.name} is declared differently in two modules")
+    sizes = {each.size for each in (first, second) if isinstance(each, Variable) and each.linkage != "common"}
+    if _shape(first) != _shape(second) or len(sizes - {0}) > 1:
+        raise ConflictError(f"{first.name} is declared differently in two modules")
     if _strength(first) == _strength(second) == _STRENGTH["visible"]:
-        raise PTXError(f"{first.name} is defined twice")
+        raise ConflictError(f"{first.name} is defined twice")
     return max(first, second, key=lambda each: (_strength(each), _precedence(each)))
 
 

@@ -74,3 +74,27 @@ def test_mistakes_are_named(device, files):
         cuore.compile([files[0], "absent.cu"])
     with pytest.raises(TypeError, match="a list of those, not int"):
         cuore.compile([files[0], 3])
+
+
+@pytest.mark.parametrize("arch", [None, "sm_90"])
+def test_files_that_disagree_about_a_name_are_refused(device, arch, monkeypatch):
+    if arch:  # As for a GPU, where nvJitLink alone would take the first.
+        monkeypatch.setattr(cuore.module, "_target", lambda arch: "cubin")
+    kernel = "__global__ void k(float* x) { *x = g; }"
+    with pytest.raises(cuore.CUDAError, match="g is declared differently"):
+        cuore.compile(["extern __device__ double g;" + kernel, "__device__ float g = 1;"], arch=arch)
+    with pytest.raises(cuore.CUDAError, match="g is defined twice"):
+        cuore.compile(["__device__ float g;" + kernel, "__device__ float g = 1;"], arch=arch)
+
+
+@pytest.mark.parametrize("own", ["static __device__ int n;", "namespace { __device__ int n; }"])
+def test_each_file_keeps_its_own_static_variable(cpu, own):
+    first = own + "__global__ void a(int* x) { *x = ++n; }"
+    second = own + "__global__ void b() { n += 10; } template <class T> __global__ void get(T* x) { *x = n; }"
+    module, x = cuore.compile([first, second]), np.zeros(2, "i4")
+    with pytest.raises(InvalidValueError, match='several static variables named "n"'):
+        module.globals["n"] = 1
+    module.b[1, 1]()
+    module.a[1, 1](x)
+    pickle.loads(pickle.dumps(module)).get[1, 1](x[1:])
+    assert (x.tolist(), dict(module.globals)) == ([1, 10], {})

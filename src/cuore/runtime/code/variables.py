@@ -50,10 +50,10 @@ class Globals(Mapping[str, Any]):
         return store.buffer(context, symbol.name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._all())
+        return (name for name, entry in self._all().items() if not _is_repeated(*entry))
 
     def __len__(self) -> int:
-        return len(self._all())
+        return sum(1 for _ in self)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and bool(self._matches(name))
@@ -86,6 +86,11 @@ class Globals(Mapping[str, Any]):
         if len(found) > 1:
             choices = ", ".join(f'"{symbol.name}"' for _, symbol in found)
             raise InvalidValueError(f'"{name}" is ambiguous in {self._program}; ask for one of {choices}')
+        if found and _is_repeated(*found[0]):
+            raise InvalidValueError(
+                f'{self._program} has several static variables named "{name}"; for its files to share one, '
+                "declare it extern and define it once"
+            )
         if found:
             return found[0]
         # A cubin without PTX does not list its variables, but the driver finds them by symbol.
@@ -94,6 +99,10 @@ class Globals(Mapping[str, Any]):
             first.variables.add_unlisted(first, symbol)
             return first, symbol
         raise not_found(self._program, name, self, "variable")
+
+
+def _is_repeated(library: Library, symbol: VariableSymbol) -> bool:
+    return sum(each.name == symbol.name for each in library.compiled_for(Device()).variables) > 1
 
 
 def _layout(symbol: VariableSymbol, size: int) -> tuple["np.dtype[Any]", tuple[int, ...]]:
