@@ -11,7 +11,7 @@ _LIBRARY_VARIABLE = re.compile(
     rb"^\.global \.align \d+ \.\w+ (%s)(?:\[\d+\])?(?: = [-\w{}, ]+)?;\n" % _LIBRARY_NAME, re.MULTILINE
 )
 _ENTRY_HEAD = re.compile(r"^(?:\.visible |\.weak )?\.entry ([\w$]+)\([^;{]*(?=\{)", re.MULTILINE)
-_BRACE = re.compile(r'[{}]|//[^\n]*|"[^"\n]*"')
+_TO_BRACE = re.compile(r'(?:[^{}/"]++|//[^\n]*+|"[^"\n]*+"|[/"])*+([{}])')
 
 
 def without_library_constants(ptx: bytes, kept: Collection[str]) -> bytes:
@@ -39,10 +39,9 @@ def _find_kernels(ptx: str) -> Iterator[tuple[str, int, int]]:
     """Each one's name, start and end. Inline assembly has braces of its own, even at the start of a line."""
     position = 0
     while head := _ENTRY_HEAD.search(ptx, position):
-        depth = 0
-        for token in _BRACE.finditer(ptx, head.end()):
-            depth += (token[0] == "{") - (token[0] == "}")
+        depth, position = 0, head.end()
+        while brace := _TO_BRACE.match(ptx, position):
+            depth, position = depth + (1 if brace[1] == "{" else -1), brace.end()
             if not depth:
                 break
-        position = token.end()
         yield head[1], head.start(), position
