@@ -41,7 +41,8 @@ HEADERS = {
     "cub/block/block_reduce.cuh": "v = cub::BlockReduce<float, 256>().Sum(v);",
     "cub/cub.cuh": "v = cub::BlockReduce<float, 256>().Sum(v);",
 }
-QUICK, OPTIMIZED = 1, 0  # As the number of blocks in the first launch.
+# As the number of blocks in the first launch: a small one may start in quick code.
+QUICK, OPTIMIZED = 1, 0
 edit_numbers = itertools.count(os.getpid() * 100)
 
 
@@ -77,7 +78,7 @@ def uncached(ptx, blocks, runs):
 
 
 def tiers():
-    print(f"{'ms for 150 instructions':28}{'quick':>8}{'optimised':>11}{'ratio':>7}{'cached':>8}")
+    print(f"{'ms for 150 instructions':28}{'first':>8}{'optimised':>11}{'ratio':>7}{'cached':>8}")
     for kind, step in STEPS.items():
         ptx = of_length(step, 150)
         quick, optimized = uncached(ptx, QUICK, 5), uncached(ptx, OPTIMIZED, 5)
@@ -86,7 +87,7 @@ def tiers():
 
 
 def lengths():
-    print(f"{'ms an instruction, of 5000':28}{'quick':>8}{'optimised':>11}")
+    print(f"{'ms an instruction, of 5000':28}{'first':>8}{'optimised':>11}")
     for kind, step in STEPS.items():
         ptx = of_length(step, 5000)
         quick, optimized = (uncached(ptx, blocks, 1) / length(ptx) for blocks in (QUICK, OPTIMIZED))
@@ -94,7 +95,7 @@ def lengths():
 
 
 def growth():
-    print(f"{'ms for 50 and for 500':28}{'quick':>20}{'optimised':>22}")
+    print(f"{'ms for 50 and for 500':28}{'first':>20}{'optimised':>22}")
     for kind, parts in GROWING.items():
         few, many, cells = ptx_of(50, *parts), ptx_of(500, *parts), ""
         for blocks in (QUICK, OPTIMIZED):

@@ -5,7 +5,8 @@ import pytest
 
 import cuore
 from cuore.errors import InvalidValueError
-from cuore.simt.llvm import jit
+from cuore.simt import tiering
+from cuore.simt.llvm import jit, tier_ir
 
 SOURCE = """
 __global__ void scale(float* x) { x[blockIdx.x * blockDim.x + threadIdx.x] *= 1.0001f; }
@@ -47,6 +48,7 @@ def made(cpu, monkeypatch, tmp_path):
 
     monkeypatch.setenv("CUORE_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("CUORE_CPU_TIER")
+    monkeypatch.setattr(tiering, "_FEWEST_LINES", 0)
     monkeypatch.setattr(jit, "compile_ir", record)
     return versions
 
@@ -64,6 +66,19 @@ def test_only_a_small_first_launch_starts_in_quick_code(made):
     made.clear()
     cuore.compile(SOURCE).scale[1024, 256](x)
     assert made == ["optimized"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [(tiering, "_FEWEST_LINES", 10**6), (tier_ir, "quick", lambda _: ("no IR", 8))],
+    ids=["short", "refused"],
+)
+def test_a_kernel_that_gains_nothing_from_quick_code_starts_optimised(made, monkeypatch, change):
+    monkeypatch.setattr(*change)
+    x = np.ones(32, "f4")
+    cuore.compile(SOURCE).scale[1, 32](x)
+    assert (x == np.float32(1.0001)).all()
+    assert made[-1] == "optimized"
 
 
 def test_a_kernel_that_is_launched_often_is_optimised_once_and_for_all(made):

@@ -84,18 +84,24 @@ class CompiledModule:
 
     def _load(self, wanted: Specialization, blocks: int) -> NativeCode | TieredCode:
         settings = os.environ.get("CUORE_CPU_ISA") or "native", os.environ.get("CUORE_DISABLE_PASSES")
-        key, label = ["code", *wanted, _code_generator(), *settings], self.label(wanted.kernel)
+        key = ["code", *wanted, _code_generator(), *settings]
+        may_be_quick = (
+            tiering.starts_quick(wanted.block, blocks) and not wanted.tool and not wanted.has_line_table
+        )
+        code: bytes | QuickCode | None = (
+            None if may_be_quick and tiering.is_forced() else self._recall(key, bytes)
+        )
+        if not code and may_be_quick:
+            code = self._recall(["quick", *key], QuickCode)
+        if not code:
+            with self._translation() as parsed:
+                module = parsed.generate(wanted, self.label(wanted.kernel))
+                code = (may_be_quick and tiering.quick_code(module)) or module.compile()
+            _keep(cache.make_key(self._key, key if isinstance(code, bytes) else ["quick", *key]), code)
         load = functools.partial(_load_object, has_line_table=wanted.has_line_table)
-        if tiering.starts_quick(wanted.block, blocks) and not wanted.tool and not wanted.has_line_table:
-            if not tiering.is_forced() and (image := self._recall(key, bytes)):
-                return load(image)
-            # IR that cannot be made into quick code costs only time. The suite forces the tier to see it.
-            with suppress(*() if tiering.is_forced() else [Exception]):
-                code = self._cached(
-                    ["quick", *key], QuickCode, lambda parsed: parsed.generate(wanted).compile_quickly()
-                )
-                return TieredCode(code, load, functools.partial(_keep, cache.make_key(self._key, key)))
-        return load(self._cached(key, bytes, lambda parsed: parsed.generate(wanted, label).compile()))
+        if isinstance(code, bytes):
+            return load(code)
+        return TieredCode(code, load, functools.partial(_keep, cache.make_key(self._key, key)))
 
     def label(self, name: str) -> str:
         """How a tool's reports name one of this module's kernels."""
@@ -107,14 +113,19 @@ class CompiledModule:
         """`key_parts` must hold all that the result depends on, besides the text and cuore itself."""
         if (value := self._recall(key_parts, kind)) is not None:
             return value
+        with self._translation() as parsed:
+            value = compute(parsed)
+        _keep(cache.make_key(self._key, key_parts), value)
+        return value
+
+    @contextmanager
+    def _translation(self) -> Iterator[Translation]:
         with _without_collecting():
             if self._parsed is None:
                 from cuore.simt.translation import Translation
 
                 self._parsed = Translation(self._text)
-            value = compute(self._parsed)
-        _keep(cache.make_key(self._key, key_parts), value)
-        return value
+            yield self._parsed
 
     def _recall(self, key_parts: Sequence[object], kind: type[_Value]) -> _Value | None:
         if not os.environ.get("CUORE_DUMP") and (stored := cache.read(cache.make_key(self._key, key_parts))):

@@ -6,8 +6,10 @@ import os
 import threading
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from math import prod
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from cuore import _native
@@ -16,9 +18,13 @@ from cuore.simt.info import Dimensions, QuickCode
 from cuore.simt.llvm.elf_loader import NativeCode
 from cuore.stack import with_large_stack
 
+if TYPE_CHECKING:
+    from cuore.simt.pipeline import LlvmModule
+
 _CHOICES = ("auto", "optimized", "quick", "switching")
 # Without loops, a launch of this size ends in a small part of the time that optimising its kernel takes.
 _MOST_WARPS = 2048
+_FEWEST_LINES = 600  # of IR. Less is optimised in the time that quick code takes to make.
 # For each line of IR: what LLVM takes to optimise it, and a bound on the stack that it adds to quick code.
 _COMPILE_NANOSECONDS, _STACK_BYTES = 40_000, 256
 _TURNS_BETWEEN_PAUSES = 256
@@ -44,6 +50,18 @@ def starts_quick(block: Dimensions, blocks: int) -> bool:
 def is_forced() -> bool:
     """Whether quick code is wanted even where optimised code is in the cache."""
     return _choice() in ("quick", "switching")
+
+
+def quick_code(module: LlvmModule) -> QuickCode | None:
+    """None if it would save no time, or if the IR cannot be made into quick code.
+
+    The latter costs only time, so it is an error only where the tier is forced, as the suite does.
+    """
+    if is_forced():
+        return module.compile_quickly()
+    with suppress(Exception):
+        return module.compile_quickly() if module.text.count("\n") >= _FEWEST_LINES else None
+    return None
 
 
 class TieredCode:
