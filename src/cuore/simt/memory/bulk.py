@@ -24,6 +24,8 @@ from cuore.simt.memory.access import within_blocks
 from cuore.simt.memory.lane_loops import lanes_of
 
 _SHARED = (Space.SHARED, Space.SHARED_CLUSTER)
+# One side of a copy is shared memory, so a longer one is sure to be refused by then.
+_BEYOND_SHARED_MEMORY = 1 << 20
 
 
 class BulkAccess(NamedTuple):
@@ -71,7 +73,7 @@ class Accessor:
         if self.tool and self.tool.guard:
             admitted = builder.alloca("i32")
             admitted.set(mask)
-            with self._each_row(pointer, length) as row:
+            with self._each_row(pointer, length.intrinsic("umin", _BEYOND_SHARED_MEMORY)) as row:
                 admitted.set(self.tool.guard.admit_rows(self.probe, row, admitted.get()))
             return admitted.get().compare("ne", 0).select(pointer, Value(builder, "null", "ptr"))
         if self.tool:
