@@ -143,11 +143,7 @@ void Access::run_in_page(const Group& group) {
 void Access::move(Lanes lanes) const {
   if (kernel_moves_ || site_.event == Event::Atomic || site_.flags & Site::kInPlace) return;
   if (site_.writes()) return store_lanes(addresses_, block_.data, lanes, continued_, site_.size);
-  if (site_.flags & Site::kScalar)
-    return void(std::memcpy(block_.data, memory(first_lane(lanes)), site_.size));
-  all_rows(lanes, continued_, [&](unsigned lane, unsigned count) {
-    return std::memcpy(value(lane), memory(lane), count * site_.size), true;
-  });
+  load_lanes(addresses_, block_.data, lanes, continued_, site_);
 }
 
 void Access::finish_atomic(Lanes lanes) {

@@ -52,7 +52,7 @@ class LaunchChecker final : public cpu::execution::LaunchObserver {
 
  private:
   const cpu::execution::Grid& grid_;
-  std::map<std::tuple<std::uintptr_t, std::uintptr_t, unsigned>, ReadMap> read_maps_;
+  std::map<ReadMap::Key, ReadMap> read_maps_;
 };
 
 class ClusterChecker final : public cpu::execution::ClusterObserver {
@@ -156,6 +156,8 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   bool try_plain(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
   bool try_to_store(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
   bool try_to_load(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
+  bool try_to_read_first(const Block& block, std::uint32_t site, unsigned warp, unsigned lane,
+                         unsigned count);
   bool try_to_read_again(const Block& block, std::uint32_t site, unsigned warp, Lanes lanes);
   bool is_defined(const Block& block, std::uint32_t site, Lanes lanes);
   bool is_all_written(const Object& variable);
@@ -173,7 +175,10 @@ class ClusterChecker final : public cpu::execution::ClusterObserver {
   const std::size_t block_pages_;
   std::vector<Page> shared_pages_;
   std::vector<std::uint32_t> written_prefix_;  // of each shared variable, in bytes
-  std::vector<Target> targets_;                // by site
+  // By site. One has two, since the accesses of a line such as `a[i] * b[i]` share it.
+  std::vector<std::pair<Target, Target>> targets_;
+  Target* target_ = nullptr;                    // of the present access
+  std::map<ReadMap::Key, ReadMap*> read_maps_;  // the launch's, without its lock
 
   std::vector<Barrier> barriers_;
   VectorClock cluster_gathered_, cluster_completed_;

@@ -30,15 +30,17 @@ class Codes {
   static constexpr Code kLane = (1 << Page::kLowBits<Code>)-1;
 
   // The cells that hold the access that `code` does, in any lane.
-  static Mask like(const Code* codes, Code code) { return agree(codes, code, 5, static_cast<Code>(~kLane)); }
+  CUORE_INLINED static Mask like(const Code* codes, Code code) {
+    return agree(codes, code, 5, static_cast<Code>(~kLane));
+  }
   // The cells that hold the lane which a row from `lane` on has there.
-  static Mask in_step(const Code* codes, unsigned lane, unsigned spread) {
+  CUORE_INLINED static Mask in_step(const Code* codes, unsigned lane, unsigned spread) {
     return agree(codes, static_cast<Code>(lane), spread, kLane);
   }
 
 #ifdef CUORE_HAS_SSE2
   // Gives `cells` the codes of a row whose first lane has `first`.
-  static void fill(Code* codes, Mask cells, Code first, unsigned spread) {
+  CUORE_INLINED static void fill(Code* codes, Mask cells, Code first, unsigned spread) {
     const __m128i bits = _mm_setr_epi16(1, 2, 4, 8, 16, 32, 64, 128);
     const bool is_full = cells == ~Mask{0} >> (32 - kWidth);
     for (unsigned start = 0; start < kWidth; start += 8) {
@@ -55,8 +57,8 @@ class Codes {
   static __m128i splat(unsigned value) { return _mm_set1_epi16(static_cast<short>(value)); }
   static __m128i load(const Code* codes) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes)); }
 
-  static Mask agree(const Code* codes, Code first, unsigned spread, Code compared) {
-    const auto eight = [&](unsigned start) {
+  CUORE_INLINED static Mask agree(const Code* codes, Code first, unsigned spread, Code compared) {
+    const auto eight = [&](unsigned start) CUORE_INLINED {
       const __m128i row = _mm_add_epi16(splat(first), load(&kLaneSteps[spread][start]));
       return _mm_cmpeq_epi16(_mm_and_si128(_mm_xor_si128(load(codes + start), row), splat(compared)),
                              _mm_setzero_si128());
@@ -67,13 +69,13 @@ class Codes {
     return cells;
   }
 #else
-  static void fill(Code* codes, Mask cells, Code first, unsigned spread) {
+  CUORE_INLINED static void fill(Code* codes, Mask cells, Code first, unsigned spread) {
     for (unsigned cell = 0; cell < kWidth; ++cell)
       codes[cell] = cells >> cell & 1 ? static_cast<Code>(first + kLaneSteps[spread][cell]) : codes[cell];
   }
 
  private:
-  static Mask agree(const Code* codes, Code first, unsigned spread, Code compared) {
+  CUORE_INLINED static Mask agree(const Code* codes, Code first, unsigned spread, Code compared) {
     Mask cells = 0;
     for (unsigned cell = 0; cell < kWidth; ++cell)
       cells |= Mask{((codes[cell] ^ (first + kLaneSteps[spread][cell])) & compared) == 0} << cell;

@@ -61,6 +61,19 @@ CUORE_INLINE void store_lanes(const std::uint64_t* addresses, const std::byte* v
                 : std::memcpy(to, from, bytes);
 }
 
+// The reverse.
+inline void load_lanes(const std::uint64_t* addresses, std::byte* values, Lanes lanes, Lanes continued,
+                       const Site& site) {
+  const auto from = [&](unsigned lane) { return reinterpret_cast<const std::byte*>(addresses[lane]); };
+  if (site.flags & Site::kScalar) return void(std::memcpy(values, from(first_lane(lanes)), site.size));
+  const unsigned first = first_lane(lanes), count = row_length(lanes, continued);
+  if (lanes == lanes_from(first, count))
+    return void(std::memcpy(values + first * site.size, from(first), count * site.size));
+  with_size(site.size, [&](auto size) {
+    for_each_lane(lanes, [&](unsigned lane) { std::memcpy(values + lane * size, from(lane), size); });
+  });
+}
+
 struct Survey {
   Lanes refused;    // outside the range, or misaligned
   Lanes continued;  // their memory starts where that of the lane before ends

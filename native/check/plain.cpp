@@ -38,7 +38,7 @@ CUORE_INLINE bool all_fit(const cpu::Context& block, const Object& object, Lanes
 [[gnu::noinline]] void ClusterChecker::aim(const Block& block, std::uint32_t index,
                                            std::uint64_t provenance) {
   const Site& site = tables_.sites[index];
-  Target& target = targets_[index] = {provenance, allocation_version};
+  Target& target = *target_ = {provenance, allocation_version};
   const Object* const object = bounds_.of_provenance(block, provenance);
   if (!object || object->is_freed || !object->holds(object->range.begin, site.size) ||
       (site.writes() && object->is_read_only))
@@ -46,7 +46,9 @@ CUORE_INLINE bool all_fit(const cpu::Context& block, const Object& object, Lanes
   if (object->kind == Object::Kind::Shared ? blocks_.size() > 1 : launch_.may_spoil_cache(site, *object))
     return;
   target.object = *object;
-  if (object->is_only_read && !site.writes()) target.read_map = &launch_.read_map(object->range, site.size);
+  if (!object->is_only_read || site.writes()) return;
+  ReadMap*& map = read_maps_[{object->range.begin, object->range.end, site.size}];
+  target.read_map = map = map ? map : &launch_.read_map(object->range, site.size);
 }
 
 // `visit(page, group)` gets each page, locked, with lanes that lie in it.
@@ -80,7 +82,7 @@ CUORE_INLINE bool ClusterChecker::all_pages(const Block& block, Target& target, 
 }
 
 CUORE_INLINE Rows ClusterChecker::rows_of(const Block& block, std::uint32_t index, unsigned warp) const {
-  const Object& object = targets_[index].object;
+  const Object& object = target_->object;
   const bool is_shared = object.kind == Object::Kind::Shared;
   return {operation_,
           object,
@@ -103,7 +105,7 @@ CUORE_INLINE Rows ClusterChecker::rows_of(const Block& block, std::uint32_t inde
     return (rows.addresses[lane] | count * rows.size) % 4 == 0;
   };
   if (rows.size < 4 && rows.object.is_poisoned && !all_rows(lanes, rows.continued, fills_words)) return false;
-  return all_pages(block, targets_[index], lanes, rows.size, [&](Page& page, Lanes group) CUORE_INLINED {
+  return all_pages(block, *target_, lanes, rows.size, [&](Page& page, Lanes group) CUORE_INLINED {
     if (page.reads && needs_read_log(warp)) return false;
     const Lanes left = rows.enter<true>(page, group);
     if (left != group) store_lanes(rows.addresses, block.data, group & ~left, rows.continued, rows.size);
@@ -114,14 +116,14 @@ CUORE_INLINE Rows ClusterChecker::rows_of(const Block& block, std::uint32_t inde
 [[gnu::noinline]] bool ClusterChecker::try_to_load(const Block& block, std::uint32_t index, unsigned warp,
                                                    Lanes lanes) {
   const Rows rows = rows_of(block, index, warp);
-  return all_pages(block, targets_[index], lanes, rows.size, [&](Page& page, Lanes group) CUORE_INLINED {
+  return all_pages(block, *target_, lanes, rows.size, [&](Page& page, Lanes group) CUORE_INLINED {
     return rows.enter<false>(page, group) == 0 && !launch_.logs_reads(rows.object, page);
   });
 }
 
 // For a load that cannot race, or whose races are looked for later.
 [[gnu::noinline]] bool ClusterChecker::is_defined(const Block& block, std::uint32_t index, Lanes lanes) {
-  Target& target = targets_[index];
+  Target& target = *target_;
   const Object& object = target.object;
   const unsigned size = tables_.sites[index].size;
   const bool is_shared = object.kind == Object::Kind::Shared;
@@ -150,29 +152,58 @@ bool ClusterChecker::is_all_written(const Object& variable) {
   return true;
 }
 
+// Enters a row of an object that the launch only reads. With no other work beside it, nothing can race yet.
+[[gnu::noinline]] bool ClusterChecker::try_to_read_first(const Block& block, std::uint32_t index,
+                                                         unsigned warp, unsigned lane, unsigned count) {
+  Target& target = *target_;
+  const unsigned size = tables_.sites[index].size, bytes = count * size;
+  const std::uintptr_t address = block.addresses[lane], start = address - address % kPageBytes;
+  if (address + bytes > start + kPageBytes || (target.object.is_poisoned && may_hold_poison(address, bytes)))
+    return false;
+  if (std::exchange(target.page_start, start) != start) target.page = &global_page(address);
+  Page& page = *target.page;
+  const std::lock_guard lock(page);
+  page.fit(size);
+  page.make_room();
+  if (!launch_.activity.is_alone() || page.has_undefined() || page.is_wide() || size >> page.shift() != 1)
+    return false;
+  Page::Code* const codes = page.writable<Page::Code>(Page::kReader) + page.cell(address);
+  const auto first = page.code_of<Page::Code>(in_lane(ordering_.epoch(warp, index), lane));
+  if (count == 1)
+    *codes = first;
+  else if (count <= 16)
+    Codes<16>::fill(codes, lanes_from(0, count), first, 0);
+  else
+    Codes<32>::fill(codes, lanes_from(0, count), first, 0);
+  return true;
+}
+
 CUORE_INLINE bool ClusterChecker::try_to_read_again(const Block& block, std::uint32_t index, unsigned warp,
                                                     Lanes lanes) {
-  const Target& target = targets_[index];
+  const Target& target = *target_;
   const unsigned size = tables_.sites[index].size;
-  const Lanes continued = continued_lanes(block);
-  Lanes unread = 0;
-  const auto look_up = [&](unsigned lane, unsigned count) {
-    if (!fits(target.object, block.addresses[lane], count, size)) return false;
-    if (!target.read_map->has(block.addresses[lane], count)) unread |= lanes_from(lane, count);
+  return all_rows(lanes, continued_lanes(block), [&](unsigned lane, unsigned count) CUORE_INLINED {
+    const std::uintptr_t address = block.addresses[lane];
+    if (!fits(target.object, address, count, size)) return false;
+    const Lanes unread = target.read_map->lacks(address, count);
+    if (unread == 0) return true;
+    const unsigned first = lane + first_lane(unread),
+                   end = lane + static_cast<unsigned>(std::bit_width(unread));
+    if (!try_to_read_first(block, index, warp, first, end - first) &&
+        !try_to_load(block, index, warp, lanes_from(first, end - first)))
+      return false;
+    target.read_map->add(address, count);
     return true;
-  };
-  const auto add = [&](unsigned lane, unsigned count) {
-    return target.read_map->add(block.addresses[lane], count), true;
-  };
-  return all_rows(lanes, continued, look_up) &&
-         (unread == 0 || (try_to_load(block, index, warp, unread) && all_rows(unread, continued, add)));
+  });
 }
 
 CUORE_INLINE bool ClusterChecker::try_plain(const Block& block, std::uint32_t index, unsigned warp,
                                             Lanes lanes) {
   const Site& site = tables_.sites[index];
-  const Target& target = targets_[index];
   const std::uint64_t provenance = *reinterpret_cast<const std::uint64_t*>(block.data + kProvenanceOffset);
+  auto& [first, second] = targets_[index];
+  const Target& target =
+      *(target_ = first.provenance == provenance || first.provenance == 0 ? &first : &second);
   if (target.provenance != provenance || target.version != allocation_version.load(std::memory_order_relaxed))
     aim(block, index, provenance);
   const Object::Kind kind = target.object.kind;
@@ -201,9 +232,13 @@ Lanes ClusterChecker::event(Block& block, std::uint32_t index, unsigned warp_in_
       blocks_.size() == 1
           ? warp_in_block
           : static_cast<unsigned>(&block - blocks_.data()) * operation().block_warps + warp_in_block;
-  if (lanes == 0 || (tables_.sites[index].flags & Site::kPlain && try_plain(block, index, warp, lanes)))
-    return lanes;
-  return dispatch(block, index, warp, warp_in_block, lanes);
+  const Site& site = tables_.sites[index];
+  if (lanes == 0) return lanes;
+  if (!(site.flags & Site::kPlain) || !try_plain(block, index, warp, lanes))
+    return dispatch(block, index, warp, warp_in_block, lanes);
+  if (!(site.flags & Site::kOwnLoad) && !site.writes())
+    load_lanes(block.addresses, block.data, lanes, continued_lanes(block), site);
+  return lanes;
 }
 
 }  // namespace cuore::check

@@ -19,7 +19,7 @@ Page::WideCode first_code_of_phase(Page& page, const Ordering::Frontier& frontie
 }  // namespace
 
 // Of memory that the launch only reads, one reader is enough: any writer is of another launch.
-[[gnu::noinline]] bool Rows::try_as_other_reader(Span span, CellMask among) const {
+[[gnu::noinline]] bool Rows::try_as_other_reader(const Span& span, CellMask among) const {
   const auto select = [&](Page::Plane plane, CellMask cells, const auto& choose) {
     return select_cells<32>(span.page, plane, span.first, cells, choose);
   };
@@ -155,10 +155,15 @@ bool are_written(Page& page, const std::uint64_t* addresses, Lanes lanes, unsign
   const Code* const writers = page.codes<Code>(Page::kWriter);
   const unsigned shift = page.shift(), last = size >> shift == 2;
   Code least = std::numeric_limits<Code>::max();
-  for_each_lane(lanes, [&](unsigned lane) {
+  const auto look = [&](unsigned lane) {
     const std::size_t cell = addresses[lane] % kPageBytes >> shift;
-    least = std::min({least, writers[cell], writers[cell + last]});
-  });
+    least = std::min(least, last ? std::min(writers[cell], writers[cell + 1]) : writers[cell]);
+  };
+  const unsigned first = first_lane(lanes), end = static_cast<unsigned>(std::bit_width(lanes));
+  if (lanes == lanes_from(first, end - first))
+    for (unsigned lane = first; lane < end; ++lane) look(lane);
+  else
+    for_each_lane(lanes, look);
   return least >= first_code_of_block(page, floor);
 }
 

@@ -38,7 +38,7 @@ struct Rows {
   void fill(const Span& span, Page::Plane plane, CellMask among) const;
   template <bool kWrites, unsigned kWidth>
   bool try_span(const Span& span, unsigned cells) const;
-  bool try_as_other_reader(Span span, CellMask among) const;
+  bool try_as_other_reader(const Span& span, CellMask among) const;
 
   template <bool kWrites>
   Lanes enter_scattered(Page& page, Lanes lanes) const;

@@ -140,6 +140,7 @@ Activity::Activity(Operation described) {
   past.next_warp += described.warps;
   own_ = past.recent.emplace_back(std::make_shared<const Operation>(std::move(described)));
   floor_ = epoch_of((earlier_concurrent_.empty() ? own_ : earlier_concurrent_.front())->first_warp);
+  latest_ = own_.get();
   ++past.running;
   // A running operation may hold a pointer to any that started after it.
   while (past.recent.size() > kRemembered && past.recent.front().use_count() == 1) past.recent.pop_front();

@@ -57,11 +57,17 @@ class Activity {
   const Operation& operation() const { return *own_; }
   // Every epoch below this is of an operation that the streams order before this one.
   Epoch floor() const { return floor_; }
+  // Whether the streams order every other operation that has started so far before this one.
+  bool is_alone() const {
+    return earlier_concurrent_.empty() && latest_.load(std::memory_order_relaxed) == own_.get();
+  }
   bool follows(Epoch epoch) const { return epoch < floor_ || (!own_->owns(epoch) && !concurrent(epoch)); }
   // The operation that made an epoch and may run concurrently with this one. Null if the streams order them.
   const Operation* concurrent(Epoch epoch) const;
 
  private:
+  static inline std::atomic<const Operation*> latest_;
+
   std::shared_ptr<const Operation> own_;
   std::vector<std::shared_ptr<const Operation>> earlier_concurrent_;
   Epoch floor_;

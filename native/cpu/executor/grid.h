@@ -9,6 +9,7 @@
 #include "cpu/abi.h"
 #include "cpu/executor/partition.h"
 #include "observer.h"
+#include "os/compiler.h"
 #include "os/signals.h"
 
 namespace cuore::cpu::execution {
@@ -45,7 +46,7 @@ struct Grid {
 
   // Turns whatever `work` throws into the grid's failure.
   template <class Work>
-  void attempt(const Work& work) noexcept {
+  CUORE_INLINED void attempt(const Work& work) noexcept {
     try {
       work();
     } catch (Fault& thrown) {

@@ -17,7 +17,7 @@ void serve(Context* context, const Service& service) {
   Block& block = *static_cast<Block*>(context);
   FaultGuard& fault_guard = block.host->fault_guard;
   FaultGuard::JumpBuffer* const buffer = fault_guard.leave_kernel();
-  block.owner->attempt([&] { service(block); });
+  block.owner->attempt([&]() CUORE_INLINED { service(block); });
   fault_guard.enter_kernel(buffer);
 }
 

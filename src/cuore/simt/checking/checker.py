@@ -12,6 +12,7 @@ from cuore.simt.analysis.shapes.shape import lane_interval
 from cuore.simt.checking.annotate import IS_UPDATE, SEEDS_ATOMIC, WRITTEN_SHIFT, annotate_accesses
 from cuore.simt.checking.asynchrony import queue_of
 from cuore.simt.checking.matrices import LOADED_ROWS, STORED_ROWS, loads_matrix, stores_matrix
+from cuore.simt.checking.rewrite import read_lanes
 from cuore.simt.checking.tables import (
     DEFINED_OFFSET,
     PROVENANCE_OFFSET,
@@ -101,8 +102,6 @@ class Checker(Instrumentation):
         """The checker makes an ordered load itself, so that it knows which store was seen."""
         warp, count = self._warp, access.count
         site = self._site(access, Flag.SCALAR * is_uniform)
-        is_own = site.order is Order.WEAK
-        site = site._replace(flags=site.flags | Flag.OWN_LOAD * is_own)
 
         def delivered() -> Sequence[Value]:
             data, size = warp.executor.context("data"), access.element_bytes
@@ -116,18 +115,20 @@ class Checker(Instrumentation):
 
         def checked() -> list[Value]:
             admitted = self._check(access, locate(warp, access).pointers(), site)
-            return [admitted, *self._take_undefined(site)]
+            undefined = list(self._take_undefined(site))
+            if not site.flags & Flag.OWN_LOAD:
+                return [*delivered(), *undefined]
+            are_all = admitted.compare("eq", warp.mask)
+            return [*warp.builder.choose(are_all, made, delivered, likely=True), *undefined]
 
         def safe() -> list[Value]:
-            return [warp.mask, *[warp.mask.like(0)] * self._undefined_count(site)]
+            return [*made(), *[warp.mask.like(0)] * self._undefined_count(site)]
 
         is_safe = self._needs_no_call(access, pointers) if site.flags & Flag.QUIET else None
-        admitted, *self.undefined_lanes = (
-            warp.builder.choose(is_safe, safe, checked, likely=True) if is_safe else checked()
-        )
-        if not is_own:
-            return delivered()
-        return warp.builder.choose(admitted.compare("eq", warp.mask), made, delivered, likely=True)
+        site = site._replace(flags=site.flags | Flag.OWN_LOAD * (site.order is Order.WEAK and not is_safe))
+        results = warp.builder.choose(is_safe, safe, checked, likely=True) if is_safe else checked()
+        self.undefined_lanes = results[count:]
+        return results[:count]
 
     @staticmethod
     def _undefined_count(site: Site) -> int:
@@ -383,10 +384,10 @@ def _checker(warp: Warp) -> Checker:
 
 
 def _report_if(warp: Warp, op: Op, site: Site, values: int | None = None) -> None:
-    """Calls the checker for the lanes in which the first source holds, with the source `values` as data."""
+    """Calls the checker for the lanes of the first source, with the source `values` as data."""
     if warp.shape(op, 0).constant == 0:
         return
-    lanes = warp.read(op, 0).bitcast("i32") & warp.mask
+    lanes = read_lanes(warp, op, 0)
     with warp.builder.when(lanes.compare("ne", 0), likely=False):
         if values:
             warp.executor.context("data").store(warp.read(op, values), align=64)
@@ -411,40 +412,40 @@ def _repeat(warp: Warp, op: Op) -> None:
     _checker(warp).repeat_load(access, warp.read(op, 1))
 
 
-@declare("cuore_loaded", "", "pred = u32", manual="")
+@declare("cuore_loaded", "", "b32 = u32", manual="", traits=Trait.UNIFORM)
 def _loaded(warp: Warp, op: Op) -> None:
-    """Whether an element of the load just made is undefined."""
-    warp.write(op, 0, _checker(warp).undefined_lanes[warp.shape(op, 0).constant or 0].bitcast("i1"))
+    """The lanes in which an element of the load just made is undefined."""
+    warp.write(op, 0, _checker(warp).undefined_lanes[warp.shape(op, 0).constant or 0])
 
 
-@declare("cuore_rows_loaded", "", "pred = u32", manual="")
+@declare("cuore_rows_loaded", "", "b32 = u32", manual="", traits=Trait.UNIFORM)
 def _rows_loaded(warp: Warp, op: Op) -> None:
-    """Whether the row that the lane had in one step of a matrix's load is undefined."""
+    """The lanes whose rows were undefined in one step of a matrix's load."""
     lanes = _exchange_mask(warp.executor.context_pointer, warp.shape(op, 0).constant or 0)
-    warp.write(op, 0, lanes.bitcast("i1"))
+    warp.write(op, 0, lanes)
 
 
-@declare("cuore_rows_stored", "", "= pred u32", manual="")
+@declare("cuore_rows_stored", "", "= b32 u32", manual="")
 def _rows_stored(warp: Warp, op: Op) -> None:
     """The same for the next matrix that is stored."""
-    lanes = warp.read(op, 0).bitcast("i32") & warp.mask
+    lanes = read_lanes(warp, op, 0)
     _exchange_mask(warp.executor.context_pointer, warp.shape(op, 1).constant or 0, lanes)
 
 
-@declare("cuore_undefine", "", "= pred u32 u32", manual="")
+@declare("cuore_undefine", "", "= b32 u32 u32", manual="")
 def _undefine(warp: Warp, op: Op) -> None:
-    """Whether an element of the next store is undefined, which element that is, and its `Flag`s."""
+    """The lanes in which an element of the next store is undefined, which element, and its `Flag`s."""
     element, flags = (warp.shape(op, index).constant or 0 for index in (1, 2))
     _report_if(warp, op, Site(Event.UNDEFINE, detail=element, flags=flags))
 
 
-@declare("cuore_shuffled", "", "= pred u32", manual="")
+@declare("cuore_shuffled", "", "= b32 u32", manual="")
 def _shuffled(warp: Warp, op: Op) -> None:
-    """Whether the next shuffle gives an undefined value, and from which lane."""
+    """The lanes to which the next shuffle gives an undefined value, and from which lane."""
     _report_if(warp, op, Site(Event.SHUFFLED), values=1)
 
 
-@declare("cuore_flaw", "", "= pred u32", manual="")
+@declare("cuore_flaw", "", "= b32 u32", manual="")
 def _flaw(warp: Warp, op: Op) -> None:
     _report_if(warp, op, Site(Event.FLAW, detail=warp.shape(op, 1).constant or 0))
 

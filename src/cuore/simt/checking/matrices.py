@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
 from cuore.ptx import ir
-from cuore.simt.checking.rewrite import FALSE, any_of
+from cuore.simt.checking.rewrite import FALSE, read_lanes, union
 from cuore.simt.codegen.warp import Warp
 from cuore.simt.instructions.matrix import mma, wmma
 from cuore.simt.instructions.matrix.matrix_moves import ROW_BYTES
 from cuore.simt.ir.cfg import Writer
-from cuore.simt.ir.table import Op, declare
+from cuore.simt.ir.table import Op, Trait, declare
 from cuore.simt.llvm.builder import WARP
 
 Table = tuple[int, ...]  # a mask of lanes for each lane
@@ -43,10 +43,10 @@ def mixes_lanes(op: Op) -> bool:
 
 
 def after_load(writer: Writer, op: Op) -> list[ir.Operand]:
-    """Whether each result is undefined."""
+    """The lanes in which each result is undefined."""
     rows, gather = _rows(op), _gatherer(writer)
     steps = max(row for register in rows for lane in register for row in lane) // WARP + 1
-    loaded = [writer.compute("pred", "cuore_rows_loaded", LOADED_ROWS + steps - 1 - n) for n in range(steps)]
+    loaded = [writer.compute("b32", "cuore_rows_loaded", LOADED_ROWS + steps - 1 - n) for n in range(steps)]
 
     def of_step(register: Sequence[set[int]], step: int) -> ir.Operand:
         table = tuple(sum(1 << row % WARP for row in lane if row // WARP == step) for lane in register)
@@ -71,7 +71,7 @@ def before_store(writer: Writer, op: Op, undefined: Sequence[ir.Operand]) -> Non
 
 
 def after_mixing(writer: Writer, op: Op, undefined: Sequence[ir.Operand]) -> list[ir.Operand]:
-    """Whether each result is undefined, given that of each source."""
+    """The lanes in which each result is undefined, given those of each source."""
     gather = _gatherer(writer)
     if op.opcode == "movmatrix":
         return [gather("all", undefined[0], tuple(0x11 << lane % 4 * 8 + lane // 8 for lane in _LANES))]
@@ -82,14 +82,14 @@ def after_mixing(writer: Writer, op: Op, undefined: Sequence[ir.Operand]) -> lis
     for axis, layout, sources in ((0, a, undefined), (1, b, of_b)):
         for (first, _), source in zip(layout, sources, strict=False):
             groups[axis, tuple(place[axis] for place in first)].append(source)
-    factors = {key: any_of(writer, sources) for key, sources in groups.items()}
+    factors = {key: union(writer, sources) for key, sources in groups.items()}
 
     def of_element(places: Places) -> ir.Operand:
         tables = {key: _sharing(key[1], tuple(place[key[0]] for place in places)) for key in factors}
-        return any_of(writer, [gather("any", factors[key], table) for key, table in tables.items()])
+        return union(writer, [gather("any", factors[key], table) for key, table in tables.items()])
 
     return [
-        any_of(writer, [_all_of(writer, [*map(of_element, dict.fromkeys(ends))]), of_c[n * len(c) // len(d)]])
+        union(writer, [_all_of(writer, [*map(of_element, dict.fromkeys(ends))]), of_c[n * len(c) // len(d)]])
         for n, ends in enumerate(d)
     ]
 
@@ -143,23 +143,25 @@ def _mma_layouts(m: int, is_packed: bool, *counts: int) -> list[Layout]:
 
 def _gatherer(writer: Writer) -> Callable[[str, ir.Operand, Table], ir.Operand]:
     @cache
-    def gather(which: str, condition: ir.Operand, table: Table) -> ir.Operand:
-        if which == "any" and (condition == FALSE or not any(table)):
+    def gather(which: str, lanes: ir.Operand, table: Table) -> ir.Operand:
+        if which == "any" and (lanes == FALSE or not any(table)):
             return FALSE
-        return writer.compute("pred", f"cuore_gather.{which}", condition, *table)
+        return writer.compute("b32", f"cuore_gather.{which}", lanes, *table)
 
     return gather
 
 
-def _all_of(writer: Writer, conditions: Sequence[ir.Operand]) -> ir.Operand:
-    return reduce(lambda a, b: writer.compute("pred", "and.pred", a, b), dict.fromkeys(conditions))
+def _all_of(writer: Writer, words: Sequence[ir.Operand]) -> ir.Operand:
+    return reduce(lambda a, b: writer.compute("b32", "and.b32", a, b), dict.fromkeys(words))
 
 
-@declare("cuore_gather", "any|all", f"pred = pred u32*{WARP}", manual="")
+@declare(
+    "cuore_gather", "any|all", f"b32 = b32 u32*{WARP}", manual="", traits=Trait.UNIFORM | Trait.REMOVABLE
+)
 def _gather(warp: Warp, op: Op) -> None:
-    """Whether the condition holds in any or all of the lanes of each lane's constant mask."""
-    table = warp.builder.vector(
-        "i32", [each.value for each in op.sources[1:] if isinstance(each, ir.Integer)]
-    )
-    chosen = (warp.read(op, 0).bitcast("i32") & warp.mask).splat() & table
-    warp.write(op, 0, chosen.compare("eq", table) if "all" in op else chosen.compare("ne", 0))
+    """Each lane has a constant mask, and is in the result if any or all of those lanes are in the source."""
+    masks = [each.value for each in op.sources[1:] if isinstance(each, ir.Integer)]
+    table = warp.builder.vector("i32", masks)
+    chosen = read_lanes(warp, op, 0).splat() & table
+    holds = chosen.compare("eq", table) if "all" in op else chosen.compare("ne", 0)
+    warp.write(op, 0, holds.bitcast("i32"))

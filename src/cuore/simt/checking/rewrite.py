@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from cuore.ptx import ir
 from cuore.simt.checking.tables import Flaw
+from cuore.simt.codegen.warp import Warp
 from cuore.simt.ir.cfg import SUSPENDS, Block, Graph, Writer
-from cuore.simt.ir.table import Op
+from cuore.simt.ir.table import Op, Trait, declare
+from cuore.simt.llvm.builder import WARP, Value
 
-FALSE, TRUE = ir.Integer(0), ir.Integer(1)
+FALSE = ir.Integer(0)  # also a lane word with no lanes
 
 
 class Follower:
@@ -59,12 +61,49 @@ def standing_for(check: Op, op: Op) -> Op:
 
 
 def report_if(writer: Writer, condition: ir.Operand, flaw: Flaw) -> None:
-    if condition != FALSE:
-        writer.emit("cuore_flaw", condition, int(flaw))
+    report_in(writer, lanes_where(writer, condition), flaw)
 
 
-def any_of(writer: Writer, conditions: Sequence[ir.Operand]) -> ir.Operand:
+def report_in(writer: Writer, lanes: ir.Operand, flaw: Flaw) -> None:
+    if lanes != FALSE:
+        writer.emit("cuore_flaw", lanes, int(flaw))
+
+
+def any_of(writer: Writer, conditions: Sequence[ir.Operand], kind: str = "pred") -> ir.Operand:
     total, *rest = dict.fromkeys(each for each in conditions if each != FALSE) or [FALSE]
     for each in rest:
-        total = writer.compute("pred", "or.pred", total, each)
+        total = writer.compute(kind, f"or.{kind}", total, each)
     return total
+
+
+def union(writer: Writer, lanes: Sequence[ir.Operand]) -> ir.Operand:
+    return any_of(writer, lanes, "b32")
+
+
+def lanes_where(writer: Writer, condition: ir.Operand) -> ir.Operand:
+    """A predicate as a *lane word*: a `b32` of which each lane minds only its own bit.
+
+    While lanes stay together that is one scalar, and so costs much less than a predicate's vector.
+    """
+    return FALSE if condition == FALSE else writer.compute("b32", "cuore_lanes", condition, 0)
+
+
+def holds_lane(writer: Writer, lanes: ir.Operand) -> ir.Operand:
+    """The reverse of `lanes_where`."""
+    own = writer.compute("b32", "and.b32", lanes, ir.Special("%lanemask_eq"))
+    return writer.compute("pred", "setp.ne.b32", own, 0)
+
+
+def read_lanes(warp: Warp, op: Op, index: int) -> Value:
+    """The running lanes of a source that is a lane word."""
+    word = warp.read_narrowly(op, index)
+    if word.lanes > 1:
+        own = word & warp.builder.vector("i32", [1 << lane for lane in range(WARP)])
+        word = own.compare("ne", 0).bitcast("i32")
+    return word & warp.mask
+
+
+@declare("cuore_lanes", "", "b32 = pred u32", manual="", traits=Trait.UNIFORM | Trait.REMOVABLE)
+def _lanes(warp: Warp, op: Op) -> None:
+    """The last source is a constant, which makes the result uniform."""
+    warp.write(op, 0, warp.read(op, 0).bitcast("i32"))

@@ -1,9 +1,9 @@
 """Follows undefined values through registers, so that they are reported where they are used.
 
-A register that may hold one gets a companion predicate. They come from unwritten memory, from registers that
-nothing has set, and from shuffles of absent lanes. As in Valgrind's Memcheck, to copy one or to compute with
-it is no fault; to branch on it, or to use it as an address or a result, is. native/check/values.h follows
-them through memory.
+A register that may hold one gets a lane word as its companion. They come from unwritten memory, from
+registers that nothing has set, and from shuffles of absent lanes. As in Valgrind's Memcheck, to copy one or
+to compute with it is no fault; to branch on it, or to use it as an address or a result, is.
+native/check/values.h follows them through memory.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from cuore.simt.analysis.liveness import find_liveness
 from cuore.simt.checking import matrices
 from cuore.simt.checking.matrices import loads_matrix, mixes_lanes, stores_matrix
 from cuore.simt.checking.provenance import address_bases, closure
-from cuore.simt.checking.rewrite import FALSE, TRUE, Follower, any_of, append, report_if
+from cuore.simt.checking.rewrite import FALSE, Follower, append, holds_lane, lanes_where, report_in, union
 from cuore.simt.checking.tables import Flag, Flaw
 from cuore.simt.ir.cfg import Graph, Writer
 from cuore.simt.ir.table import Op, lanewise
@@ -54,33 +54,33 @@ class UndefinedValues(Follower):
         sources = (op for op in graph.ops() if is_tracked(op) or loads_matrix(op) or op.opcode == "shfl")
         roots = (name for op in sources for name in op.writes)
         names = closure([*roots, *self._unset], later)
-        self._companions = {name: graph.temporary("pred") for name in sorted(names)}
+        self._companions = {name: graph.temporary("b32") for name in sorted(names)}
         computing = (op for op in graph.ops() if _passes_on(op) and not _copies(op))
         self._computed = closure((n for op in computing for n in op.writes if n in names), copies)
         self._padded = {op for block in graph.blocks for op in _stores_of_mixed_structs(block.ops)}
 
     def start(self, writer: Writer) -> None:
         for name in self._unset:
-            writer.emit("mov.pred", self._companions[name], TRUE)
+            writer.emit("mov.b32", self._companions[name], -1)
 
     def branch(self, writer: Writer, condition: str) -> None:
         if condition in self._companions:
             writer.origin = next(
                 (op.instruction for op in self._definitions.get(condition, ())), writer.origin
             )
-            report_if(writer, self._companions[condition], Flaw.BRANCH)
+            report_in(writer, self._companions[condition], Flaw.BRANCH)
 
     def before(self, writer: Writer, op: Op) -> None:
-        report_if(writer, any_of(writer, [self._of(base) for base in address_bases(op)]), Flaw.ADDRESS)
+        report_in(writer, union(writer, [self._of(base) for base in address_bases(op)]), Flaw.ADDRESS)
         if op.accesses(AccessKind.STORE):
             self._store(writer, op)
         elif stores_matrix(op):
             matrices.before_store(writer, op, [self._of(each) for each in op.sources])
         elif op.opcode == "wgmma" and op.writes:
             factors = op.sources[len(op.results) :]
-            report_if(writer, any_of(writer, [self._of(each) for each in factors]), Flaw.OPERAND)
+            report_in(writer, union(writer, [self._of(each) for each in factors]), Flaw.OPERAND)
         elif op.accesses(AccessKind.ATOMIC):
-            report_if(writer, any_of(writer, [self._of(each) for each in op.sources[1:]]), Flaw.OPERAND)
+            report_in(writer, union(writer, [self._of(each) for each in op.sources[1:]]), Flaw.OPERAND)
         followed = [self._companions[name] for name in op.writes if name in self._companions]
         if not followed or is_tracked(op) or loads_matrix(op) or mixes_lanes(op):
             return
@@ -88,15 +88,15 @@ class UndefinedValues(Follower):
             undefined = self._shuffle(writer, op)
             for index, result in enumerate(op.results):
                 if isinstance(result, ir.Register):
-                    writer.emit("mov.pred", self._of(result), FALSE if index else undefined)
+                    writer.emit("mov.b32", self._of(result), FALSE if index else undefined)
             return
         undefined = self._derive(writer, op) if _passes_on(op) else FALSE
         if op.opcode == "redux" and undefined != FALSE:
-            lanes = _ballot(writer, undefined, op.sources[1])
+            lanes = _ballot(writer, holds_lane(writer, undefined), op.sources[1])
             members = writer.compute("b32", "and.b32", lanes, op.sources[1])
-            undefined = writer.compute("pred", "setp.ne.u32", members, 0)
+            undefined = lanes_where(writer, writer.compute("pred", "setp.ne.u32", members, 0))
         for companion in followed:
-            writer.emit("mov.pred", companion, undefined)
+            writer.emit("mov.b32", companion, undefined)
 
     def after(self, writer: Writer, op: Op) -> None:
         for index, result in enumerate(op.results if is_tracked(op) else ()):
@@ -111,7 +111,7 @@ class UndefinedValues(Follower):
     def _set(self, writer: Writer, op: Op, undefined: list[ir.Operand]) -> None:
         for result, each in zip(op.results, undefined, strict=True):
             if self._of(result) != FALSE:
-                writer.emit("mov.pred", self._of(result), each)
+                writer.emit("mov.b32", self._of(result), each)
 
     def _of(self, operand: ir.Operand | None) -> ir.Operand:
         return self._companions.get(operand.name, FALSE) if isinstance(operand, ir.Register) else FALSE
@@ -125,17 +125,21 @@ class UndefinedValues(Follower):
 
     def _derive(self, writer: Writer, op: Op) -> ir.Operand:
         undefined = [self._of(source) for source in op.sources]
+        if op.opcode == "selp" and undefined[0] == undefined[1]:
+            return union(writer, undefined)
         if op.opcode == "selp":
-            return writer.compute("pred", "cuore_chosen", *undefined, op.sources[2])
+            return writer.compute("b32", "cuore_chosen", *undefined, lanes_where(writer, op.sources[2]))
         if op.opcode in ("and", "or") and op.type == "pred":
-            return writer.compute("pred", f"cuore_undecided.{op.opcode}", *undefined, *op.sources)
+            values = [lanes_where(writer, each) for each in op.sources]
+            return writer.compute("b32", f"cuore_undecided.{op.opcode}", *undefined, *values)
         if op.opcode == "and" and all(isinstance(each, ir.Register) for each in op.sources):
             are_set = [writer.compute("pred", f"setp.ne.{op.type}", each, 0) for each in op.sources]
-            return writer.compute("pred", "cuore_undecided.and", *undefined, *are_set)
+            values = [lanes_where(writer, each) for each in are_set]
+            return writer.compute("b32", "cuore_undecided.and", *undefined, *values)
         if self._joins_fields(op):  # As in memory, a value is undefined only if all its bytes are.
             first, second = undefined[:2]
-            return writer.compute("pred", "and.pred", first, second)
-        return any_of(writer, undefined)
+            return writer.compute("b32", "and.b32", first, second)
+        return union(writer, undefined)
 
     def _joins_fields(self, op: Op) -> bool:
         if op.opcode == "or":
@@ -146,14 +150,14 @@ class UndefinedValues(Follower):
     def _shuffle(self, writer: Writer, op: Op) -> ir.Operand:
         """A lane that is absent, or outside the mask, gives an undefined value."""
         value, distance, control, members = op.sources
-        ballot = _ballot(writer, writer.compute("pred", "not.pred", self._of(value)), members)
+        defined = holds_lane(writer, writer.compute("b32", "not.b32", self._of(value)))
+        ballot = _ballot(writer, defined, members)
         mode, lane = op.which("up|down|bfly|idx"), ir.Special("%laneid")
         source = writer.compute("b32", f"cuore_source_lane.{mode}", lane, distance, control)
-        missing = writer.compute(
-            "pred", "setp.eq.u32", writer.compute("b32", "bfe.u32", ballot, source, 1), 0
-        )
+        is_there = writer.compute("b32", "and.b32", writer.compute("b32", "shl.b32", 1, source), ballot)
+        missing = lanes_where(writer, writer.compute("pred", "setp.eq.u32", is_there, 0))
         writer.emit("cuore_shuffled", missing, source)
-        return any_of(writer, [missing, self._of(distance)])
+        return union(writer, [missing, self._of(distance)])
 
 
 def _ballot(writer: Writer, condition: ir.Operand, members: ir.Operand) -> ir.Register:
@@ -186,12 +190,12 @@ def _stores_of_mixed_structs(ops: list[Op]) -> Iterator[Op]:
     return (op for op, base, row in stores if len(widths[base, row]) > 1)
 
 
-@lanewise("cuore_chosen", "", "pred = pred pred pred pred", manual="")
+@lanewise("cuore_chosen", "", "b32 = b32 b32 b32 b32", manual="")
 def _chosen(_op: Op, first: Value, second: Value, condition: Value, takes_first: Value) -> Value:
     return condition | first & takes_first | second & ~takes_first
 
 
-@lanewise("cuore_undecided", "and|or", "pred = pred pred pred pred", manual="")
+@lanewise("cuore_undecided", "and|or", "b32 = b32 b32 b32 b32", manual="")
 def _undecided(op: Op, first: Value, second: Value, first_value: Value, second_value: Value) -> Value:
     """A defined operand can decide the result alone, as `i < n` does in `i < n && tile[i] > 0`."""
     if "or" in op:
