@@ -99,6 +99,14 @@ def test_code_without_ptx_says_what_to_do(command, folder, nvcc_path):
     assert "cuore nvcc" in done.stderr
 
 
+def test_a_program_finds_nvrtc_where_it_was_linked_as_cmake_has_it(command, folder, nvcc_path):
+    places = [each[2:] for each in nvcc.command([]) if each.startswith("-L")]
+    flags = [flag for each in places for flag in (f"-L{each}", f"-Wl,-rpath,{each}")]
+    program = b"int nvrtcVersion(int*, int*); int main() { int n; return nvrtcVersion(&n, &n); }"
+    subprocess.run(["cc", "-xc", "-", *flags, "-lnvrtc", "-o", "jit"], input=program, cwd=folder, check=True)
+    assert command("run", "./jit", cwd=folder).returncode == 0
+
+
 def test_a_closed_library_is_named(command, folder):
     compile_c = ["cc", "-xc", "-", "-Wl,--no-as-needed", "-o"]
     subprocess.run([*compile_c, "libcublas.so.13", "-shared"], input=b"", cwd=folder, check=True)

@@ -119,3 +119,9 @@ def test_a_sum_on_which_the_assembler_would_hang_never_reaches_it(device):
     ):
         with pytest.raises(cuore.PTXError, match="only an integer register"):
             attempt()
+
+
+def test_ptx_that_is_older_than_linking_runs(cpu):
+    x = np.zeros(1, "i4")
+    cuore.compile(MODULE.format("3.0", "mov.b32 r, 7;").replace("sm_90", "sm_20")).k[1, 1](x)
+    assert x[0] == 7

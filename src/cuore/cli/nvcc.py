@@ -51,7 +51,7 @@ def command(words: Sequence[str]) -> list[str]:
         words = _with_ptx(words)
     # The stand-ins come first to link against, since a machine with no driver has no other libcuda. A program
     # that is started without `cuore run` finds NVIDIA's runtime.
-    added += [f"-L{capi.folder()}"]
+    added += [f"-L{capi.folder()}", f"-L{capi.folder() / libraries.NVIDIAS}"]
     added += [f"-Xcompiler=-idirafter,{each}" for each in libraries.include_folders()]  # For what nvcc lacks.
     if runtime := libraries.nvidia_library(soname):
         added += [f"-Xlinker=--enable-new-dtags,-rpath,{runtime.parent}"]

@@ -11,6 +11,9 @@ from cuore.errors import UnsupportedError
 
 _SOURCES = Path(__file__).parent
 CORE, TYPES = "libcuore-capi.so", "types.marshal"
+NVIDIAS = "nvidia"
+"""A folder of links to NVIDIA's own libraries, whose wheels have no names to link with. It is not on the
+library path, where it would displace a program's own versions."""
 
 
 @functools.cache
@@ -108,9 +111,11 @@ def _compile_all(scratch: Path, built: Path) -> None:
     link("libcuda.so.1", scratch / "cuda.c", *forwarding)
     (built / "libcudart.so").symlink_to(soname)
     (built / "libcuda.so").symlink_to("libcuda.so.1")
-    for name in ("libnvrtc.so", "libnvJitLink.so", "libcurand.so"):  # Their wheels have no name to link with.
-        if library := nvidia_library(f"{name}.*"):
-            (built / name).symlink_to(library)
+    (built / NVIDIAS).mkdir()
+    for stem in ("libnvrtc", "libnvrtc-builtins", "libnvJitLink", "libcurand"):
+        if library := nvidia_library(f"{stem}.so.*"):
+            for name in (f"{stem}.so", library.name):  # CMake has a program look where it was linked.
+                (built / NVIDIAS / name).symlink_to(library)
     (built / "libcudart_static.a").write_text("INPUT(-lcudart)\n")  # A linker script: take the shared one.
     tables = (
         runtime.structs | driver.structs,

@@ -35,6 +35,9 @@ _REGISTER_LIMIT = re.compile(r"--?maxrregcount=(\d+)")
 _ENTRY_HEAD = re.compile(rb"^[ \t]*(?:\.visible\s+|\.weak\s+)?\.entry\s[^{};]*+(?=\{)", re.MULTILINE)
 _TARGET = re.compile(r"^\s*\.target\s+sm_((\d+)[af]?)", re.MULTILINE)
 _NEWER_MINOR_VERSION = re.compile(r"Unsupported \.version (\d+)\.\d+; current version is '(\1\.\d+)'")
+# The driver supplies some functions itself, so an undefined one is left for the device to report. It also
+# takes PTX that is older than linking.
+_NO_FAULT_OF_THE_PTX = re.compile(r"ERROR|.*Undefined reference|.*'Compile only\(-c\)' requires")
 _CPU_ARCH = 90
 
 
@@ -96,8 +99,7 @@ def _assemble(text: str, level: str, *, may_retry: bool = True) -> list[str]:
         if may_retry and (newer := _NEWER_MINOR_VERSION.search(error.log)):
             older = re.sub(r"(\.version\s+)[\d.]+", rf"\g<1>{newer[2]}", text)
             return _assemble(older, level, may_retry=False)
-        # The driver supplies some functions itself, so an undefined one is left for the device to report.
-        lines = [line for line in error.log.splitlines() if not re.match("ERROR|.*Undefined reference", line)]
+        lines = [line for line in error.log.splitlines() if not _NO_FAULT_OF_THE_PTX.match(line)]
         return [_reword(line) for line in lines if re.search(r"\b(error|fatal)\s+:", line)]
     return []
 
