@@ -44,6 +44,18 @@ class TestWithoutNvcc:
         }"""
         assert results(f'extern "C" {{\n{lines}{kernel}\n}}', 7, 7) == [0, 38]
 
+    def test_a_kernel_may_call_the_runtime_with_default_streams_and_typed_pointers(self, device):
+        source = """
+        __global__ void fetch(int* x, int* from) { *x = *from; cudaFree(from); }
+        __global__ void k(int* x) {
+            int* scratch;
+            cudaMalloc(&scratch, 4);
+            cudaMemsetAsync(scratch, 1, 4);
+            fetch<<<1, 1>>>(x, scratch);
+        }"""
+        assert results(source, 0) == [0x01010101]
+
+    @pytest.mark.skip_on("windows", reason="`long` has 32 bits")
     def test_int64_t_is_long_in_every_header(self, device):
         source = """
         #include <cuda_pipeline.h>

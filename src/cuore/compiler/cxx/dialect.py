@@ -63,6 +63,9 @@ _MISPLACED_SPECIALIZATION = re.compile(
     r'cannot be specialized in the current scope|"std" has no actual member'
     r"|specialization of .* must be declared in the namespace"
 )
+_SHORT_RUNTIME_CALL = re.compile(
+    r'too few arguments.*\n.*\bcuda[A-Z]|function "cuda[A-Z].* was referenced but not defined'
+)
 _HOST_SYNTAX = re.compile(r"<<<|\bint\s+main\s*\(")
 _INCLUDES_STDINT = re.compile(r"""include\s*["<]c?(stdint|inttypes)(\.h)?[">]""")
 _THRUST_POLICY = re.compile(r"""include\s*["<]thrust/execution_policy\.h|\bthrust::(seq|device)\s*,""")
@@ -191,6 +194,8 @@ def _bridges(source: Source, flags: Sequence[str], log: str) -> Iterator[str]:
     errors = diagnostics.errors(log)
     if source.allows_host_code:
         yield from (PRE_INCLUDE + header for header in _implied_headers(log))
+    if _SHORT_RUNTIME_CALL.search(log):
+        yield f"{PRE_INCLUDE}cuore_device_runtime.h"
     if _MISPLACED_SPECIALIZATION.search(log):
         yield _MOVE_SPECIALIZATIONS
     if re.search(r'numeric_limits<.*" has already been defined', log):
