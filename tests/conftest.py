@@ -196,7 +196,7 @@ def run_python():
             timeout=int(os.environ.get("CUORE_TEST_TIMEOUT", "90")),
             check=False,
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return done.stdout
 
     return run

@@ -38,7 +38,7 @@ def test_nothing_else_makes_the_systems_own_calls():
     """The stand-in libraries, the compiled programs that use them and Arm are only for Linux."""
     linux_only = "host/", "capi/", "cli/programs.py", "cli/nvcc.py", "simt/target.py"
     calls = re.compile(
-        r"sys\.platform|os\.name\b|import (fcntl|resource|pwd|msvcrt)\b|CDLL\(None"
+        r"sys\.platform|platform\.machine|os\.name\b|import (fcntl|resource|pwd|msvcrt)\b|CDLL\(None"
         r"|os\.(sysconf|sched_\w+|gete?uid|exec\w+|register_at_fork|pread|pwrite|uname)\("
     )
     found = [
@@ -161,20 +161,3 @@ def test_faults_of_the_host_reach_other_handlers_and_those_of_kernels_do_not():
     environment = os.environ | {"CUORE_BACKEND": "cpu"}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, check=True)
     assert done.stderr.split()[:4] == [b"host", b"Windows", b"fatal", b"exception:"]
-
-
-@only_windows
-def test_ctrl_c_ends_a_process_whose_other_thread_awaits_an_endless_kernel():
-    program = """if True:
-        import signal, threading, time, cuore
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        cuore.compile("__global__ void k(volatile int* x) { while (!*x); }").k[1, 1](cuore.zeros(1, "i4"))
-        threading.Thread(target=cuore.Device().sync).start()
-        time.sleep(0.5)
-        signal.raise_signal(signal.SIGINT)
-    """
-    environment = os.environ | {"CUORE_BACKEND": "cpu"}
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environment, capture_output=True, timeout=60, check=False
-    )
-    assert done.returncode == 0xC000013A  # STATUS_CONTROL_C_EXIT

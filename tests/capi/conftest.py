@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from cuore import host
 from cuore.compiler import nvcc
 
 PROGRAMS = Path(__file__).with_name("programs")
+collect_ignore_glob = ["test_*.py"] if host.HOST_CODE_PROBLEM else []
 
 
 def run_cuore(*words, backend="cpu", cwd=None, stdin="", **variables):

@@ -102,12 +102,12 @@ def test_sarif_and_annotations_place_each_finding(run, tmp_path):
     ("body", "said"),
     [
         ("pass", "nothing was checked"),
-        ("os.system(f'{sys.executable} {__file__}')", "out-of-bounds in put"),
+        ("subprocess.run([sys.executable, __file__])", "out-of-bounds in put"),
     ],
 )
 def test_pytest_fails_a_run_with_no_launch_or_a_guilty_child(run, body, said):
     program = f"""
-    import sys
+    import subprocess, sys
     def test_it(): {body}
     if __name__ == "__main__": module.put[1, 1](np.zeros(1, "i4"), 1)
     """

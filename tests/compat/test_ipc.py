@@ -2,13 +2,14 @@
 
 import importlib
 import multiprocessing
-import os
 import pickle
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from cuore import host
 
 PATIENCE = 60
 
@@ -94,8 +95,10 @@ def test_events_order_the_work_of_two_processes(core, bench, child, peers):
     ready, done = (bench.device.create_event(core.EventOptions(ipc_enabled=True)) for _ in range(2))
     assert ready.is_ipc_enabled
     assert ready.ipc_descriptor == ready.ipc_descriptor != done.ipc_descriptor
-    now = '__device__ long now() { long t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); return t; }'
-    slow = bench.kernel("int* p", "for (long t = now(); now() - t < 200000000;); *p = 2 * *p + 1;", now)
+    now = (
+        '__device__ auto now() { size_t t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); return t; }'
+    )
+    slow = bench.kernel("int* p", "for (auto t = now(); now() - t < 200000000;); *p = 2 * *p + 1;", now)
     child.run(peers.keep, buffer, ready, done)
     for expected in (11, 33):
         bench.launch(slow, buffer)
@@ -110,7 +113,9 @@ def test_events_order_the_work_of_two_processes(core, bench, child, peers):
 def test_virtual_memory_goes_to_another_process(core, bench, child, peers):
     if not hasattr(core, "VirtualMemoryBuffer"):
         pytest.skip("it is shared from 1.3 on")
-    resource = core.VirtualMemoryResource(bench.device)
+    resource = core.VirtualMemoryResource(
+        bench.device, core.VirtualMemoryResourceOptions(handle_type="posix_fd")
+    )
     small = resource.allocate(1)
     buffer = resource.modify_allocation(small, 2 * small.size)
     buffer.fill(0, stream=bench.stream)
@@ -155,8 +160,8 @@ def test_closing_a_pool_closes_its_descriptor(core, bench):
     buffer, file = filled(bench, pool, np.arange(3)), int(pool.allocation_handle)
     buffer.close()
     pool.close()
-    with pytest.raises(OSError, match="Bad file"):
-        os.fstat(file)
+    with pytest.raises(OSError, match=r"Bad file|[Ii]nvalid"):
+        host.file_size(file)
 
 
 def test_a_handle_of_the_other_kind_of_pool_is_refused(core, bench):

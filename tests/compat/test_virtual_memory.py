@@ -57,8 +57,9 @@ def test_buffers_that_grow_from_one_share_its_memory_and_outlive_it(core, bench,
         resource.modify_allocation(small, 1)
     with pytest.raises(TypeError):
         resource.modify_allocation(bench.upload([1]), 1)
+    other = None if resource.config.handle_type else "posix_fd"
     with pytest.raises(ValueError, match="handle_type"):
-        resource.modify_allocation(first, 1, core.VirtualMemoryResourceOptions(handle_type=None))
+        resource.modify_allocation(first, 1, core.VirtualMemoryResourceOptions(handle_type=other))
 
 
 def test_an_alignment_is_kept(core, bench):

@@ -1,3 +1,5 @@
+import pytest
+
 from cuore.compiler.cxx.headers import find_installations, select_include_paths, wheel_for
 from cuore.compiler.libraries import choose_wheel
 
@@ -40,6 +42,7 @@ def test_a_missing_header_is_traced_to_its_package():
     assert wheel_for("mine.h", 13) is None
 
 
+@pytest.mark.skip_on("windows", reason="has Linux's file names")
 def test_the_compiler_and_the_linker_come_from_one_major_version(tmp_path):
     new = install(tmp_path / "nvidia/cu13/lib", others=["libnvrtc.so.13", "libnvJitLink.so.13"])
     install(tmp_path / "nvidia/cuda_nvrtc/lib", others=["libnvrtc.so.12", "libnvrtc-builtins.so.12.9"])

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import pytest
@@ -20,7 +21,7 @@ PARAMETERS = {
     "Row*": Parameter("const float (*) [3]", "pointer", "float32", True),
     "Function*": Parameter("float (*)(int, int)", "pointer", None, False),
     "__nv_bfloat16*": Parameter("__nv_bfloat16*", "pointer", "bfloat16", False),
-    "size_t": Parameter("unsigned long", "number", "uint64", False),
+    "size_t": Parameter("unsigned long" + " long" * (sys.platform == "win32"), "number", "uint64", False),
     "signed char": Parameter("signed char", "number", "int8", False),
     "bool": Parameter("bool", "number", "bool", False),
     "half": Parameter("__half", "number", "float16", False),

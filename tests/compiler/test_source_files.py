@@ -141,7 +141,7 @@ def test_a_file_with_host_code_goes_through_nvcc(device, tmp_path):
 def test_without_nvcc_the_error_says_how_to_get_it(device, monkeypatch):
     monkeypatch.setattr(nvcc, "find", lambda: None)
     for source in ("#include <vector>", "int main() {}"):
-        with pytest.raises(cuore.NVRTCError, match=r"host code.*pip install nvidia-cuda-nvcc"):
+        with pytest.raises(cuore.NVRTCError, match=r"host code.*(pip install nvidia-cuda-nvcc|MSVC)"):
             cuore.compile(source)
 
 

@@ -79,7 +79,8 @@ def test_a_wild_access_is_a_fault_that_harms_nothing(cpu, module, name):
     memory = np.zeros(3 * 4096, "i4")
     far = 1 << 22
     if not name.startswith(("shared", "local", "constant")):
-        far += 1 << 58  # Nearer memory may be an allocation, which any global or generic pointer may reach.
+        # Any global or generic pointer may reach a nearer allocation, and Arm ignores an address's top byte.
+        far += 1 << 52
     for at in (far, -far):
         for spread in (0, 1, 37):
             with pytest.raises(cuore.KernelFaultError, match=rf"kernel {name}\(int\*"):
@@ -151,12 +152,12 @@ def test_ctrl_c_ends_each_kind_of_endless_kernel_in_each_kind_of_wait(run_python
         def interrupt():
             while not started[0]:
                 time.sleep(0.001)
-            time.sleep(0.1)
+            time.sleep(2 if "CUORE_TEST_EMULATOR" in os.environ else 0.1)  # The wait has begun by then.
             os.kill(os.getpid(), signal.SIGINT) if os.name == "posix" else signal.raise_signal(signal.SIGINT)
 
         def overfill():
             while True:
-                kernel[1, 1, stream](pinned)
+                kernel[8, 64, stream](pinned)
 
         waits = [stream.sync, device.sync, overfill]
         waits += [lambda: stream.record().sync(), lambda: other.to_numpy(stream=stream)]

@@ -37,6 +37,7 @@ def test_objects_end_in_any_order(backend, run_python):
     run_python(as_main(HERE / "lifetime_machine.py", "0", "40"), CUORE_BACKEND=backend)
 
 
+@pytest.mark.skip_on("windows", reason="reads /proc")
 @pytest.mark.usefixtures("plain_allocator")
 def test_nothing_piles_up(backend, run_python):
     soak = HERE.parents[1] / "benchmarks" / "soak.py"
@@ -73,8 +74,8 @@ EXITS = {
                 add[1, 32, stream](pinned)
                 pinned.close()
         class Slow:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.1)
+            def __del__(self, wait=threading.Event().wait):  # On Windows `sleep` fails this late.
+                wait(0.1)
         threading.Thread(target=forever, daemon=True).start()
         sys.modules["slow"] = Slow()
         time.sleep(0.1)

@@ -13,6 +13,7 @@ import pytest
 
 import cuore
 
+WINDOWS = sys.platform == "win32"
 SOURCE = """
 __global__ void trap(int*) { __trap(); }
 __global__ void bump(int* x) { ++*x; }
@@ -117,7 +118,9 @@ def test_reset_finishes_pending_work(device, module):
 )
 def test_an_uncollected_failure_fails_the_process(backend, program, status, words):
     code, out, errors = ending(start(f"print('buffered'); {program}", backend))
-    assert (code, out) == (status, "buffered\nlast handler\n")
+    # Windows need not tell a library the status with which the process is ending.
+    assert code == status or (WINDOWS and code == 1)
+    assert out == "buffered\nlast handler\n"
     assert words in errors
 
 
@@ -149,9 +152,11 @@ def test_a_fault_that_loading_code_raised_is_not_raised_again_at_exit(gpu, run_p
     assert run_python(program) == "caught\n"
 
 
-@pytest.mark.skip_on("windows", reason="cannot send Ctrl-C to one process; see test_host.py")
 def test_one_ctrl_c_ends_an_endless_kernel_wherever_the_host_is():
-    ready = "print('ready', flush=True); time.sleep(60)"
+    ready, status = "print('ready', flush=True); time.sleep(60)", -signal.SIGINT
+    if WINDOWS:  # It cannot send Ctrl-C to one process. Its console raises the signal on a new thread.
+        ready = f"threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start(); {ready}"
+        status = 0xC000013A  # STATUS_CONTROL_C_EXIT
     programs = {
         "asleep": ready,
         "caught": f"try: {ready}\nexcept KeyboardInterrupt: pass",
@@ -164,14 +169,13 @@ def test_one_ctrl_c_ends_an_endless_kernel_wherever_the_host_is():
     try:
         for process in processes.values():
             assert process.stdout.readline() == "ready\n"
-            process.send_signal(signal.SIGINT)
+            if not WINDOWS:
+                process.send_signal(signal.SIGINT)
         endings = {name: ending(process)[:2] for name, process in processes.items()}
     finally:
         for process in processes.values():
             process.kill()
-    assert endings == {
-        name: (0 if name == "caught" else -signal.SIGINT, "last handler\n") for name in programs
-    }
+    assert endings == {name: (0 if name == "caught" else status, "last handler\n") for name in programs}
 
 
 @pytest.mark.parametrize("wait", ["device", "stream", "event", "copy", "host array"])

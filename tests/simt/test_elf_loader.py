@@ -47,9 +47,10 @@ define internal void @run(ptr %out, i32 %x) nounwind {
 """
 TYPES = "%Out = type { i8, i16, i32, i64, <2 x i64>, ptr, ptr, i32 }"
 ABS = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
+ORC_ABORTS = pytest.mark.skip_on("windows", reason="ORC cannot take the address of a distant function there")
 
 
-@pytest.mark.parametrize("load", [elf_loader.load, jit.load_object])
+@pytest.mark.parametrize("load", [elf_loader.load, pytest.param(jit.load_object, marks=ORC_ABORTS)])
 def test_loaded_code_finds_its_constants_and_the_c_library(load):
     image = jit.compile_ir(TYPES + SOURCE, jit.choose_target())
     for code in [load(image, "entry") for _ in range(8)]:

@@ -134,6 +134,7 @@ def test_arrays_keep_their_types_and_shapes(device):
         np.testing.assert_array_equal(array.to_numpy(), values, strict=True)
 
 
+@pytest.mark.skip_on("windows", reason="the pickle holds a PosixPath")
 def test_options_and_results_keep_their_values(cpu):
     values = load("values")
     missing, failed = values.pop("NameNotFoundError"), values.pop("KernelCheckError")

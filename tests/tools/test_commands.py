@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -156,7 +157,7 @@ def test_run_fails_clearly(command, words, message):
         "--json train.py",
         "--json=train.py train.py",
         "--json config.json train.py",
-        "--json link.json train.py",
+        pytest.param("--json link.json train.py", marks=pytest.mark.skip_on("windows", reason="needs links")),
         "--json records.json train.py",
         "--json none.json train.py ./none.json",
         "--json none.json train.py --input=none.json",
@@ -177,7 +178,8 @@ def test_check_refuses_a_report_that_would_cost_a_file(tmp_path, monkeypatch, ca
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    (tmp_path / "link.json").symlink_to("train.py")
+    if "link.json" in words:
+        (tmp_path / "link.json").symlink_to("train.py")
     monkeypatch.chdir(tmp_path)
     assert main(["check", *words.split()]) == 1
     assert capsys.readouterr().err.startswith("cuore: ")
@@ -185,7 +187,7 @@ def test_check_refuses_a_report_that_would_cost_a_file(tmp_path, monkeypatch, ca
 
 
 def test_check_leaves_the_programs_words_and_files_to_it(command, tmp_path):
-    earlier = json.dumps([{"kind": "race", "participants": [], "report": ""}], indent=2)
+    earlier = json.dumps([{"kind": "race", "participants": [], "report": ""}], indent=2).replace("\n", "\r\n")
     files = {"train.py": "import sys; print(sys.argv[1:])", "config.json": "{}", "report.json": earlier}
     done = command("check", "--json", "report.json", "train.py", "--json", "config.json", files=files)
     assert (done.returncode, done.stdout) == (1, "['--json', 'config.json']\n")  # It launched no kernel.
@@ -201,7 +203,7 @@ def test_info_reports_a_working_setup(command, backend):
     assert (done.returncode, report["problems"]) == (0, [])
     assert (report["backend"], report["reason"]) == (backend, "CUORE_BACKEND chose it")
     assert report["devices"][f"{backend}:0"].endswith("ran a trial kernel")
-    assert "libnvrtc" in report["libraries"]["NVRTC"]
+    assert re.search(r"libnvrtc\.so|nvrtc64_\w+\.dll", report["libraries"]["NVRTC"])
 
 
 def test_info_reports_every_problem_with_its_fix(command, tmp_path):
@@ -217,7 +219,7 @@ def test_the_cache_is_shown_and_cleared(command, run_python, tmp_path):
     assert "\n0 entries" in command("cache", "info", **folder).stdout
     run_python("import cuore; cuore.compile('__global__ void k() {}').k[1, 1]()", **folder)
     shown = command("cache", files={"cache/notes.txt": "mine"}, **folder).stdout
-    assert shown.startswith(str(tmp_path / "cache"))
+    assert shown.splitlines()[0].endswith(f"{tmp_path.name}{os.sep}cache")
     assert "\n0 entries" not in shown
     assert command("cache", "clear", **folder).stdout.startswith("Removed")
     assert "\n0 entries" in command("cache", "info", **folder).stdout

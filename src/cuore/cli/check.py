@@ -51,9 +51,8 @@ def run(words: Sequence[str]) -> int:
 
 def _is_report(path: Path) -> bool:
     with path.open("rb") as file:
-        if not file.peek().startswith(
-            (b"[]", b"[\n", b'{\n  "$schema"')
-        ):  # A large file of another kind is not read.
+        # A large file of another kind is not read.
+        if not file.peek().replace(b"\r", b"").startswith((b"[]", b"[\n", b'{\n  "$schema"')):
             return False
         try:
             report = json.load(file)

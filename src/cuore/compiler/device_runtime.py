@@ -2,13 +2,14 @@
 
 import re
 
+from cuore import host
 from cuore.compiler.cxx import includes
 from cuore.compiler.source import Source
 from cuore.compiler.text import COMMENT_OR_LITERAL
 from cuore.errors import NVRTCError
 
 SYMBOL_PREFIX = "__cudaCDP2"
-LIBRARY = "libcudadevrt.a"
+LIBRARY = host.STATIC_LIBRARY.format("cudadevrt")
 
 _USE = re.compile(
     r"<<<|\bcuda(Malloc|Free|(Get|PeekAt)LastError|GetDevice|DeviceGet|GetParameterBuffer|Mem(cpy|set)\w*Async"
@@ -52,7 +53,7 @@ def read_library() -> bytes:
     from cuore.compiler import nvrtc
 
     for folder in nvrtc.include_paths():
-        for path in (folder.parent / name / LIBRARY for name in ("lib", "lib64")):
+        for path in (folder.parent / name / LIBRARY for name in ("lib", "lib64", "lib/x64")):
             if path.is_file():
                 return path.read_bytes()
     raise NVRTCError(f"launches from a kernel need {LIBRARY}; run `pip install nvidia-cuda-runtime`")

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     import mmap
 
-CHAR_IS_SIGNED = os.uname().machine != "aarch64"
+MACHINE = os.uname().machine
+"""What the `platform` module would say, which on Windows starts a process."""
+CHAR_IS_SIGNED = MACHINE != "aarch64"
 """Kernels follow the host's C++ in this."""
 DRIVER_LIBRARY = "libcuda.so.1"
 GPU_SHARES_MEMORY = True
@@ -35,14 +37,14 @@ def processor_count() -> int:
 
 
 def processor_name() -> str:
-    return _first_processor().get("model name") or os.uname().machine
+    return _first_processor().get("model name") or MACHINE
 
 
 def processor_identity() -> list[str]:
     """Tells apart processors that run different code. It is empty if the system does not say."""
     telling = "vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part"
     fields = [value for name, value in _first_processor().items() if name in telling]
-    return fields and [os.uname().machine, *fields]
+    return fields and [MACHINE, *fields]
 
 
 def _first_processor() -> dict[str, str]:
@@ -159,6 +161,7 @@ def append(path: str, content: bytes) -> None:
 
 # NVIDIA's libraries. A `name` is such as "nvrtc".
 
+STATIC_LIBRARY = "lib{}.a"
 LIBRARY_ENCODING = "utf-8"
 """That of the file names which they are given."""
 

@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 
 from cuore.errors import InvalidValueError
 
+MACHINE = "AMD64"
 CHAR_IS_SIGNED = True
 DRIVER_LIBRARY = "nvcuda.dll"
 GPU_SHARES_MEMORY = False
@@ -58,7 +59,7 @@ def processor_count() -> int:
 
 
 def processor_name() -> str:
-    return _first_processor("ProcessorNameString") or "AMD64"
+    return _first_processor("ProcessorNameString") or MACHINE
 
 
 def processor_identity() -> list[str]:
@@ -210,6 +211,7 @@ def append(path: str, content: bytes) -> None:
 
 # NVIDIA's libraries.
 
+STATIC_LIBRARY = "{}.lib"
 LIBRARY_ENCODING = "mbcs"
 _FILES = {"nvrtc": "nvrtc64_{}0_0.dll", "nvJitLink": "nvJitLink_{}0_0.dll", "nvvm": "nvvm64_40_0.dll"}
 

@@ -9,7 +9,6 @@ import functools
 import gc
 import importlib.util
 import os
-import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -171,7 +170,7 @@ def _code_generator() -> tuple[object, ...]:
 
 
 def _processor() -> object:
-    if platform.machine() == "aarch64":
+    if host.MACHINE == "aarch64":
         from cuore.simt.target import Target
 
         return Target.this_arm()

@@ -103,7 +103,7 @@ class Subject:
     def _users_files(self) -> Iterator[str]:
         for file in filter(self.is_users, self.files):
             with suppress(OSError):
-                yield Path(file).read_text(errors="replace")
+                yield Path(file).read_text(encoding="utf-8", errors="replace")
 
     def _own_name(self, file: str) -> str | None:
         matches = (

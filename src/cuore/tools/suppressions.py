@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from cuore.compiler.text import decode
 from cuore.errors import InvalidValueError
 from cuore.findings import Finding, Kind
 
@@ -25,7 +26,8 @@ class Rule(NamedTuple):
 def read_rules(path: str | os.PathLike[str] | None) -> tuple[Rule, ...]:
     """Each line is `KIND PATTERN  # reason`, or blank, or a comment."""
     rules = []
-    for number, line in enumerate(Path(path).read_text(errors="replace").splitlines() if path else (), 1):
+    text = decode(Path(path).read_bytes()) if path else ""  # Windows' tools write UTF-16, or add a mark.
+    for number, line in enumerate(text.splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         if not (rule := _RULE.fullmatch(line.strip())):

@@ -108,7 +108,7 @@ def test_the_checker_takes_a_grown_buffer_as_one_and_knows_its_end(cpu, store):
     ("options", "error"),
     [
         ({"allocation_type": "managed"}, ValueError),
-        ({"location_type": "host"}, ValueError),
+        ({"location_type": "host", "handle_type": "posix_fd"}, ValueError),
         ({"location_type": "host_numa"}, ValueError),
         ({"numa_id": 0}, ValueError),
         ({"self_access": "w"}, ValueError),
@@ -154,7 +154,8 @@ def test_calls_out_of_the_drivers_order_are_refused(device):
 
 def test_a_shared_pool_reuses_its_memory_and_keeps_to_its_limit(cpu):
     with cuore.DeviceMemoryResource(cpu, {"ipc_enabled": True, "max_size": GRANULE}) as pool:
-        assert stat.S_IMODE(os.fstat(int(pool.allocation_handle)).st_mode) == 0o600
+        if os.name == "posix":
+            assert stat.S_IMODE(os.fstat(int(pool.allocation_handle)).st_mode) == 0o600
         for size in (GRANULE // 8, GRANULE, GRANULE // 4, GRANULE) * 2:
             blocks = [pool.allocate(size) for _ in range(GRANULE // size)]
             assert len({block.handle // size for block in blocks}) == len(blocks)
@@ -182,7 +183,8 @@ PEER = """
 import ctypes, pickle, sys, time, cuore
 event, handle = pickle.load(sys.stdin.buffer)
 stream, sharing = cuore.Device().create_stream(), cuore.Device()._state.memory.sharing
-ctypes.c_int.from_address(sharing.open_allocation(handle)).value += 1
+if handle:
+    ctypes.c_int.from_address(sharing.open_allocation(handle)).value += 1
 cuore.host_launch(stream, lambda: time.sleep(60))
 stream.record(event)
 own = cuore.Device().create_event({"ipc_enabled": True})
@@ -198,7 +200,8 @@ def test_a_peer_that_dies_gives_errors_and_no_hang(cpu):
     event, stream = cpu.create_event({"ipc_enabled": True}), cpu.create_stream()
     buffer = SynchronousMemoryResource(cpu).allocate(4)
     buffer.copy_from(np.int32([41]), stream=stream)
-    handle = cpu._state.memory.sharing.export_allocation(buffer.handle)
+    # Only compiled programs export a plain allocation.
+    handle = None if host.HOST_CODE_PROBLEM else cpu._state.memory.sharing.export_allocation(buffer.handle)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
         [sys.executable, "-c", PEER], env=os.environ | {"CUORE_BACKEND": "cpu"}, **pipes
@@ -207,7 +210,7 @@ def test_a_peer_that_dies_gives_errors_and_no_hang(cpu):
             peer.stdin.write(pickle.dumps((event, handle)))
             peer.stdin.flush()
             theirs = pickle.load(peer.stdout)
-            assert buffer.copy_to(np.int32([0]), stream=stream).tolist() == [42]
+            assert buffer.copy_to(np.int32([0]), stream=stream).tolist() == [42 if handle else 41]
             assert not event.is_done
             stream.wait(event)
         finally:

@@ -153,5 +153,8 @@ def _describe_error(code: int, *, by_name: bool) -> str:
         error = _Error(code)
     except ValueError:
         return "unrecognized error code"
-    text: bytes = (runtime.cudaGetErrorName if by_name else runtime.cudaGetErrorString)(error)[1]
+    # Without a driver, Windows' library has no texts, and the bindings crash on the null that it returns.
+    if by_name or runtime.getLocalRuntimeVersion()[0] == _Error.cudaErrorInsufficientDriver:
+        return str(error.name)
+    text: bytes = runtime.cudaGetErrorString(error)[1]
     return text.decode()

@@ -32,10 +32,25 @@ def runtime_version() -> int:
     except RuntimeError as error:
         raise CUDARuntimeError(f"the CUDA runtime library did not load; {advice}") from error
     log_debug("reading the runtime's version: %s (%d)", code.name, code)
+    if code.name == "cudaErrorInsufficientDriver" and (version := _version_in_headers()):
+        return version  # Windows' library answers only where there is a driver.
     if code:
         message = f"reading the runtime's version failed with {code.name}; {advice}"
         raise CUDARuntimeError(message, code=int(code), name=code.name)
     return int(version)
+
+
+def _version_in_headers() -> int | None:
+    import re
+    from pathlib import Path
+
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    if folder := find_nvidia_header_directory("cudart"):
+        header = Path(folder, "cuda_runtime_api.h").read_bytes()
+        if found := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", header):
+            return int(found[1])
+    return None
 
 
 def start_driver() -> ctypes.CDLL:

@@ -99,12 +99,12 @@ class _Loading:
             raise _BeyondThisLoaderError
         route, size, bits = self.machine.relocations[kind]
         target, is_outside = self.address(index), self.symbols[index][1] not in self.places
-        if route is Route.NEAR and is_outside:
-            raise _BeyondThisLoaderError
-        if route is Route.TABLE or (route is Route.CALL and is_outside):
+        # For Windows LLVM takes every function to be near, so a veneer also stands for its address.
+        needs_veneer = is_outside and route in (Route.CALL, Route.NEAR)
+        if route is Route.TABLE or needs_veneer:
             stub = self.stubs + _STUB.size * index
             _STUB.pack_into(self.memory, stub, target, self.machine.veneer)
-            target = self.base + stub + 8 * (route is Route.CALL)
+            target = self.base + stub + 8 * needs_veneer
         old = int.from_bytes(self.memory[place : place + size], "little")
         new = old | bits(target + addend, self.base + place)
         self.memory[place : place + size] = new.to_bytes(size, "little")
