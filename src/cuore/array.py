@@ -404,7 +404,7 @@ def _host_view(values: Any, dtype: Any) -> _native.View:
 
 
 def _require_convertible(values: Any, dtype: Any) -> None:
-    """NumPy wraps its own integers around, where it refuses Python's, and assigns fields by position."""
+    """NumPy wraps its own numbers around, drops imaginary parts, and assigns fields by position."""
     import numpy as np
 
     if dtype.names and isinstance(values, np.ndarray | np.void) and _reorders_fields(values.dtype, dtype):
@@ -412,14 +412,20 @@ def _require_convertible(values: Any, dtype: Any) -> None:
             f"the records have their fields in another order: {values.dtype}, not {dtype}; "
             "assign them by name on the host first"
         )
+    is_complex = isinstance(values, np.ndarray | np.generic) and values.dtype.kind == "c"
+    if is_complex and dtype.kind in "iuf" and values.imag.any():
+        raise InvalidValueError(f"{dtype} cannot hold complex numbers; pass their .real")
     if dtype.kind not in "iu":
         return
     given, bounds = np.asarray(values), np.iinfo(dtype)
-    if given.size and given.dtype.kind in "iu" and not np.can_cast(given.dtype, dtype):
-        for extreme in (int(given.min()), int(given.max())):
-            if not bounds.min <= extreme <= bounds.max:
+    # NumPy checks a list itself, and as an array a list of large integers would be inexact floats.
+    kinds = "iuf" if isinstance(values, np.ndarray | np.generic) else "iu"
+    if given.size and given.dtype.kind in kinds and not np.can_cast(given.dtype, dtype):
+        for extreme in (given.min().item(), given.max().item()):
+            if not bounds.min - 1 < extreme < bounds.max + 1:  # A fraction is cut off.
+                noun = "number" if given.dtype.kind == "f" else "integer"
                 raise OverflowError(
-                    f"the integer {extreme} is out of bounds for {dtype}; to wrap it around, use astype first"
+                    f"the {noun} {extreme} is out of bounds for {dtype}; to wrap it around, use astype first"
                 )
 
 

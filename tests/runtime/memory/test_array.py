@@ -239,3 +239,14 @@ def test_printing_waits_for_the_kernels_and_spares_a_capture(device, kernels):
     assert (shown, str(array)) == (["<Array shape=(2,) dtype=int32 in a capture>"], "[6 6]")
     array.close()
     assert str(array) == "<Array shape=(2,) dtype=int32 closed>"
+
+
+def test_numbers_that_the_dtype_has_no_value_for_are_refused(device):
+    array = cuore.to_device(np.array([255.9, -0.5]), "u1")
+    for value in (256.0, -1.0, np.nan, np.inf):
+        with pytest.raises(OverflowError, match="out of bounds for uint8"):
+            array[:] = np.array([1, value])
+    with pytest.raises(cuore.InvalidValueError, match="complex"):
+        cuore.to_device(np.array([1j]), "f4")
+    assert (array.to_numpy().tolist(), str(cuore.zeros(()))) == ([255, 0], "0.0")
+    assert cuore.to_device([2**64 - 1, 1], "u8")[0].item() == 2**64 - 1
