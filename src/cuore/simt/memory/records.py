@@ -6,8 +6,9 @@ within those transpose them, which costs about as much as one gather in all.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import islice
 from typing import NamedTuple
 
 from cuore.simt.ir.layout import round_up
@@ -16,7 +17,7 @@ from cuore.simt.llvm.builder import WARP, Reloaded, Value
 from cuore.simt.memory.lane_loops import repeated
 from cuore.simt.target import Target
 
-_WORD, _WIDEST_PIECE = 4, 16
+_WORD, _WIDEST_PIECE, _CACHE_LINE = 4, 16, 64
 
 
 class _Layout(NamedTuple):
@@ -77,7 +78,7 @@ def load_records(access: Access, pointers: Value, mask: Value, *, inline: bool) 
 
     columns: list[Value]
     if inline:
-        parts = [_load_part(layout, table.offset(first * 8)) for first in firsts]
+        parts = [list(_load_part(layout, table.offset(first * 8))) for first in firsts]
         columns = [repeated(builder.concatenate(column)) for column in zip(*parts, strict=True)]
     else:
         size = WARP * layout.unit
@@ -110,7 +111,7 @@ def store_records(
         with scratch.builder.repeat(len(firsts)) as part:
             first = part.resize(64) * width
             places = layout.places(scratch.offset(first * layout.unit))
-            _store_part(layout, scratch.offset(first * 8), [at.load(layout.element, width) for at in places])
+            _store_part(layout, scratch.offset(first * 8), (at.load(layout.element, width) for at in places))
 
     if inline:
         for first in firsts:
@@ -131,32 +132,35 @@ def _spill(layout: _Layout, pointers: Value, mask: Value) -> Value:
     return scratch
 
 
-def _record(table: Value, lane: int) -> Value:
-    """LLVM would rather extract the pointer from its vector, which is slower."""
-    return table.offset(8 * lane).load("ptr", align=8, volatile=True)
+def _records(layout: _Layout, table: Value) -> list[Value]:
+    """The pointers of one register's worth of lanes. LLVM would rather extract them, which is slower.
+
+    Records as long as a cache line are steps along rows, of which there are too many for the prefetcher.
+    """
+    lanes = range(layout.width(table.target))
+    records = [table.offset(8 * lane).load("ptr", align=8, volatile=True) for lane in lanes]
+    for record in records if layout.size >= _CACHE_LINE else ():
+        table.builder.call("llvm.prefetch", "void", 1, record.offset(3 * layout.size), "i32 0", "i32 2", "i32 1")
+    return records
 
 
-def _load_part(layout: _Layout, table: Value) -> list[Value]:
-    """The columns, for one register's worth of lanes."""
-    builder, units, width = table.builder, layout.units, layout.width(table.target)
+def _load_part(layout: _Layout, table: Value) -> Iterator[Value]:
+    """The columns, for one register's worth of lanes. A piece at a time keeps them from being spilt."""
+    builder, units = table.builder, layout.units
     kind = (layout.element, units) if layout.piece == _WIDEST_PIECE else (f"i{8 * layout.piece}", 1)
-    rows = []
-    for row in range(units):
-        records = (_record(table, lane) for lane in range(row, width, units))
-        pieces = [[record.offset(start).load(*kind) for start in layout.pieces] for record in records]
-        rows.append(
-            [builder.concatenate(piece).bitcast(layout.element) for piece in zip(*pieces, strict=True)]
-        )
-    return [column for piece in zip(*rows, strict=True) for column in _transposed(list(piece))]
+    records = _records(layout, table)
+    for start in layout.pieces:
+        rows = ([record.offset(start).load(*kind) for record in records[row::units]] for row in range(units))
+        yield from _transposed([builder.concatenate(row).bitcast(layout.element) for row in rows])
 
 
-def _store_part(layout: _Layout, table: Value, columns: Sequence[Value]) -> None:
-    units = layout.units
-    pieces = [_transposed(list(columns[first : first + units])) for first in range(0, len(columns), units)]
-    for lane in range(layout.width(table.target)):
-        record, first = _record(table, lane), lane - lane % units
-        for start, rows in zip(layout.pieces, pieces, strict=True):
-            row = rows[lane % units]
+def _store_part(layout: _Layout, table: Value, columns: Iterable[Value]) -> None:
+    units, each_column = layout.units, iter(columns)
+    records = _records(layout, table)
+    for start in layout.pieces:
+        rows = _transposed(list(islice(each_column, units)))
+        for lane, record in enumerate(records):
+            row, first = rows[lane % units], lane - lane % units
             if layout.piece == _WIDEST_PIECE:
                 record.offset(start).store(row.shuffle(range(first, first + units)))
             else:
