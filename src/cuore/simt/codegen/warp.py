@@ -8,6 +8,7 @@ from typing import Protocol
 
 from cuore.ptx import ir
 from cuore.simt import abi
+from cuore.simt.analysis.induction import derived_from
 from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.alignment import Alignments
 from cuore.simt.analysis.shapes.analysis import ShapeAnalysis
@@ -21,6 +22,7 @@ from cuore.simt.codegen.instrumentation import Instrumentation
 from cuore.simt.codegen.padded_rows import PaddedRows
 from cuore.simt.codegen.registers import Registers, expand
 from cuore.simt.codegen.special_registers import SpecialRegister
+from cuore.simt.ir.cfg import SUSPENDS
 from cuore.simt.ir.memory_op import Access
 from cuore.simt.ir.table import Op, element_of
 from cuore.simt.llvm.builder import WARP, Value, bits_of
@@ -85,6 +87,19 @@ class Warp:
             return False
         self._inline_bytes_left -= size
         return True
+
+    def is_reread(self, name: str) -> bool:
+        """Whether this is a tight loop in which other rows or columns of the block have the same address."""
+        loop = self._looping.get(self.flow.block)
+        if not (loop and loop.is_innermost) or any(block.starts_with(SUSPENDS) for block in loop.blocks):
+            return False
+        return not all(name in each for each in self._along_axes)
+
+    @cached_property
+    def _along_axes(self) -> list[set[str]]:
+        """For each axis on which the block has several threads, the registers that depend on the index."""
+        axes = (axis for axis in "xyz" if self._specials[f"%ntid.{axis}"].shape.constant != 1)
+        return [derived_from(self.analysis.chains, [f"%tid.{axis}"]) for axis in axes]
 
     def upcoming(self, count: int) -> list[Op]:
         """At most `count` ops of the present block, starting with the one being lowered."""

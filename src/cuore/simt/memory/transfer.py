@@ -51,10 +51,8 @@ def read(warp: Warp, access: Access, addresses: Addresses) -> Sequence[Value]:
     def in_pattern() -> Sequence[Value]:
         if mask.known:
             return contiguous(None)
-        if all(segment.is_broadcast for segment in segments):
-            return contiguous(mask)
         maskable = all(segment.is_broadcast or segment.owners(access.count) for segment in segments)
-        if maskable and _can_mask(warp, access):
+        if (maskable and _can_mask(warp, access)) or all(segment.is_broadcast for segment in segments):
             return _under_mask(warp, contiguous, lambda: contiguous(mask))
         is_safe = _is_all_readable(access, segments, addresses.operands, mask)
         return warp.builder.choose(is_safe, lambda: contiguous(None), gathered, likely=True)
@@ -161,12 +159,13 @@ def _prefetch(warp: Warp, access: Access, addresses: Addresses, segments: Sequen
     """Fetches what the next warps or the next block will most likely want: the memory just beyond.
 
     A tile's rows and a strided loop's iterations are too many streams for the hardware's own prefetcher.
+    What is read again is in the cache, and its loop has no loads to spare.
     """
-    if access.is_windowed or not access.register:
+    if access.is_windowed or not access.register or not segments or warp.is_reread(access.register):
         return
     done = warp.registers.notes[access.register].checked
     distance = _PREFETCH_DISTANCE * (1 + (access.size > 4))
-    for segment in segments:
+    for segment in (each for each in segments if not each.is_broadcast):
         for at in range(segment.start, segment.start + segment.length * access.element_bytes, _CACHE_LINE):
             line = "prefetch", segment.group, round((at + access.address.offset) / _CACHE_LINE)
             if line not in done:
