@@ -77,3 +77,23 @@ def test_only_the_running_lanes_elements_move(seed):
         kernel[1, THREADS](memory, fresh, packed, mask)
         np.testing.assert_array_equal(packed, expected_packed)
         np.testing.assert_array_equal(memory, expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 17])
+@pytest.mark.usefixtures("isa")
+def test_idle_lanes_may_point_anywhere_beside_a_tile(cpu, stride):
+    """The second row of each warp is far out of bounds, and so are the ends of the first."""
+    kernel = cuore.compile(f"""__global__ void k(int* data, int first, int far, int size) {{
+        extern __shared__ int tile[];
+        int t = threadIdx.y * 16 + threadIdx.x, i = first + threadIdx.x * {stride} + threadIdx.y * far;
+        tile[t] = data[t];
+        __syncthreads();
+        if (i >= 0 && i < size) tile[i] += 1000;
+        __syncthreads();
+        data[t] = tile[t]; }}""").k
+    for first in (-15 * stride, -stride, 0, 20, 31):
+        data, places = np.arange(32, dtype="i4"), first + stride * np.arange(16)
+        kernel[1, (16, 2), None, 128](data, first, 1 << 27, 32)
+        np.testing.assert_array_equal(data, np.arange(32) + 1000 * np.isin(np.arange(32), places))
+    with pytest.raises(cuore.KernelFaultError, match=r"thread \[1,0,0\]"):
+        kernel[1, (16, 2), None, 128](data, 31, 1 << 27, 99)

@@ -119,3 +119,14 @@ def test_a_store_through_an_alias_reaches_a_gather_that_is_replayed(device, isa)
     data = cuore.to_device(np.arange(40, dtype="i4"))
     kernel[1, 32](data, np.arange(5, 37, dtype="i4"), data, 5, 3)
     np.testing.assert_array_equal(data.to_numpy()[5:37], 8 * np.arange(5, 37) + 4)
+
+
+@pytest.mark.parametrize("index", [-1, 64, -(1 << 31), (1 << 31) - 1])
+def test_the_guard_finds_the_one_scattered_store_that_is_outside(cpu, index):
+    kernel = cuore.compile("__global__ void k(int* out, const int* at) { out[at[threadIdx.x]] = 1; }").k
+    memory, places = np.zeros(66, "i4"), np.r_[0, 63, 2:32].astype("i4")
+    kernel[1, 32](memory[1:65], places)
+    places[19] = index
+    with pytest.raises(cuore.KernelFaultError, match=r"thread \[19,0,0\]"):
+        kernel[1, 32](memory[1:65], places)
+    assert (memory[0], memory[65], memory.sum()) == (0, 0, 32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -70,6 +71,9 @@ _STAGES = (*REQUIRED, "propagate_copies", *_REORDERING, "graph", "shapes", "llvm
 
 # In registers. Template code built with -G is so long that optimising it would take minutes.
 _LARGE_DEBUG_BUILD = 900
+# In a block's multiply-adds. With AVX2's few registers, LLVM would run a long sum's vectors one after the
+# other, and spill the factors that they share.
+_DENSE = 48
 
 
 class LlvmModule(NamedTuple):
@@ -162,6 +166,10 @@ def generate(
     write_kernel(warp, kernel.function.name, block, layout.data_bytes)
     text = str(unit)
     passes.dump("llvm", lambda: text)
+    if target.sign_masks and any(
+        sum(op.opcode == "fma" for op in each.ops) >= _DENSE for each in graph.blocks
+    ):
+        target = replace(target, keeps_order=True)
     optimize = "debug" not in layout.module.target or len(analysis.shapes) <= _LARGE_DEBUG_BUILD
     passes.dump("asm", lambda: jit.compile_ir(text, target, assembly=True, optimize=optimize).decode())
     return LlvmModule(text, target, optimize)

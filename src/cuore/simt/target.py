@@ -68,6 +68,8 @@ class Target:
 
     # LLVM's scheduler that watches register pressure works. For AArch64 it crashes.
     pressure_scheduler: bool = False
+    # LLVM is to keep the order in which the code was written. The pipeline decides that for each kernel.
+    keeps_order: bool = False
     # Jumps must be kept clear of 32-byte boundaries.
     aligns_branches: bool = False
     function_attributes: str = ""

@@ -1,9 +1,12 @@
 """Random kernels against a scalar oracle. `python -m generator`, in tests/kernels, runs any other seeds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import cuore
+from cuore.simt.llvm import jit
 from generator.check import mismatch
 
 # 484 transposes a value that is made from a uniform one. 21274 has what looks like an unrolled loop's
@@ -21,6 +24,15 @@ def test_kernel_agrees_with_the_oracle(device, seed):
 )
 def test_kernels_agree_with_fewer_instruction_sets(cpu, isa, seeds):
     assert {seed: problem for seed in seeds if (problem := mismatch(seed))} == {}
+
+
+def test_kernels_agree_when_planned_for_mask_registers(cpu, monkeypatch):
+    """LLVM makes AVX-512's plans of whatever instructions there are, so every processor can try them."""
+    plans = {"vector_bits": 512, "vector_registers": 32, "mask_registers": True, "gathers": True}
+    target = replace(jit.choose_target(), sign_masks=False, **plans)
+    monkeypatch.setattr(jit, "choose_target", lambda: target)
+    monkeypatch.setenv("CUORE_CACHE_MAX_MB", "0")
+    assert {seed: problem for seed in (65, 67, 72, 74) if (problem := mismatch(seed))} == {}
 
 
 def test_kernels_agree_without_the_optional_passes(cpu, monkeypatch):

@@ -29,6 +29,7 @@ _OPTIONS = {
     "grow-region-complexity-budget": (300, 10000),
 }
 _PRESSURE_SCHEDULER = {"pre-RA-sched": ("list-ilp", "default")}
+_SOURCE_ORDER = {"pre-RA-sched": ("source", "default")}
 _BRANCH_ALIGNMENT = {"x86-branches-within-32B-boundaries": (1, 0)}
 # The re-entrant lock that llvmlite takes for each call. Holding it keeps Numba, too, out of LLVM.
 _lock = llvm.ffi.lib._lock
@@ -96,6 +97,7 @@ def _initialize() -> None:
 def _tuned(target: Target) -> Iterator[None]:
     """LLVM's options are the whole process's, so they differ from its defaults only while `_lock` is held."""
     options = _OPTIONS | _PRESSURE_SCHEDULER if target.pressure_scheduler else _OPTIONS
+    options = options | _SOURCE_ORDER if target.keeps_order else options
     options = options | _BRANCH_ALIGNMENT if target.aligns_branches else options
     try:
         for name, (ours, _) in options.items():

@@ -140,7 +140,9 @@ def _records(layout: _Layout, table: Value) -> list[Value]:
     lanes = range(layout.width(table.target))
     records = [table.offset(8 * lane).load("ptr", align=8, volatile=True) for lane in lanes]
     for record in records if layout.size >= _CACHE_LINE else ():
-        table.builder.call("llvm.prefetch", "void", 1, record.offset(3 * layout.size), "i32 0", "i32 2", "i32 1")
+        table.builder.call(
+            "llvm.prefetch", "void", 1, record.offset(3 * layout.size), "i32 0", "i32 2", "i32 1"
+        )
     return records
 
 
