@@ -215,6 +215,15 @@ def test_sums_of_halves_are_rounded_once():
         x.T @ x.float()
 
 
+def test_a_softmax_over_a_vocabulary_is_as_exact_as_a_trees():
+    x = torch.randn(4, 32000, device="cuda", requires_grad=True)
+    exact = x.detach().double().requires_grad_()
+    for each in (x, exact):
+        functional.cross_entropy(each, torch.arange(4, device="cuda"), label_smoothing=0.2).backward()
+    is_large = exact.grad.abs() > 2e-5
+    torch.testing.assert_close(x.grad[is_large], exact.grad[is_large].float(), atol=0, rtol=3e-6)
+
+
 def test_streams_events_and_threads():
     stream, (start, end) = torch.cuda.Stream(), (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.device(0), torch.cuda.stream(stream):

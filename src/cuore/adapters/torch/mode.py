@@ -179,7 +179,7 @@ def _run(name: str, func: Any, args: Any, kwargs: Any, target: bool | None) -> A
 
     await_kernels()
     if name in precision.SUMMING:
-        func = partial(precision.call_in_float32, func)
+        func = partial(precision.call_widened, name, func)
     elif name in conversion.CONVERTING and on_device and places[:1] == [True]:
         func = partial(conversion.convert, func)
     elif name in conversion.ASSIGNING and on_device and len(args) > 1:
