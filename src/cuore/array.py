@@ -418,9 +418,9 @@ def _require_convertible(values: Any, dtype: Any) -> None:
     if dtype.kind not in "iu":
         return
     given, bounds = np.asarray(values), np.iinfo(dtype)
-    # NumPy checks a list itself, and as an array a list of large integers would be inexact floats.
-    kinds = "iuf" if isinstance(values, np.ndarray | np.generic) else "iu"
-    if given.size and given.dtype.kind in kinds and not np.can_cast(given.dtype, dtype):
+    if given.dtype.kind == "f" and dtype.itemsize == 8 and isinstance(values, list | tuple):
+        return  # These may be large integers, which only `given` has rounded.
+    if given.size and given.dtype.kind in "iuf" and not np.can_cast(given.dtype, dtype):
         for extreme in (given.min().item(), given.max().item()):
             if not bounds.min - 1 < extreme < bounds.max + 1:  # A fraction is cut off.
                 noun = "number" if given.dtype.kind == "f" else "integer"

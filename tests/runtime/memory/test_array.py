@@ -246,6 +246,8 @@ def test_numbers_that_the_dtype_has_no_value_for_are_refused(device):
     for value in (256.0, -1.0, np.nan, np.inf):
         with pytest.raises(OverflowError, match="out of bounds for uint8"):
             array[:] = np.array([1, value])
+    with pytest.raises(OverflowError):
+        cuore.to_device([np.array([300.0])], "u1")
     with pytest.raises(cuore.InvalidValueError, match="complex"):
         cuore.to_device(np.array([1j]), "f4")
     assert (array.to_numpy().tolist(), str(cuore.zeros(()))) == ([255, 0], "0.0")
