@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
 from cuore.errors import PTXError, UnsupportedError
@@ -249,53 +249,71 @@ def _what_is_unknown(instruction: Instruction) -> str:
 def _bind(declaration: Declaration, instruction: Instruction) -> Op | None:
     signature = declaration.signature
     text = signature if isinstance(signature, str) else signature(instruction)
-    result_words, source_words = (_expand(side) for side in text.split("="))
-    operands = instruction.operands
-    # Results all stand in the first operand, which tells an optional result from an optional source.
-    split = int(any(word != "cc" for word in result_words))
-    results = _pair(result_words, list(flatten(operands[:split])), instruction)
-    sources = _pair(source_words, list(flatten(operands[split:])), instruction)
+    result_words, source_words, split = _sides(text)
+    operands, modifiers = instruction.operands, instruction.modifiers
+    results = _pair(result_words, operands[:split], modifiers)
+    sources = _pair(source_words, operands[split:], modifiers)
     if results is None or sources is None:
         return None
-    written = tuple(operand for operand, _ in results if isinstance(operand, Register | Sink))
-    if len(written) != len(results):
+    written = tuple([operand for operand in results[0] if isinstance(operand, (Register, Sink))])
+    if len(written) != len(results[0]):
         return None
-    read = tuple(operand for operand, _ in sources)
-    types = tuple(t for _, t in results), tuple(t for _, t in sources)
-    memory = decode_memory_op(instruction.opcode, instruction.modifiers)
-    return Op(declaration, instruction, written, read, *types, memory)
+    memory = decode_memory_op(instruction.opcode, modifiers)
+    return Op(declaration, instruction, written, sources[0], results[1], sources[1], memory)
 
 
 @cache
+def _sides(signature: str) -> tuple[tuple[str, ...], tuple[str, ...], int]:
+    """The words of the results and of the sources, and how many operands hold results."""
+    results, sources = map(_expand, signature.split("="))
+    # Results all stand in the first operand, which tells an optional result from an optional source.
+    return results, sources, int(any(word != "cc" for word in results))
+
+
 def _expand(side: str) -> tuple[str, ...]:
     pairs = (word.partition("*") for word in side.split())
     return tuple(word for word, _, count in pairs for _ in range(int(count or 1)))
 
 
 def _pair(
-    words: Sequence[str], operands: list[Operand], instruction: Instruction
-) -> list[tuple[Operand, str]] | None:
-    spare = len(operands) - sum(word != "cc" and not word.endswith("?") for word in words)
+    words: tuple[str, ...], given: Sequence[Operand], modifiers: tuple[str, ...]
+) -> tuple[tuple[Operand, ...], tuple[str, ...]] | None:
+    """The operands and their types, if they suit the words."""
+    operands = list(flatten(given))
+    if not (found := _types(words, tuple([isinstance(each, Address) for each in operands]), modifiers)):
+        return None
+    types, carries = found
+    for position in carries:
+        operands.insert(position, CARRY)
+    return tuple(operands), types
+
+
+@lru_cache(maxsize=4096)
+def _types(
+    words: tuple[str, ...], are_addresses: tuple[bool, ...], modifiers: tuple[str, ...]
+) -> tuple[tuple[str, ...], tuple[int, ...]] | None:
+    """Each operand's type, and the places of the carry flag among them."""
+    spare = len(are_addresses) - sum(word != "cc" and not word.endswith("?") for word in words)
     if not 0 <= spare <= sum(word.endswith("?") for word in words):
         return None
-    pairs: list[tuple[Operand, str]] = []
+    types, carries, left = list[str](), list[int](), iter(are_addresses)
     for word in words:
         if word == "cc":
-            pairs.append((CARRY, "pred"))
+            carries.append(len(types))
+            types.append("pred")
             continue
         if word.endswith("?"):
             spare -= 1
             if spare < 0:
                 continue
-        operand = operands.pop(0)
-        if isinstance(operand, Address) != word.startswith("addr"):
+        if next(left) != word.startswith("addr"):
             return None
-        pairs.append((operand, _resolve(word.rstrip("?"), instruction)))
-    return pairs
+        types.append(_resolve(word.rstrip("?"), modifiers))
+    return tuple(types), tuple(carries)
 
 
-def _resolve(word: str, instruction: Instruction) -> str:
+def _resolve(word: str, modifiers: tuple[str, ...]) -> str:
     if word not in ("T", "D", "W"):
         return word
-    chosen = type_modifiers(instruction)[0 if word == "D" else -1]
+    chosen = [each for each in modifiers if each in TYPE_BITS][0 if word == "D" else -1]
     return f"{chosen[0]}{2 * TYPE_BITS[chosen]}" if word == "W" else chosen

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
 from cuore.ptx.ir import SourceLine
 from cuore.simt.llvm.line_table import LineTable
@@ -21,11 +21,13 @@ _LARGEST_COMPARISON = 16
 _LIKELY, _UNLIKELY = ", !prof !0", ", !prof !1"
 
 
+@cache
 def spell(element: str, lanes: int) -> str:
     """The LLVM type of `lanes` elements; one lane is a scalar."""
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
 def bits_of(element: str) -> int:
     return FLOAT_BITS.get(element) or (64 if element == "ptr" else int(element[1:]))
 
@@ -62,7 +64,7 @@ class Value:
         self.builder, self.name, self.element, self.lanes, self.known = builder, name, element, lanes, known
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{spell(self.element, self.lanes)} {self.name}"
 
     @property
     def type(self) -> str:

@@ -99,10 +99,12 @@ def uniform(interval: Interval) -> Shape:
     return Shape(interval, ZEROS)
 
 
+@lru_cache(maxsize=4096)
 def constant(bits: int, value: int) -> Shape:
     return uniform(Interval.exactly(bits, value))
 
 
+@lru_cache(maxsize=4096)
 def varying(shape: Shape) -> Shape:
     return shape if shape.is_varying else Shape(lane_interval(shape))
 
