@@ -154,14 +154,17 @@ def _block_indices() -> dict[str, SpecialRegister]:
 
 
 def _clocks() -> dict[str, SpecialRegister]:
-    """The clock runs at 1 GHz."""
-    whole = _any(64, lambda e: e.nanoseconds())
-    low, high = (
-        _any(32, lambda e: e.nanoseconds().resize(32)),
-        _any(32, lambda e: (e.nanoseconds() >> 32).resize(32)),
-    )
-    clock = {"%clock64": whole, "%clock": low, "%clock_hi": high}
-    return clock | {"%globaltimer": whole, "%globaltimer_lo": low, "%globaltimer_hi": high}
+    def parts(read: Callable[[Executor], Value], *names: str) -> dict[str, SpecialRegister]:
+        low, high = _any(32, lambda e: read(e).resize(32)), _any(32, lambda e: (read(e) >> 32).resize(32))
+        return dict(zip(names, (_any(64, read), low, high), strict=True))
+
+    def cycles(executor: Executor) -> Value:
+        """At 1.98 GHz, which the device gives as its `clock_rate`."""
+        time = executor.nanoseconds()
+        return (time << 1) - (time >> 6) - (time >> 8)
+
+    timer = parts(Executor.nanoseconds, "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
+    return timer | parts(cycles, "%clock64", "%clock", "%clock_hi")
 
 
 def _spaces(space_bytes: Mapping[abi.Space, int]) -> dict[str, SpecialRegister]:
