@@ -5,9 +5,9 @@ import sys
 from math import log2
 from pathlib import Path
 
-LEFT, ROW, OCTAVE = 100, 26, 68
-TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
-SERIES = {"cuore": ("cuore", "#0b62c4"), "gcc": ("gcc -O3, plain loops", "#a6adb5")}
+LEFT, ROW, OCTAVE = 100, 24, 60
+TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
+SERIES = {"cuore": ("cuore", "#0b62c4"), "Intel": ("Intel's OpenCL", "#a6adb5")}
 
 
 def position(ratio):
@@ -32,7 +32,9 @@ def shapes(rows):
         top = 40 + ROW * row
         yield text(LEFT - 8, top + 14, name, "end")
         for index, (who, (_, colour)) in enumerate(SERIES.items()):
-            start, end = sorted((position(1), position(seconds["pocl"] / seconds[who])))
+            if who not in seconds:
+                continue
+            start, end = sorted((position(1), position(seconds["PoCL"] / seconds[who])))
             size = f'width="{max(end - start, 1):.0f}" height="9"'
             yield f'<rect x="{start:.0f}" y="{top + 10 * index}" {size} fill="{colour}"/>'
 

@@ -149,9 +149,8 @@ def generate(
     passes = _manage(graph, kernel.function, tool)
     ignored = _LAYOUTS if tool else passes.disabled
     warps, specials, find_shapes = _lay_out_warps(graph, executor, block, space_bytes, ignored)
-    if tool:
-        passes.run(regroup_remainders, find_shapes(graph))
-    elif not isinstance(warps, PaddedRows):  # Its lanes must be seen to stay together for each barrier.
+    # A tool must see each warp as a GPU runs it, and padded lanes must stay together for each barrier.
+    if not tool and not isinstance(warps, PaddedRows):
         for rewrite in (unroll_rows, regroup_remainders, regroup_quotients):
             passes.run(rewrite, find_shapes(graph))
         passes.run(serialize_branches, find_shapes(graph), target)
@@ -208,6 +207,6 @@ def _lay_out_warps(
 
 def _manage(graph: Graph, function: ir.Function, tool: Instrumentation | None) -> PassManager:
     disabled = names_in("CUORE_DISABLE_PASSES", OPTIONAL)
-    if tool:  # No tool may see a warp's lanes run apart where a GPU runs them together.
-        disabled = disabled.union(_REORDERING if tool.keeps_program_order else ["regroup_remainders"])
+    if tool and tool.keeps_program_order:
+        disabled = disabled.union(_REORDERING)
     return PassManager(graph, function.name, disabled, names_in("CUORE_DUMP", _STAGES))
