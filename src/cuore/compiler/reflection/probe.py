@@ -41,14 +41,14 @@ _LEFT_OUT = (
 )
 _FILE = "cuore_probe"
 _PRELUDE = """
-template <class cuore_type> __global__ void probe() {}
+template <class cuore_type> __global__ void cuore_probe_of() {}
 template <class cuore_type, bool = __is_enum(cuore_type)>
-struct underlying { typedef void type; };
+struct cuore_underlying { typedef void type; };
 template <class cuore_type>
-struct underlying<cuore_type, true> { typedef __underlying_type(cuore_type) type; };
-template <class cuore_type, class = void> struct holder {};
+struct cuore_underlying<cuore_type, true> { typedef __underlying_type(cuore_type) type; };
+template <class cuore_type, class = void> struct cuore_holder {};
 template <class cuore_type>
-struct holder<cuore_type, decltype(void(sizeof(cuore_type)))> { cuore_type value; };
+struct cuore_holder<cuore_type, decltype(void(sizeof(cuore_type)))> { cuore_type value; };
 """
 _FAILED_LINE = re.compile(rf"^{_FILE}\((\d+)\): error|at line (\d+) of {_FILE}", re.MULTILINE)
 _SCOPE_TOKEN = re.compile(rf"{COMMENT_OR_LITERAL}|\bnamespace\s++([\w:]++)\s*+(\{{)|([{{}}])")
@@ -193,8 +193,8 @@ def _key(type_name: str) -> str:
 def _type_questions(symbols: Symbols) -> dict[str, str]:
     """Ask for each enum's underlying type, and use each struct, since unused ones are not described."""
     return {
-        _key(name): f"typedef underlying<::{name}>::type type_{_key(name)}; "
-        f"__global__ void use_{_key(name)}(holder<::{name}>** pointer) {{ ++*pointer; }}"
+        _key(name): f"typedef cuore_underlying<::{name}>::type type_{_key(name)}; "
+        f"__global__ void use_{_key(name)}(cuore_holder<::{name}>** pointer) {{ ++*pointer; }}"
         for name in _unsure_types(symbols)
     }
 
@@ -264,7 +264,7 @@ def _ask(
     lines += questions.items()
 
     while True:
-        probes = {symbol: f"{_FILE}::probe<{_FILE}::type_{symbol}>" for symbol, _ in lines if symbol}
+        probes = {symbol: f"{_FILE}::cuore_probe_of<{_FILE}::type_{symbol}>" for symbol, _ in lines if symbol}
         if not probes and not debug:
             return None
         body = "\n".join(line for _, line in lines)
@@ -300,7 +300,7 @@ def _declare(symbol: str, expression: str, count: int) -> str:
 
 def _read(probe_symbol: str) -> str:
     """Return the type in the symbol of `probe<type>`."""
-    return parse_symbol(probe_symbol).name.partition("probe<")[2][:-1].strip()
+    return parse_symbol(probe_symbol).name.partition("cuore_probe_of<")[2][:-1].strip()
 
 
 def _namespaces(text: str) -> Iterator[str]:
