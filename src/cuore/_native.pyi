@@ -270,6 +270,8 @@ class Buffer:
     @abstractmethod
     def _is_open_to(self, ordinal: int, /) -> bool: ...
     def _set_home(self, stream: _AnyStream, /) -> None: ...
+    def _keep(self) -> object:
+        """An object that keeps the memory as an export does, but that no work waits for."""
     def _await_uses(self, consumer: Stream | None, /) -> None:
         """Order a stream, or else the host, after the memory's work, and raise any fault known by then."""
     def _add_consumer(self, consumer: Stream | None, for_good: bool, /) -> None:

@@ -7,6 +7,7 @@
 
 #include "cpu/device/isolation.h"
 #include "python/arrays/arrays.h"
+#include "python/arrays/view.h"
 #include "python/support/keywords.h"
 #include "python/launch/launch_shape.h"
 #include "python/launch/staging.h"
@@ -31,6 +32,7 @@ struct Plan {
   std::optional<Dim3> cluster;
   std::uint64_t most_blocks;
   Signature signature;
+  Ref pointees;  // null for most kernels; see `_Plan`
   std::uint64_t generation;
   unsigned users = 0;  // launches under way, which may be without the GIL
 
@@ -82,7 +84,7 @@ PlanInUse make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, c
       kernel, "_plan", "OOIOOO", context->owner.get(), to_tuple(shape.block).get(), shape.shared_bytes,
       to_tuple(shape.cluster).get(), shape.cooperative ? Py_True : Py_False, to_tuple(shape.grid).get()));
   const auto field = [&](const char* name) { return attribute(answer.get(), name); };
-  const Ref cluster = field("cluster"), most_blocks = field("most_blocks");
+  const Ref cluster = field("cluster"), most_blocks = field("most_blocks"), pointees = field("pointees");
   auto plan = std::make_unique<Plan>(Plan{
       .context = context,
       .shape = shape,
@@ -93,6 +95,7 @@ PlanInUse make_plan(PyObject* kernel, const std::shared_ptr<Context>& context, c
                                          : std::nullopt,
       .most_blocks = is_given(most_blocks.get()) ? to_unsigned(most_blocks.get()) : UINT64_MAX,
       .signature = Signature(field("signature").get()),
+      .pointees = PyTuple_GET_SIZE(pointees.get()) ? pointees : Ref(),
       .generation = generation});
   auto& plans = Box<Kernel>::of(kernel).plans;
   std::unique_ptr<Plan> evicted;
@@ -166,6 +169,23 @@ void refuse_pageable_arrays(const Arguments& arguments, Device& device, const st
           kernel + ": a pageable host array cannot be captured in a graph; pass device or pinned memory");
 }
 
+// An array that the kernel reaches through a variable is ordered as an argument is. The variable keeps it, so
+// it may have been closed. One of the host's is left alone, as it may hold a flag that is set while the
+// kernel runs.
+[[gnu::cold]] void add_pointees(Usage& usage, PyObject* lists, const StreamState& stream) {
+  for (PyObject* const list : unpack(lists, static_cast<std::size_t>(PyTuple_GET_SIZE(lists)))) {
+    const Ref pairs = Ref::take(PyList_AsTuple(list));
+    for (PyObject* const pair :
+         unpack(pairs.get(), static_cast<std::size_t>(PyTuple_GET_SIZE(pairs.get())))) {
+      const Args parts = unpack(pair, 2);
+      const TypeTraits traits = traits_of(parts[0]);
+      if (traits.is_view && !Box<Buffer>::of(Box<View>::of(parts[0]).require_buffer()).allocation) continue;
+      if (const auto array = quick_array_of(parts[0], traits, &stream); array && !array->is_on_host())
+        usage.add_array(parts[0], *array, parts[1] == Py_True);
+    }
+  }
+}
+
 // `shape` is a copy, since another thread may change a LaunchConfig while this one is without the GIL.
 Ref launch(const std::shared_ptr<StreamState> stream, const LaunchShape shape, PyObject* kernel,
            Args values) {
@@ -176,6 +196,8 @@ Ref launch(const std::shared_ptr<StreamState> stream, const LaunchShape shape, P
   const auto plan = find_plan(kernel, stream->context, shape);
   const Dim3 blocks = count_blocks(*plan, shape);
   Arguments arguments(plan->signature, values, *stream);
+  if (plan->pointees) [[unlikely]]
+    add_pointees(arguments.usage, plan->pointees.get(), *stream);
   context.require_open();  // packing can run Python code
 
   arguments.usage.add_addresses(arguments.packed);

@@ -59,6 +59,17 @@ Ref track(PyObject* self, Args arguments) {
   return Ref::none();
 }
 
+Ref keep(PyObject* self, Args) {
+  using Share = std::shared_ptr<Allocation>;
+  auto share = std::make_unique<Share>(Box<Buffer>::of(self).open());
+  const auto end = [](PyObject* capsule) {
+    delete static_cast<Share*>(PyCapsule_GetPointer(capsule, nullptr));
+  };
+  Ref capsule = Ref::take(PyCapsule_New(share.get(), nullptr, end));
+  static_cast<void>(share.release());
+  return capsule;
+}
+
 Ref export_dlpack(PyObject* self, Args arguments) {
   const auto allocation = Box<Buffer>::of(self).open();
   std::int64_t length = static_cast<std::int64_t>(allocation->size()), stride = 1;
@@ -151,6 +162,7 @@ void define_buffers(PyObject* module) {
       method<await_uses, 1>("_await_uses"),
       method<add_consumer, 2>("_add_consumer"),
       method<track, 1>("_track"),
+      method<keep, 0>("_keep"),
       method<export_dlpack, 3>("_export"),
       {}};
   static PyGetSetDef properties[] = {

@@ -279,3 +279,23 @@ def test_another_modules_function_pointer_never_calls_a_different_function(cpu):
 def test_a_struct_variable_takes_an_array_of_records(module):
     module.globals["label"] = cuore.to_device(np.array([(0, 41)], module.dtype("Label")))
     assert module.globals["label"].view(module.dtype("Label"))["number"] == 41
+
+
+@pytest.mark.parametrize("name", ["pointer", "holder"])
+def test_an_array_behind_a_variable_is_ordered_as_an_argument_is(device, stream, gate, name):
+    module = cuore.compile("""
+        __device__ int* pointer;
+        __device__ struct Holder { int* to; } holder;
+        __global__ void store(int n) { *(pointer ? pointer : holder.to) = n; }""")
+    for _ in range(2):  # The second assignment finds the launch's plan made.
+        array = cuore.zeros(1, "i4")
+        module.globals[name] = {"to": array} if name == "holder" else array
+        module.store[1, 1](0)
+    other = device.create_stream()
+    copy = cuore.zeros(1, "i4", stream=other)
+    gate.hold(stream)
+    module.store[1, 1, stream](2)
+    copy.copy_from(array, stream=other)
+    assert not other.record().is_done
+    gate.open()
+    assert copy.to_numpy().tolist() == [2]

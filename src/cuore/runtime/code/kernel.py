@@ -48,6 +48,7 @@ class _Plan:
     cluster: Dim3 | None
     most_blocks: int | None
     signature: Signature
+    pointees: tuple[list[tuple[object, bool]], ...]  # the `reached` of each variable that it may use
 
 
 class Kernel(_native.Kernel):
@@ -217,8 +218,10 @@ class Kernel(_native.Kernel):
     ) -> _Plan:
         """`grid` is that of the launch at hand. The plan serves any other as well."""
         function, device = self._function(context), context._state.hardware
+        pointees = []
         if isinstance(self._library, Library):
             self._library.variables.prepare_launch(self, self._library, context)
+            pointees = self._library.variables.reached_by(self, self._library, context)
         if problem := broken_limit(device, function.limits, block, shared_bytes, cluster):
             raise Status.INVALID_VALUE.error(f"{self.name}: {problem}")
         blocks = prod(grid) * prod(cluster or ()) if grid else 0
@@ -237,6 +240,7 @@ class Kernel(_native.Kernel):
             cluster=cluster,
             most_blocks=most_blocks,
             signature=self._rules(context),
+            pointees=tuple(pointees),
         )
 
     def _prepare(

@@ -25,6 +25,8 @@ class Pointee(NamedTuple):
     @classmethod
     def of(cls, array: Any) -> Self:
         memory = array.buffer if isinstance(array, cuore.Array) else array
+        if isinstance(memory, _native.Buffer):
+            return cls(array, memory._keep())
         if not hasattr(memory, "__dlpack__"):
             return cls(array, None)
         try:

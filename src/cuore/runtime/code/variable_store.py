@@ -78,6 +78,8 @@ class _Definition:
     owner: "weakref.ref[_BufferOwner] | None" = None  # It is set for good once a buffer has been given out.
     last_seen: bytes | None = None  # What it held when last compared, as long as a buffer may change it.
     functions: FunctionPointers | None = None  # It is set once a later instance uses its function pointers.
+    # Each array that launches order for it, and whether they may write that. Plans share the list.
+    reached: list[tuple[object, bool]] = field(default_factory=list)
 
     @property
     def memory(self) -> Variable:
@@ -99,6 +101,12 @@ class _Definition:
         for copy in self.copies:
             contents.write(self.symbol.name, copy.memory, copy.initial)
         self.written, self.is_unreachable = contents, False
+        item = self.symbol.layout and self.symbol.layout.item
+        arrays = [each.array for each in contents.pointees]
+        if item and item.kind == "pointer":
+            self.reached[:] = [(each, not item.const) for each in arrays]
+        else:  # To count a tensor as written when it is not would trouble autograd.
+            self.reached[:] = [(each, True) for each in arrays if isinstance(each, _native.View)]
         if self.functions:
             self.functions.note_assignment()
         if self.last_seen is not None:
@@ -232,6 +240,15 @@ class VariableStore:
         if is_watched:
             kernel._expire_plans()  # So that its next launch comes here too.
 
+    def reached_by(
+        self, kernel: "Kernel", library: "Library", context: Context
+    ) -> list[list[tuple[object, bool]]]:
+        return [
+            definition.reached
+            for name, definition in list(self._devices[context].definitions.items())
+            if definition.reached and library.may_use(kernel._lowered_name, name, context)
+        ]
+
     def _has_own_functions(self, context: Context, definition: _Definition, library: "Library") -> bool:
         """Whether the functions that a variable points to are those of `library`, which is about to run."""
         if definition.symbol.is_constant and not definition.owner:  # No kernel can write it.
@@ -306,9 +323,11 @@ class VariableStore:
             self._assigned[name] = contents
             for context in targets:
                 if definition := self._devices[context].definitions.get(name):
+                    had_arrays = bool(definition.reached)
                     with suppress(*[KernelFaultError] * (context is not source)):
                         definition.write(context, contents)
-                    if definition.is_unreachable or definition.has_assigned_function:
+                    has_gained_arrays = definition.reached and not had_arrays
+                    if definition.is_unreachable or definition.has_assigned_function or has_gained_arrays:
                         self._expire_plans()
 
     def _spread_buffer_writes(self, reader: Context | None) -> bool:
