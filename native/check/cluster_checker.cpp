@@ -171,10 +171,7 @@ Lanes ClusterChecker::dispatch(Block& block, std::uint32_t index, unsigned warp,
       proxy_fenced_.join(ordering_.release(warp, lanes));
       break;
     case Event::Undefine:
-      values_.stored.elements[site.detail] |= lanes;
-      values_.stored.any |= lanes;
-      if (site.flags & Site::kComputed) values_.stored.computed |= lanes;
-      if (site.flags & Site::kMayPad) values_.stored.padding |= lanes;
+      values_.undefine_next_store(site, warp * cpu::kWarpSize, lanes);
       break;
     case Event::Fence:
       ordering_.fence(warp, lanes, site);

@@ -37,7 +37,8 @@ void Access::validate(const Group& group) {
     validate_lane(group, lane);
     if (carries_value()) std::memcpy(memory(lane), value(lane), site_.size);
   }
-  if (site_.writes()) send(group);
+  if (site_.writes()) return send(group);
+  if (site_.is_volatile_data() && cluster_.launch_.logs_reads(group.object, group.page)) log_reads(group);
 }
 
 Rows Access::rows_of(const Group& group) const {

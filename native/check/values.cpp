@@ -11,19 +11,54 @@ bool is_poisoned_word(std::uintptr_t address) {
   return *reinterpret_cast<const std::uint32_t*>(address - address % 4) == kPoison;
 }
 
+// Padding follows a member, and fills less than the width of a member nearby up to a multiple of that.
+// `width_at` gives the width of the write that defined a byte of `range`, or 0 if none did.
+bool may_be_padding(std::uintptr_t address, Range range, const auto& width_at) {
+  constexpr std::uintptr_t kWidest = 8;
+  const std::uintptr_t word = address - address % kWidest;
+  std::uintptr_t begin = address, end = address + 1;
+  while (begin > std::max(word, range.begin) && width_at(begin - 1) == 0) --begin;
+  while (end < std::min(word + kWidest, range.end) && width_at(end) == 0) ++end;
+  if (begin == word) return false;
+  const std::uintptr_t last = std::min(word + 2 * kWidest, range.end);
+  for (std::uintptr_t at = std::max(word, range.begin + kWidest) - kWidest; at < last; ++at)
+    if (const std::uintptr_t width = width_at(at);
+        end - begin < width && width <= kWidest && end % width == 0)
+      return true;
+  return false;
+}
+
+bool are_padding(std::uintptr_t address, const Site& site, unsigned elements, Range range,
+                 const auto& width_at) {
+  for (; elements != 0; elements &= elements - 1)
+    if (!may_be_padding(address + first_lane(elements) * site.element_bytes, range, width_at)) return false;
+  return true;
+}
+
 }  // namespace
 
 void Values::clear() {
   origins_.clear();
   latest_ = {};
   stored = {};
-  for (auto& flags : locals_) flags.clear();
+  for (auto& widths : locals_) widths.clear();
 }
 
 void Values::set_origin(unsigned thread, const Origin& origin) {
   latest_ = origin;
   origins_.resize(threads_);
   origins_[thread] = latest_;
+}
+
+// A copy of padding counts as defined from there on.
+void Values::undefine_next_store(const Site& site, unsigned first_thread, Lanes lanes) {
+  if (!(site.flags & Site::kComputed))
+    for_each_lane(lanes,
+                  [&](unsigned lane) { lanes &= ~(Lanes{origin(first_thread + lane).is_padding} << lane); });
+  stored.elements[site.detail] |= lanes;
+  stored.any |= lanes;
+  if (site.flags & Site::kComputed) stored.computed |= lanes;
+  if (site.flags & Site::kMayPad) stored.padding |= lanes;
 }
 
 void Values::report_use(const char* cause, unsigned thread, Epoch use) const {
@@ -36,14 +71,15 @@ void Values::report_use(const char* cause, unsigned thread, Epoch use) const {
 void Values::define_local(unsigned thread, std::size_t offset, std::size_t size, bool is_defined) {
   if (offset + size > local_bytes_) return;
   locals_.resize(threads_);
-  std::vector<std::uint8_t>& flags = locals_[thread];
-  if (flags.size() < offset + size) flags.resize(offset + size);
-  std::memset(flags.data() + offset, is_defined, size);
+  std::vector<std::uint8_t>& widths = locals_[thread];
+  if (widths.size() < offset + size) widths.resize(offset + size);
+  std::memset(widths.data() + offset, is_defined ? static_cast<int>(size) : 0, size);
 }
 
 bool Values::is_local_defined(unsigned thread, std::size_t offset, std::size_t size) const {
-  if (locals_.empty() || offset >= locals_[thread].size()) return false;
-  return std::memchr(locals_[thread].data() + offset, 1, std::min(size, locals_[thread].size() - offset));
+  for (std::size_t at = offset; at < offset + size; ++at)
+    if (local_width(thread, at) != 0) return true;
+  return false;
 }
 
 // The host writes without leaving epochs, so global memory must also still hold the poison.
@@ -61,27 +97,8 @@ bool Access::is_undefined(const Group& group, std::uintptr_t begin, std::size_t 
   return true;
 }
 
-// Padding follows a member, and fills less than the width of a member nearby up to a multiple of that.
-bool Access::may_be_padding(const Group& group, std::uintptr_t address) const {
-  constexpr std::uintptr_t kWidest = 8;
-  const std::uintptr_t word = address - address % kWidest, page = address - address % kPageBytes;
-  const Range range = group.object.range;
-  const auto is_hole = [&](std::uintptr_t at) { return is_undefined(group, at, 1); };
-  std::uintptr_t begin = address, end = address + 1;
-  while (begin > std::max(word, range.begin) && is_hole(begin - 1)) --begin;
-  while (end < std::min(word + kWidest, range.end) && is_hole(end)) ++end;
-  if (begin == word) return false;
-  const std::uintptr_t last = std::min({word + 2 * kWidest, page + kPageBytes, range.end});
-  for (std::uintptr_t at = std::max({word - kWidest, page, range.begin}); at < last; ++at) {
-    const Site* const writer = site_at(group, group.page.at(Page::kWriter, group.page.cell(at)));
-    const std::uintptr_t width = writer && !is_hole(at) ? writer->element_bytes : 1;
-    if (width <= kWidest && end % width == 0 && end - begin < width) return true;
-  }
-  return false;
-}
-
 // `elements` has a bit for each that is undefined.
-void Access::load_undefined(unsigned lane, unsigned elements, bool may_be_padding) const {
+void Access::load_undefined(unsigned lane, unsigned elements, bool is_padding) const {
   if (elements == 0) return;
   if (!(site_.flags & Site::kTracked)) {
     if (elements + 1 == 1u << site_.elements()) blame("uninitialized", "unwritten", lane);
@@ -93,7 +110,7 @@ void Access::load_undefined(unsigned lane, unsigned elements, bool may_be_paddin
   Location location = locate(lane);
   location.address += first_lane(elements) * site_.element_bytes;
   for_each_lane(lanes, [&](unsigned each) {
-    cluster_.values_.set_origin(thread(each), {in_lane(epoch_, each), location, may_be_padding});
+    cluster_.values_.set_origin(thread(each), {in_lane(epoch_, each), location, is_padding});
   });
 }
 
@@ -108,8 +125,14 @@ void Access::validate_initialization(const Group& group, unsigned lane) const {
         unsigned{is_undefined(group, addresses_[lane] + element * site_.element_bytes, site_.element_bytes)}
         << element;
   if (elements == 0) return;
-  load_undefined(lane, elements,
-                 may_be_padding(group, addresses_[lane] + first_lane(elements) * site_.element_bytes));
+  const auto width_at = [&](std::uintptr_t at) -> unsigned {
+    const Site* const writer = site_at(group, group.page.at(Page::kWriter, group.page.cell(at)));
+    return is_undefined(group, at, 1) ? 0 : writer ? writer->element_bytes : 1;
+  };
+  const std::uintptr_t page = addresses_[lane] - addresses_[lane] % kPageBytes;
+  const Range range{std::max(page, group.object.range.begin),
+                    std::min(page + kPageBytes, group.object.range.end)};
+  load_undefined(lane, elements, are_padding(addresses_[lane], site_, elements, range, width_at));
 }
 
 void Access::follow_local_values(Lanes lanes) const {
@@ -127,7 +150,9 @@ void Access::follow_local_values(Lanes lanes) const {
         undefined |= unsigned{!values.is_local_defined(thread(lane), offset + element * size, size)}
                      << element;
     }
-    if (site_.flags & Site::kTracked) load_undefined(lane, undefined);
+    if (undefined == 0 || !(site_.flags & Site::kTracked)) return;
+    const auto width_at = [&](std::size_t at) { return values.local_width(thread(lane), at); };
+    load_undefined(lane, undefined, are_padding(offset, site_, undefined, {0, bytes}, width_at));
   });
 }
 
@@ -143,8 +168,8 @@ Lanes Access::before_write(const Group& group) const {
   for_each_lane(kept & (whole | values.stored.computed), [&](unsigned lane) {
     const Values::Origin& origin = values.origin(thread(lane));
     const bool is_copy = !(values.stored.computed >> lane & 1);
-    if (is_copy && (origin.may_be_padding || (origin.location.object.kind == Object::Kind::Global &&
-                                              is_undefined(group, addresses_[lane], site_.size))))
+    if (is_copy && origin.location.object.kind == Object::Kind::Global &&
+        is_undefined(group, addresses_[lane], site_.size))
       return;
     values.report_use("stored", thread(lane), in_lane(epoch_, lane));
     kept &= ~(1u << lane);

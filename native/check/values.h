@@ -19,7 +19,7 @@ class Values {
   struct Origin {
     Epoch epoch = 0;
     Location location{};
-    bool may_be_padding = false;
+    bool is_padding = false;
   };
   // The lanes of the next store whose values are undefined.
   struct Stored {
@@ -37,11 +37,16 @@ class Values {
   void set_origin(unsigned thread, const Origin& origin);
   bool has_origin(unsigned thread) const { return !origins_.empty() && origins_[thread].epoch != 0; }
   const Origin& origin(unsigned thread) const { return has_origin(thread) ? origins_[thread] : latest_; }
+  void undefine_next_store(const Site& site, unsigned first_thread, Lanes lanes);
   void report_use(const char* cause, unsigned thread, Epoch use) const;
 
   // `offset` counts from the start of the thread's local memory.
   void define_local(unsigned thread, std::size_t offset, std::size_t size, bool is_defined);
   bool is_local_defined(unsigned thread, std::size_t offset, std::size_t size) const;
+  // Of the write that defined a byte, or 0.
+  unsigned local_width(unsigned thread, std::size_t offset) const {
+    return locals_.empty() || offset >= locals_[thread].size() ? 0 : locals_[thread][offset];
+  }
 
   Stored stored;
 
@@ -50,7 +55,7 @@ class Values {
   const std::size_t local_bytes_, threads_;
   std::vector<Origin> origins_;
   Origin latest_;
-  std::vector<std::vector<std::uint8_t>> locals_;  // a flag for each byte, as far as each thread has written
+  std::vector<std::vector<std::uint8_t>> locals_;  // a width for each byte, as far as each thread has written
 };
 
 }  // namespace cuore::check

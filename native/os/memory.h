@@ -38,8 +38,6 @@ void protect(Range range, Protection protection);
 
 // Whether `address` lies in any memory of this process.
 bool is_mapped(std::uintptr_t address);
-// Whether that access would go through. Where the system cannot tell, it is taken to.
-bool can_access(std::uintptr_t address, bool writes);
 
 // How much more this process may touch.
 std::size_t available_bytes();

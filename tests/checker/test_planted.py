@@ -50,6 +50,8 @@ IN_DEBUG_TOO = (
     "local_array",
     "local_array_into_the_next",
     "local_array_never_zeroed",
+    "member_beside_padding",
+    "structs_copied_word_by_word",
     "inside_a_header",
     "lanes_without_syncwarp",
     "atomic_of_too_narrow_a_scope",

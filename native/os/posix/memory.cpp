@@ -1,7 +1,6 @@
 #include "os/memory.h"
 
 #include <sys/mman.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -128,13 +127,6 @@ void protect(Range range, Protection protection) {
 bool is_mapped(std::uintptr_t address) {
   unsigned char resident;
   return mincore(pointer(address / page_size() * page_size()), 1, &resident) == 0;
-}
-
-bool can_access(std::uintptr_t address, bool writes) {
-  char byte;
-  const iovec own{&byte, 1}, there{pointer(address), 1};
-  if (process_vm_readv(getpid(), &own, 1, &there, 1, 0) < 0 && errno == EFAULT) return false;
-  return !(writes && process_vm_writev(getpid(), &there, 1, &there, 1, 0) < 0 && errno == EFAULT);
 }
 
 std::size_t available_bytes() {

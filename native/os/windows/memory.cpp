@@ -92,15 +92,6 @@ void protect(Range range, Protection protection) {
 
 bool is_mapped(std::uintptr_t address) { return region_at(address).State & (MEM_COMMIT | MEM_RESERVE); }
 
-bool can_access(std::uintptr_t address, bool writes) {
-  constexpr DWORD kWritable =
-      PAGE_READWRITE | PAGE_WRITECOPY | PAGE_EXECUTE_READWRITE | PAGE_EXECUTE_WRITECOPY;
-  constexpr DWORD kReadable = kWritable | PAGE_READONLY | PAGE_EXECUTE_READ;
-  const MEMORY_BASIC_INFORMATION region = region_at(address);
-  return region.State == MEM_COMMIT && !(region.Protect & PAGE_GUARD) &&
-         region.Protect & (writes ? kWritable : kReadable);
-}
-
 std::size_t available_bytes() {
   MEMORYSTATUSEX status{};
   status.dwLength = sizeof status;

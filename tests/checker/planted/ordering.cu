@@ -213,3 +213,63 @@ KERNEL(first_guess_stored_without_its_test) {
   else atomicCAS(b, 0, 1 + GID);  // here
   a[GID] = seen;
 }
+
+// race block=64 variable=s
+KERNEL(volatile_maximum_without_a_barrier) {
+  __shared__ volatile int s[64];
+  s[TID] = a[TID];
+  __syncthreads();
+#pragma unroll 1
+  for (int step = n / 8; step; step /= 2) {
+    if (TID < step && s[TID + step] > s[TID]) s[TID] = n + step;  // here
+    if (!FAULT) __syncthreads();
+  }
+}
+
+// race block=64 variable=limit
+KERNEL(volatile_limit_tested_without_a_barrier) {
+  __shared__ volatile int limit;
+  if (TID == 0) limit = a[9];  // here
+  if (!FAULT) __syncthreads();
+  if (TID < limit) b[TID] = 1;  // here
+}
+
+// race block=64 variable=data
+KERNEL(volatile_data_read_within_the_wait_for_its_flag) {
+  __shared__ volatile int flag, data;
+  if (TID == 0) flag = data = 0;
+  __syncthreads();
+  if (TID == 32) {
+    data = n;  // here
+    __threadfence_block();
+    flag = 1;
+  } else if (TID == 0) {
+    int seen = flag;
+    for (; !seen; seen = flag) b[0] += FAULT ? data : 1;  // here
+    __threadfence_block();
+    b[1] = data;
+  }
+}
+
+// race block=256 variable=value
+KERNEL(one_of_many_volatile_readers_signals_early) {
+  __shared__ volatile int value;
+  __shared__ int count;
+  if (TID == 0) value = n, count = 0;
+  __syncthreads();
+  bool is_early = FAULT && TID / 32 == 3;
+  if (is_early && TID % 32 == 0) atomicAdd(&count, 1);
+  b[TID] = value;  // here
+  __syncwarp();
+  __threadfence_block();
+  if (TID % 32 == 0 && !is_early && atomicAdd(&count, 1) == 7) value = 0;  // here
+}
+
+// race grid=4 block=1 variable=a
+KERNEL(lock_of_one_bit_without_its_acquire) {
+  while (atomicOr(b, 1) & 1) {}
+  if (!FAULT) __threadfence();
+  *(volatile int*)a += 1;  // here
+  __threadfence();
+  atomicAnd(b, ~1);
+}

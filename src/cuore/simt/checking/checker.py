@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from cuore.ptx import ir
 from cuore.simt.abi import AccessKind, Space
-from cuore.simt.analysis.loops import find_innermost_loops
 from cuore.simt.analysis.shapes.shape import lane_interval
 from cuore.simt.checking.annotate import IS_UPDATE, SEEDS_ATOMIC, WRITTEN_SHIFT, annotate_accesses
 from cuore.simt.checking.asynchrony import queue_of
+from cuore.simt.checking.flags import find_awaited_loads
 from cuore.simt.checking.matrices import LOADED_ROWS, STORED_ROWS, loads_matrix, stores_matrix
 from cuore.simt.checking.rewrite import read_lanes
 from cuore.simt.checking.tables import (
@@ -67,6 +67,7 @@ class Checker(Instrumentation):
         ]
         self._variables = [*variables[: self._annotations.variable_count], *arrays]
         self._warp, self._tables = warp, Tables(self._label, self._variables)
+        self._awaited = find_awaited_loads(warp.analysis.graph)
 
     def site(self, access: Access, operand: int) -> Sequence[Value]:
         """A site at which the checker moves rows, one at which it only checks them, and their provenance.
@@ -287,11 +288,10 @@ class Checker(Instrumentation):
             hints &= ~int(Flag.QUIET)
         flags |= hints & IS_UPDATE - 1 | Flag.PROVENANCE_VARIES * (self._provenance().lanes > 1)
         if order is not Order.WEAK:
-            loop = find_innermost_loops(self._warp.analysis.graph).get(self._warp.flow.block)
-            spins = (
-                loop is not None and loop.latch.starts_with(Trait.YIELDS) and access.kind is AccessKind.LOAD
-            )
-            flags = flags & ~int(Flag.SPECULATIVE) | Flag.POLLS * spins
+            # In shared memory, to test a value makes no flag of it unless the kernel spins on one somewhere.
+            is_data = access.space is Space.SHARED and not self._awaited
+            flags &= ~int(Flag.SPECULATIVE | Flag.POLLS * is_data)
+            flags |= Flag.POLLS * (not self._awaited.isdisjoint(self._warp.upcoming(1)))
         scope, queue = access.scope, Queue.NONE
         if (
             access.instruction.opcode == "mbarrier"
@@ -307,10 +307,10 @@ class Checker(Instrumentation):
     def _free_value_of_lock(self) -> int | None:
         """If the present atomic looks like the taking of a lock, the value that it then replaces."""
         (op,) = self._warp.upcoming(1)
-        if op.opcode != "atom" or not op.which("cas|exch") or op.type == "b128":
+        if op.opcode != "atom" or not op.which("cas|exch|or") or op.type == "b128":
             return None
         first = self._warp.shape(op, 1).constant
-        if "exch" in op:
+        if "cas" not in op:
             return 0 if first == 1 else None
         is_free = first in (0, -1, (1 << ir.TYPE_BITS[op.type]) - 1)
         return first if is_free and self._warp.shape(op, 2).constant not in (first, 0) else None
