@@ -100,6 +100,8 @@ def python(platform: str, version: str = HOST_VERSION, purpose: str = "test") ->
         for misplaced in prefix.glob("lib/python*/site-packages"):
             shutil.copytree(misplaced, site_packages, dirs_exist_ok=True)
         shutil.rmtree(prefix / "lib", ignore_errors=True)
+        # Wine's WMI aborts now and then. `platform` asks it from Python 3.12 on, and can do without.
+        (prefix / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
         return Python(platform, version, prefix, prefix / "python.exe", prefix / "include", site_packages)
     name = f"python{version}"
     executable = prefix / "bin" / name

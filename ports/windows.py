@@ -40,8 +40,6 @@ def main(words: list[str]) -> int:
 
 
 def run_python(python: foreign.Python, arguments: list[str]) -> int:
-    # Wine's WMI, which `platform` asks from Python 3.12 on, aborts now and then.
-    (python.site_packages / "no_wmi.pth").write_text("import sys; sys.modules['_wmi'] = None\n")
     environment = {
         "WINEPATH": windows_path(python.prefix / "Library" / "bin"),
         "CUORE_TEST_EMULATOR": "wine",
