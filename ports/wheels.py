@@ -82,14 +82,19 @@ def pack(tree: Path, scratch: Path) -> Path:
 
 
 def pack_manylinux(tree: Path, platform: str, scratch: Path) -> Path:
-    """auditwheel refuses a wheel that needs more of the system than its tag promises."""
+    """auditwheel can be told only this machine's tags, so it finds the oldest glibc that will do."""
     tools, repaired = linux_tools(platform), scratch / "repaired"
     # conda's compiler records its own folder.
     foreign.run(tools / "patchelf", "--remove-rpath", *tree.glob("cuore/_native.*.so"))
-    policy = PLATFORMS[platform].replace("linux", f"manylinux_{GLIBC.replace('.', '_')}")
-    options = ["--plat", policy, "--only-plat", "--wheel-dir", repaired, pack(tree, scratch)]
+    options = ["--plat", "auto", "--wheel-dir", repaired, pack(tree, scratch)]
     path = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
     foreign.run(sys.executable, "-m", "auditwheel", "repair", *options, env=path)
+    (wheel,) = repaired.glob("*.whl")
+    minor = int(GLIBC.removeprefix("2."))
+    if not any(int(each) <= minor for each in re.findall(r"manylinux_2_(\d+)", wheel.name)):
+        sys.exit(f"{wheel.name} needs more of the system than glibc {GLIBC} has.")
+    tag = PLATFORMS[platform].replace("linux", f"manylinux_2_{minor}")
+    foreign.run(sys.executable, "-m", "wheel", "tags", "--remove", f"--platform-tag={tag}", wheel)
     (wheel,) = repaired.glob("*.whl")
     return wheel
 
