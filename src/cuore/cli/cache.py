@@ -1,6 +1,7 @@
 """`cuore cache`."""
 
 from cuore import cache
+from cuore.capi.generator import libraries
 
 
 def show() -> int:
@@ -10,7 +11,8 @@ def show() -> int:
 
 def clear() -> int:
     removed = cache.clear()
-    print(f"Removed {_contents(removed)} from {removed.folder}")
+    stand_ins = " and the stand-ins for CUDA's libraries" * bool(libraries.clear())
+    print(f"Removed {_contents(removed)}{stand_ins} from {removed.folder}")
     return 0
 
 

@@ -3,7 +3,8 @@
 import functools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cuore import cache, host
@@ -11,6 +12,8 @@ from cuore.errors import UnsupportedError
 
 _SOURCES = Path(__file__).parent
 CORE, TYPES = "libcuore-capi.so", "types.marshal"
+_HOME = "stand-ins"
+_ORIGIN, _KEY_BYTES = "origin", 32  # That file holds a build's key, and then the path of its Python.
 NVIDIAS = "nvidia"
 """A folder of links to NVIDIA's own libraries, whose wheels have no names to link with. It is not on the
 library path, where it would displace a program's own versions."""
@@ -39,15 +42,52 @@ def folder() -> Path:
     # Installing a package changes its folder's time, which is far quicker to read than its version.
     roots = [Path(entry, name) for entry in sys.path if entry for name in ("nvidia", "cuda")]
     stamps = [(str(each), each.stat().st_mtime_ns) for root in roots for each in root.glob("*/include")]
-    key = cache.make_key(sys.executable, sys.version, stamps, packages=("capi/generator",))
-    built = _private_home() / key.hex()[:24]
-    if not (built / TYPES).exists():
-        _build(built)
+    # Programs and CMake remember this path, so an upgrade builds in the same place.
+    name = cache.make_key(sys.executable, __file__, [path for path, _ in stamps], packages=())
+    key = cache.make_key(sys.version, stamps, packages=("capi/generator",))
+    built, origin = _private_home() / name.hex()[:24], key + os.fsencode(sys.executable)
+    if _origin(built) != origin:
+        _build(built, origin)
     return built
 
 
+def _origin(built: Path) -> bytes:
+    try:
+        return (built / _ORIGIN).read_bytes()
+    except OSError:
+        return b""
+
+
+def clear() -> int:
+    """Remove the cache's stand-ins, which come back in the same place when next used. Returns how many."""
+    home = cache.folder() / _HOME
+    if not home.is_dir():
+        return 0
+    with _locked(home):
+        return _remove(_builds_in(home))
+
+
+def _builds_in(home: Path) -> list[Path]:
+    return [each for each in home.glob("[0-9a-f]" * 24) if (each / TYPES).exists()]
+
+
+def _remove(builds: list[Path]) -> int:
+    import shutil
+
+    for each in builds:
+        (each / _ORIGIN).unlink(missing_ok=True)
+        shutil.rmtree(each, ignore_errors=True)
+    return len(builds)
+
+
+@contextmanager
+def _locked(home: Path) -> Iterator[None]:
+    with (home / "lock").open("w") as lock, host.locked(lock.fileno()):
+        yield
+
+
 def _private_home() -> Path:
-    store = cache.Store(cache.folder() / "stand-ins", 0)
+    store = cache.Store(cache.folder() / _HOME, 0)
     try:
         store.create()
         if os.access(store.path, os.W_OK):
@@ -63,19 +103,19 @@ def _private_home() -> Path:
     return store.path
 
 
-def _build(destination: Path) -> None:
-    import fcntl
-    import shutil
+def _build(destination: Path, origin: bytes) -> None:
     import tempfile
 
-    with (destination.parent / "lock").open("w") as lock:  # `make -j` starts many of us at once.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (destination / TYPES).exists():
+    with _locked(destination.parent):  # `make -j` starts many of us at once.
+        if _origin(destination) == origin:
             return
+        pythons = {each: os.fsdecode(_origin(each)[_KEY_BYTES:]) for each in _builds_in(destination.parent)}
+        _remove([each for each, python in pythons.items() if not Path(python).is_file()])
         with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
             (built := Path(scratch, "built")).mkdir()
             _compile_all(Path(scratch), built)
-            shutil.rmtree(destination, ignore_errors=True)
+            (built / _ORIGIN).write_bytes(origin)
+            _remove([destination])
             built.rename(destination)
 
 
