@@ -1,5 +1,6 @@
 """programs/strict.cu. With a GPU each case also runs natively, so hardware says what is right."""
 
+import re
 import signal
 
 import pytest
@@ -32,6 +33,28 @@ def test_a_fault_is_sticky_and_explained_once(run, backend, case, told):
     done = run(case, backend)
     assert (done.stdout, done.returncode) == ("ok\n", 0), done.stderr
     assert backend == "gpu" or done.stderr.count(told) == 1
+
+
+def test_another_devices_memory_needs_peer_access(run):
+    done = run("no_peer", CUORE_CPU_DEVICES="2")
+    assert done.stdout == "ok\n", done.stderr
+    assert "Argument 2 of load pointed to memory of device 0, and the kernel ran on device 1" in done.stderr
+
+
+def test_an_ignored_failure_is_explained_once_with_its_line(run):
+    told = run("slips").stderr
+    causes = [
+        "cudaMemcpy: the direction is HostToDevice, but the pointers say the opposite",
+        "the source has room for 16",
+        "is not device memory",
+        "without & or quotes",
+        "as in &data",
+        "4 bytes into its allocation",
+        "was not allocated by CUDA",
+    ]
+    lines = re.findall(r"^cuore: \S*strict\.cu:\d+: (.*)", told, re.MULTILINE)
+    assert all(cause in line for cause, line in zip(causes, lines, strict=True)), told
+    assert told.endswith("`cuore check` names an overrun array.\n")
 
 
 @pytest.mark.parametrize(("case", "byte"), [("host_reads", 12), ("host_writes", 0)])

@@ -20,6 +20,7 @@ from cuore.runtime.code.library import DeviceTarget, Library
 from cuore.status import Status
 
 INVALID_DEVICE_FUNCTION = 98
+_INVALID_SYMBOL = 13
 _SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 _MOST_ARGUMENT_BYTES = 32764
 
@@ -186,5 +187,8 @@ def module_of(handle: int) -> Module:
 
 
 def variable_of(symbol: int) -> Variable:
-    found = state.find(symbol, Symbol, status=13)  # cudaErrorInvalidSymbol
+    if not isinstance(found := state.OBJECTS.get(symbol), Symbol):
+        raise state.failure(
+            _INVALID_SYMBOL, "a symbol is a __device__ or __constant__ variable itself, without & or quotes"
+        )
     return found.module.variable(found.name)

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,7 +27,16 @@ _RUNTIME, _PER_THREAD = 1, 2  # As in forward.h.
 _FAMILIES = (
     "launches memory copies streams devices contexts modules pools arrays graphs textures nodes sharing"
 )
-_WORK = ("Launch", "Memcpy", "Memset", "Free")  # In the names of calls whose refusal fails `cuore check`.
+_WORK = re.compile("Launch|Memcpy|Memset|Free")  # In the names of calls whose refusal fails `cuore check`.
+_EXPLAINED = re.compile(f"{_WORK.pattern}|Malloc|Alloc$|SetDevice$|EventRecord|ElapsedTime")
+_NUMBER = re.compile(r"\b\d\w*")
+# The engine's advice is for Python.
+_IN_C = {
+    r"If the address is meant, .* cuore\.register first\.": "`cuore check` names an overrun array.",
+    r"as shmem_size, or as the last of kernel\[.*\]": "as the third of <<<grid, block, bytes>>>",
+    r'device\.set_limit\("stack_size"': "cudaDeviceSetLimit(cudaLimitStackSize",
+    r'device\.set_limit\("malloc_heap_size"': "cudaDeviceSetLimit(cudaLimitMallocHeapSize",
+}
 _SECONDS_AT_EXIT = 1.0
 _OBJECTS_PER_COLLECTION = 200_000  # Compiling makes many objects that last, and collections would walk them.
 
@@ -103,32 +113,39 @@ def _status_of(name: str, error: CUDAError) -> int:
         FAULTS[state.current().ordinal] = code
         _tell_fault(error)
         return int(code)
-    if isinstance(error, UnsupportedError | PTXError) or "Launch" in name or _is_tracing():
-        tell_once(f"{'a launch failed' if name == '__cudaLaunchKernel' else name}: {error}")
-    if any(each in name for each in _WORK) and tool.is_asked_by_environment():
-        _log_refusal(name.lstrip("_"), error)
+    title = "a launch failed" if name == "__cudaLaunchKernel" else name
+    # C++ code often ignores a status. Python's libraries, which call the driver, raise it themselves.
+    if (Process.is_program or name.lstrip("_").startswith("cuda")) and _EXPLAINED.search(name):
+        _tell_refusal(name.lstrip("_"), title, error)
+    elif isinstance(error, UnsupportedError | PTXError) or "Launch" in name or _is_tracing():
+        tell_once(f"{title}: {error}")
     return int(code)
 
 
-def _log_refusal(name: str, error: CUDAError) -> None:
-    """Work that was refused was not checked, and C++ code often ignores the status. Python's libraries, which
-    call the driver, raise it themselves.
-    """
+def _tell_refusal(name: str, title: str, error: CUDAError) -> None:
+    """A line that fails in a loop is explained once, though its addresses and sizes differ."""
     from cuore.capi.callers import calling_line
-    from cuore.tools import check_log
 
-    if Process.is_program or name.startswith("cuda"):
-        place = "{}:{}: ".format(*line) if (line := calling_line()) else ""
+    place = "{}:{}: ".format(*line) if (line := calling_line()) else ""
+    if isinstance(error, UnsupportedError | PTXError) or _is_tracing():
+        tell_once(f"{title}: {error}")
+    else:
+        tell_once(f"{place}{title}: {error}", key=f"{place}{title}{_NUMBER.sub('', str(error))}")
+    if _WORK.search(name) and tool.is_asked_by_environment():  # Work that was refused was not checked.
+        from cuore.tools import check_log
+
         check_log.append("fault", kernel=name, cause="the-call-was-refused", text=f"{place}{error}")
 
 
 def _tell_fault(error: KernelFaultError) -> None:
-    from cuore.capi.calls.launches import HOST_POINTERS
+    from cuore.capi.calls.launches import UNREACHABLE
 
     if error.code == Status.ASSERT:  # It has been printed as a GPU prints it.
         return
     text = str(error).rpartition(" (CUDA_ERROR_")[0] or str(error)
-    hints = [hint for kernel, hint in HOST_POINTERS.items() if kernel in text]
+    for pattern, advice in _IN_C.items() if Process.is_program else ():
+        text = re.sub(pattern, advice, text)
+    hints = [hint for kernel, hint in UNREACHABLE.items() if kernel in text]
     tell_once("\n".join([text, *hints]))
 
 

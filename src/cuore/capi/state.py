@@ -37,10 +37,10 @@ def failure(code: int, message: str) -> CUDAError:
 _told: set[str] = set()
 
 
-def tell_once(message: str) -> None:
-    """C has only a status to return, and programs often ignore that."""
-    if message not in _told:
-        _told.add(message)
+def tell_once(message: str, key: str = "") -> None:
+    """C has only a status to return, and programs often ignore that. Messages with one `key` count as one."""
+    if (key or message) not in _told:
+        _told.add(key or message)
         print(f"cuore: {message}", file=sys.stderr, flush=True)
 
 

@@ -256,6 +256,33 @@ void host_pointer() {
   expect_sticky(cudaErrorIllegalAddress);
 }
 
+void no_peer() {
+  int *first = new_ints(1), *managed;
+  OK(cudaMallocManaged(&managed, 4));
+  OK(cudaSetDevice(1));
+  OK(cudaDeviceEnablePeerAccess(0, 0));
+  store<<<1, 1>>>(first, 1);
+  OK(cudaDeviceSynchronize());
+  OK(cudaDeviceDisablePeerAccess(0));
+  store<<<1, 1>>>(managed, 1);
+  OK(cudaDeviceSynchronize());
+  load<<<1, 1>>>(managed, first);
+  expect_sticky(cudaErrorIllegalAddress);
+}
+
+void slips() {
+  int *d = new_ints(4), host[16];
+  for (int i = 0; i < 3; ++i) cudaMemcpy(host + i, d, 4, cudaMemcpyHostToDevice);
+  cudaMemcpy(host, d, sizeof host, cudaMemcpyDeviceToHost);
+  cudaMemcpy(&d, host, 4, cudaMemcpyHostToDevice);
+  cudaMemcpyToSymbol("counter", host, 4);
+  cudaMalloc((void**)nullptr, 4);
+  cudaFree(d + 1);
+  cudaFree(host);
+  store<<<1, 1>>>(d + 4, 1);
+  cudaDeviceSynchronize();
+}
+
 void reset() {
   const int values[] = {1, 2, 3, 4};
   int *d = new_ints(1), seen = 0;
@@ -351,6 +378,8 @@ int main(int, char** arguments) {
                         CASE(assertion),
                         CASE(trap),
                         CASE(host_pointer),
+                        CASE(no_peer),
+                        CASE(slips),
                         CASE(reset),
                         CASE(host_reads),
                         CASE(host_writes),

@@ -39,24 +39,45 @@ class Rows(NamedTuple):
         return ((depth - 1) * self.height + height - 1) * self.pitch + width
 
 
-def check_side(address: int, size: int, *, is_device: bool) -> str:
+def check_side(address: int, size: int, *, is_device: bool, side: str = "destination") -> str:
     """The kind of memory that one side of a copy is, if all of it is there."""
     place = locate(address)
     if place is None and address and not is_device:
         return "pageable"
-    if place is None or not (
-        address + size <= place.start + place.size if place.size else _native.is_known_memory(address, size)
-    ):
-        raise Status.INVALID_VALUE.error(f"the {size} bytes at {address:#x} are not within one allocation")
+    if place is None:
+        problem = f"{address:#x} is not device memory: it is the host's, or was freed or never allocated"
+        raise Status.INVALID_VALUE.error(f"the {side} {problem if address else 'is a null pointer'}")
+    room = place.start + place.size - address
+    if not (size <= room if place.size else _native.is_known_memory(address, size)):
+        known = f"; the {side} has room for {room}" if place.size else ""
+        raise Status.INVALID_VALUE.error(
+            f"the {size} bytes at {address:#x} are not within one allocation{known}"
+        )
     return place.kind
+
+
+def _is_device_memory(address: int) -> bool:
+    return (place := locate(address)) is not None and place.kind == "device"
 
 
 def check_copy(to: int, to_size: int, source: int, source_size: int, kind: int) -> tuple[str, str]:
     if not HOST_TO_HOST <= kind <= INFERRED:
         raise state.failure(INVALID_DIRECTION, f"{kind} is not a kind of copy")
+    if kind in (HOST_TO_DEVICE, DEVICE_TO_HOST):
+        device, host = (to, source) if kind == HOST_TO_DEVICE else (source, to)
+        if (
+            device
+            and not _native.is_known_memory(device, 1)
+            and not locate(device)
+            and _is_device_memory(host)
+        ):
+            given = "HostToDevice" if kind == HOST_TO_DEVICE else "DeviceToHost"
+            raise Status.INVALID_VALUE.error(
+                f"the direction is {given}, but the pointers say the opposite; the destination comes first"
+            )
     return (
         check_side(to, to_size, is_device=kind in (HOST_TO_DEVICE, DEVICE_TO_DEVICE)),
-        check_side(source, source_size, is_device=kind in (DEVICE_TO_HOST, DEVICE_TO_DEVICE)),
+        check_side(source, source_size, is_device=kind in (DEVICE_TO_HOST, DEVICE_TO_DEVICE), side="source"),
     )
 
 

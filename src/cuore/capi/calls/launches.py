@@ -3,20 +3,22 @@
 import ctypes
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuore import _native
 from cuore.capi import cdata, state
+from cuore.capi.calls.memory import Block, locate
 from cuore.capi.calls.streams import working_stream
 from cuore.capi.code import OPT_INS, Function, function_of
 from cuore.capi.handlers import api
-from cuore.capi.state import CAPTURES, OBJECTS, Process
+from cuore.capi.state import CAPTURES, CONTEXTS, OBJECTS, Process
 from cuore.errors import InvalidValueError
 from cuore.runtime.code.launch import LaunchConfig
 from cuore.status import Status
 
-HOST_POINTERS: dict[str, str] = {}
-"""For each kernel that was given pageable memory, what to add to the report of its fault."""
+UNREACHABLE: dict[str, str] = {}
+"""For each kernel that was given memory that it cannot reach, what to add to the report of its fault."""
+_UNMAPPED = 1 << 62
 _PORTABLE_CLUSTER_BLOCKS = 8
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2  # CU_LAUNCH_PARAM_*
 
@@ -37,16 +39,61 @@ def require_opt_in(function: Function, config: LaunchConfig) -> None:
         )
 
 
+class _Hidden(NamedTuple):
+    """A launch's arguments, with other values for some."""
+
+    address: int
+    explanation: str
+    storage: object
+
+
+def _hide_foreign_memory(function: Function, arguments: int) -> _Hidden | None:
+    """The CPU devices share their addresses. So a pointer to the memory of one that is no peer is moved to
+    where nothing is mapped, as a pointer to pageable memory is.
+    """
+    context, parameters = state.current(), function.kernel._signature or ()
+    pointers = (ctypes.c_ulong * len(parameters))(*cdata.words(arguments, len(parameters)))
+    values, explanation = [], ""
+    for index, parameter in enumerate(parameters):
+        if parameter.kind != "pointer" or not pointers[index]:
+            continue
+        place = locate(address := cdata.word(pointers[index]))
+        block = OBJECTS.get(place.start) if place else None
+        if (
+            type(block) is not Block
+            or block.kind != "device"
+            or not place
+            or place.ordinal == context.ordinal
+        ):
+            continue
+        if block.buffer._is_open_to(context.ordinal) if block.pool else place.ordinal in context.peers:
+            continue
+        values.append(ctypes.c_ulong(address | _UNMAPPED))
+        pointers[index] = ctypes.addressof(values[-1])
+        explanation = explanation or (
+            f"Argument {index + 1} of {function.kernel.name} pointed to memory of device {place.ordinal}, "
+            f"and the kernel ran on device {context.ordinal}; choose the device with cudaSetDevice, or allow "
+            f"the access with {'cudaMemPoolSetAccess' if block.pool else 'cudaDeviceEnablePeerAccess'}."
+        )
+    return _Hidden(ctypes.addressof(pointers), explanation, (pointers, values)) if values else None
+
+
 def launch(function: Function, config: LaunchConfig, stream: int, arguments: int) -> None:
     """Every launch passes through here. `arguments` is the address of C's array of pointers."""
     kernel, target = function.kernel, working_stream(stream)
     if config.shmem_size:
         require_opt_in(function, config)
-    if hidden := _native.launch_packed(target, config, kernel, arguments, Process.is_program):
-        HOST_POINTERS[kernel.name.partition("<")[0]] = (
+    # During a capture, access may yet be enabled before the graph is launched.
+    is_doubtful = len(CONTEXTS) > 1 and arguments and not CAPTURES
+    foreign = _hide_foreign_memory(function, arguments) if is_doubtful else None
+    given = foreign.address if foreign else arguments
+    if hidden := _native.launch_packed(target, config, kernel, given, Process.is_program):
+        UNREACHABLE[kernel.name.partition("<")[0]] = (
             f"Argument {hidden} of {kernel.name} pointed to host memory, which a kernel cannot reach; "
             "allocate it with cudaMalloc or cudaMallocManaged."
         )
+    if foreign:
+        UNREACHABLE[kernel.name.partition("<")[0]] = foreign.explanation
     if CAPTURES:
         from cuore.capi.calls.graphs import note_launch
 

@@ -69,6 +69,10 @@ def locate(address: int) -> Place | None:
 
 
 def _allocate(out: int, size: int, kind: MemoryKind, flags: int = 0) -> None:
+    if not out:
+        raise Status.INVALID_VALUE.error(
+            "the first argument is null; pass the pointer's address, as in &data"
+        )
     cdata.put_word(out, 0)
     if state.THREAD.capture_mode != _RELAXED and any(each.is_strict for each in state.CAPTURES.values()):
         raise Status.STREAM_CAPTURE_UNSUPPORTED.error("memory cannot be allocated during such a capture")
@@ -117,8 +121,16 @@ def allocate_pinned(out: int, size: int, flags: int = 0) -> None:
     _allocate(out, size, "pinned", flags)
 
 
+def find_block(address: int) -> Block:
+    if isinstance(found := OBJECTS.get(address), Block):
+        return found
+    if (place := locate(address)) and place.start != address:
+        raise Status.INVALID_VALUE.error(f"the pointer is {address - place.start} bytes into its allocation")
+    raise Status.INVALID_VALUE.error(f"{address:#x} was freed already, or was not allocated by CUDA")
+
+
 def take_block(address: int, *, is_pinned: bool = False) -> Block:
-    if (state.find(address, Block, Status.INVALID_VALUE).kind == "pinned") != is_pinned:
+    if (find_block(address).kind == "pinned") != is_pinned:
         raise Status.INVALID_VALUE.error("pinned memory is freed by cudaFreeHost, and only that")
     return state.drop(address, Block)
 
@@ -132,7 +144,7 @@ def free(address: int) -> None:
         finish_device()
         free_graph_memory(address, context.legacy_stream)
     elif address:
-        state.find(address, Block, Status.INVALID_VALUE)
+        find_block(address)
         finish_device()
         take_block(address).close()
 
@@ -140,7 +152,7 @@ def free(address: int) -> None:
 @api("cudaFreeHost cuMemFreeHost")
 def free_pinned(address: int) -> None:
     if address:
-        state.find(address, Block, Status.INVALID_VALUE)
+        find_block(address)
         finish_device()
         take_block(address, is_pinned=True).close()
 
