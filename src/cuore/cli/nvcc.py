@@ -6,6 +6,7 @@ Those are the shared runtime, PTX beside any machine code, and line numbers for 
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -13,6 +14,7 @@ from typing import NoReturn
 from cuore import capi
 from cuore.adapters.choice import uses_cpu
 from cuore.capi.generator import libraries
+from cuore.cli.builds import run_nvcc
 from cuore.compiler import nvcc
 from cuore.errors import UnsupportedError
 
@@ -33,7 +35,13 @@ _QUESTIONS = {"-V", "--version", "-h", "--help", "--list-gpu-arch", "--list-gpu-
 
 def become_nvcc(words: Sequence[str]) -> NoReturn:
     arguments = command(words)
-    os.execv(arguments[0], arguments)
+    if not uses_cpu():
+        os.execv(arguments[0], arguments)
+    if {"-run", "--run"}.intersection(words):
+        os.execve(arguments[0], arguments, capi.environment(os.environ))
+    status, log = run_nvcc(arguments, is_on_cpu=True)
+    sys.stderr.write(log)
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 def command(words: Sequence[str]) -> list[str]:

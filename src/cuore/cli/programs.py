@@ -9,17 +9,13 @@ import sys
 from pathlib import Path
 
 from cuore import cache, capi
+from cuore.cli.builds import CLOSED, ONLY_ON_A_GPU, run_nvcc
 from cuore.errors import InvalidValueError, UnsupportedError
 
 _SETTINGS = "NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS NVCC_CCBIN CPATH CPLUS_INCLUDE_PATH CUDA_HOME CUDA_PATH"
-_CLOSED = "cublas|cufft|cusolver|cusparse|cudnn|cutensor|nccl|npp|nvjpeg"
-_ONLY_ON_A_GPU = (
-    "is one of NVIDIA's closed libraries, which run only on a GPU; Thrust, CUB and kernels of your own "
-    "run on the CPU device"
-)
 # A program is linked with the library of each such header that it includes.
 _LIBRARY_HEADERS = (
-    rb"#\s*include\s*[<\"](nvrtc|nvJitLink|curand|cublas|cufft|cusolver|cusparse)(?:_v2|Dn|Sp)?\.h"
+    rb"#\s*include\s*[<\"](nvrtc|nvJitLink|curand|cublas|cufft|cusolver|cusparse)(?:_v2|_kernel|Dn|Sp)?\.h"
 )
 _NEEDS_RDC = re.compile(r"requires separate compilation|Unresolved extern function '(__)?cuda")
 _NEEDED, _RPATH = 1, 15  # DT_*
@@ -56,7 +52,6 @@ def _stamp(path: str, *, by_content: bool) -> object:
 
 def _compile(source: Path, *, is_on_cpu: bool) -> tuple[dict[str, object], bytes]:
     """The stamp of each file that was read, and the executable."""
-    import subprocess
     import tempfile
     import time
 
@@ -67,6 +62,8 @@ def _compile(source: Path, *, is_on_cpu: bool) -> tuple[dict[str, object], bytes
         raise InvalidValueError(
             f'nvcc passes {str(source)!r} to a shell; take ", `, $ and \\ out of its path'
         )
+    if text.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InvalidValueError(f"{source} is in UTF-16, which nvcc cannot read; save it as UTF-8")
     flags = ["-O2", "--extended-lambda", "--expt-relaxed-constexpr", "-Xlinker=--as-needed", "-lcuda"]
     # For the CPU, machine code is made only to find what a GPU would refuse.
     flags += ["-arch=sm_90", "-Xptxas=-O0"] if is_on_cpu else ["-arch=native"]
@@ -77,21 +74,12 @@ def _compile(source: Path, *, is_on_cpu: bool) -> tuple[dict[str, object], bytes
         name = f"./{source}" if str(source).startswith("-") else str(source)
         command = nvcc.command([*flags, name, "-o", str(executable), "-MD", "-MF", str(listing)])
         for more in ([], ["-rdc=true"]):
-            done = subprocess.run(
-                [*command, *more], stdin=subprocess.DEVNULL, capture_output=True, check=False
-            )
-            log = (done.stdout + done.stderr).decode(errors="replace")
-            if not done.returncode or not _NEEDS_RDC.search(log):
+            status, log = run_nvcc([*command, *more], is_on_cpu=is_on_cpu)
+            if not status or not _NEEDS_RDC.search(log):
                 break
-        if (
-            done.returncode
-            and is_on_cpu
-            and (closed := re.search(rf"({_CLOSED})\w*(\.h)?: No such file", log))
-        ):
-            raise UnsupportedError(f"{source} needs {closed[1]}, which {_ONLY_ON_A_GPU}")
         sys.stderr.write(log)
-        if done.returncode:
-            raise InvalidValueError(f"{source} did not compile")
+        if status:
+            raise InvalidValueError(f"{source} {_describe_failure(log)}")
         words = re.findall(r"(?:\\ |\S)+", os.fsdecode(listing.read_bytes()).partition(" : ")[2])
         paths = [command[0], *(os.path.realpath(word.replace("\\ ", " ")) for word in words if word != "\\")]
         is_system = re.compile(r"^/usr/|/nvidia/|/cuda[^/]*/.*(include|bin)/").search
@@ -102,14 +90,25 @@ def _compile(source: Path, *, is_on_cpu: bool) -> tuple[dict[str, object], bytes
         return stamps, executable.read_bytes()
 
 
+def _describe_failure(log: str) -> str:
+    if re.search(r"undefined reference to .main'", log):
+        return "has no main function, so it is not a whole program"
+    if re.search("undefined reference to|Unresolved extern function", log):
+        return (
+            "uses code from another file or library; build them together, as in "
+            "`cuore nvcc -rdc=true a.cu b.cu -o app`, and then `cuore run ./app`"
+        )
+    return "did not compile"
+
+
 def prepare(path: Path, name: str, environment: dict[str, str]) -> dict[str, str]:
     """Refuse a program whose libraries have no stand-in. Returns the environment to run it in."""
     dynamic = _dynamic_strings(path)
     runtime = (capi.folder() / "libcudart.so").readlink().name
     needed = [text for tag, text in dynamic if tag == _NEEDED]
     for library in needed:
-        if re.match(rf"lib({_CLOSED})\w*\.so", library):
-            raise UnsupportedError(f"{name} needs {library}, which {_ONLY_ON_A_GPU}")
+        if re.match(rf"lib({CLOSED})\w*\.so", library):
+            raise UnsupportedError(f"{name} needs {library}, which {ONLY_ON_A_GPU}")
         if library.startswith("libcudart.so") and library != runtime:
             raise UnsupportedError(
                 f"{name} needs {library}, and cuore stands in for {runtime}; build it again with `cuore nvcc`"

@@ -30,6 +30,7 @@ def command(words: Sequence[str], *, is_watched: bool = False) -> Command:
     """
     path = None if words[0].endswith(".cu") else _find_program(words[0])
     if not path and not words[0].endswith(".cu"):
+        _refuse_mistakes(words)
         return Command(sys.executable, [sys.executable, *words], redirecting_environment(words))
     if path and host.HOST_CODE_PROBLEM:  # It gets no stand-ins, but may be Python's, as pytest is.
         return Command(path, [*words], redirecting_environment([]))
@@ -67,6 +68,25 @@ def _find_program(word: str) -> str | None:
 
         return None if Path(word, "__main__.py").exists() else shutil.which(word)
     return str(Path(word).absolute()) if host.is_program(Path(word)) else None
+
+
+def _refuse_mistakes(words: Sequence[str]) -> None:
+    """What is no program goes to Python, whose complaint would mislead someone who meant CUDA C++."""
+    first = words[0]
+    if first.startswith("-"):
+        is_python = any(
+            each.startswith(("-c", "-m")) or each.endswith(".py") or each == "-" for each in words
+        )
+        if not is_python and any(each.endswith(".cu") for each in words):
+            raise InvalidValueError(
+                f"{first} comes before the .cu file; give compiler flags to `cuore nvcc`, or put them in "
+                "NVCC_APPEND_FLAGS"
+            )
+    elif first.lower().endswith((".cu", ".cu.txt")):
+        raise InvalidValueError(f"nvcc needs a name that ends in .cu; rename {first}")
+    elif ".py" not in first and ".zip" not in first and not Path(first).exists():
+        meant = f"; did you mean {first}.cu?" if Path(f"{first}.cu").is_file() else ""
+        raise InvalidValueError(f"there is no file or command {first}{meant}")
 
 
 def redirecting_environment(arguments: Sequence[str]) -> dict[str, str]:
