@@ -80,6 +80,7 @@ bench: build
 	$(BIN)/python benchmarks/cpu/kernels.py
 	$(BIN)/python benchmarks/cpu/limits.py
 	$(BIN)/python benchmarks/cpu/textures.py
+	$(BIN)/python benchmarks/cpu/checking.py
 	$(BIN)/python benchmarks/cpu/profiling.py
 	$(BIN)/python benchmarks/transpose.py
 	$(BIN)/python benchmarks/cpu/compile_time.py
