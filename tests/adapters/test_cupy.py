@@ -128,6 +128,43 @@ def test_the_host_and_the_device_do_not_mix(cp, misuse):
         misuse(cp, cp.ones(4, "f4"))
 
 
+def test_a_reduction_kernel_broadcasts_and_reduces_any_axes(cp):
+    mean = cp.ReductionKernel(
+        "T x, T w, T by", "T y", "x * w * by", "a + b", "y = a * _out_ind.size() / _in_ind.size()", "0"
+    )
+    x, w = np.arange(42.0).reshape(2, 3, 7)[..., ::-1], np.arange(3.0)[:, None]
+    on_device = cp.arange(42.0).reshape(2, 3, 7)[..., ::-1], cp.asarray(w), 2
+    for axis, keepdims in ((None, False), (1, True), ((-1, 0), False)):
+        wanted = (x * w * 2).mean(axis, keepdims=keepdims)
+        np.testing.assert_allclose(mean(*on_device, axis=axis, keepdims=keepdims).get(), wanted, strict=True)
+    with pytest.raises(ValueError, match="shape"):
+        mean(*on_device, axis=0, out=cp.empty(21))
+
+
+def test_a_reduction_kernel_rounds_as_a_tree_does(cp):
+    total = cp.ReductionKernel("float32 x", "float32 y", "x", "a + b", "y = a", 0)
+    assert float(total(cp.full(300_001, 0.1, "f4"))) == pytest.approx(30000.1, rel=2e-5)
+    assert total(cp.ones((0, 2), "f4"), axis=0).tolist() == [0, 0]
+
+
+def test_a_fused_function_is_timed(run_python):
+    program = """
+    import cuore.compat
+    cuore.compat.install()
+    import cupy as cp
+    from cupyx.profiler import benchmark
+
+    @cp.fuse()
+    def step(x):
+        x += 1
+
+    x = cp.zeros(1)
+    times = benchmark(step, (x,), n_repeat=3, n_warmup=2)
+    print(x, times.gpu_times.shape, (times.gpu_times >= times.cpu_times).all(), str(times).split()[0])
+    """
+    assert run_python(program, CUORE_BACKEND="cpu") == "[5.] (1, 3) True step\n"
+
+
 def test_results_stay_on_the_device_and_views_share_memory(cp):
     x = cp.arange(6, dtype="f4").reshape(2, 3)
     for number in (x.sum(), np.max(x), x[1, 2], cp.allclose(x, x), cp.linalg.norm(x), cp.count_nonzero(x)):

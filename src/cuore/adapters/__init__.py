@@ -12,6 +12,8 @@ this package as it starts, so it and `hook` import nothing that Python has not l
 
 ADAPTERS: dict[str, str] = {
     "cuda.bindings._internal.driver": "cuore.adapters.bindings",
+    "cuda.bindings._v2.nvrtc": "cuore.adapters.bindings",
+    "cuda.bindings.cyruntime": "cuore.adapters.bindings",
     "cuda.bindings.nvrtc": "cuore.adapters.bindings",
     "numba.cuda": "cuore.adapters.numba",
     "pycuda": "cuore.adapters.pycuda",
@@ -21,5 +23,5 @@ ADAPTERS: dict[str, str] = {
 }
 """The adapter of each library, by the module whose import needs it."""
 
-REPLACEMENTS: dict[str, str] = {"cupy": "cuore.adapters.cupy"}
+REPLACEMENTS: dict[str, str] = {"cupy": "cuore.adapters.cupy", "cupyx": "cuore.adapters.cupyx"}
 """Libraries that cannot run on the CPU device, and the package that is imported under each one's name."""

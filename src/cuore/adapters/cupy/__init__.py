@@ -19,11 +19,13 @@ from cuore.adapters.cupy._array import ndarray, ufunc
 from cuore.adapters.cupy._elementwise import ElementwiseKernel
 from cuore.adapters.cupy._functions import FUNCTIONS
 from cuore.adapters.cupy._raw import RawKernel, RawModule
+from cuore.adapters.cupy._reduction import ReductionKernel
 
 __all__ = [
     "ElementwiseKernel",
     "RawKernel",
     "RawModule",
+    "ReductionKernel",
     "cuda",
     "fft",
     "get_array_module",
@@ -53,6 +55,11 @@ def get_default_memory_pool() -> cuda.MemoryPool:
 
 def get_default_pinned_memory_pool() -> cuda.MemoryPool:
     return _POOL
+
+
+def fuse(function: Callable[..., Any] | None = None, /, *, kernel_name: str | None = None) -> Any:
+    """NumPy does each step, so there is nothing to fuse."""
+    return function or fuse
 
 
 def memoize(for_each_device: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

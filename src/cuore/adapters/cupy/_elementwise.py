@@ -13,12 +13,12 @@ from cuore.adapters.cupy.cuda.compiler import compile_module
 from cuore.adapters.cupy.cuda.stream import Stream
 from cuore.errors import UnsupportedError
 
-_C_TYPES = {"bool": "bool", "int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
-_C_TYPES |= {
-    f"uint{bits}": f"unsigned {_C_TYPES[f'int{bits}'].removeprefix('signed ')}" for bits in (8, 16, 32, 64)
+C_TYPES = {"bool": "bool", "int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"}
+C_TYPES |= {
+    f"uint{bits}": f"unsigned {C_TYPES[f'int{bits}'].removeprefix('signed ')}" for bits in (8, 16, 32, 64)
 }
-_C_TYPES |= {"float16": "float16", "float32": "float", "float64": "double"}
-_C_TYPES |= {"complex64": "complex<float>", "complex128": "complex<double>"}
+C_TYPES |= {"float16": "float16", "float32": "float", "float64": "double"}
+C_TYPES |= {"complex64": "complex<float>", "complex128": "complex<double>"}
 
 # The inner block lets the operation's names hide the parameters', which findings quote.
 _KERNEL = """\
@@ -65,7 +65,7 @@ class ElementwiseKernel:
         loop_prep: str = "",
         after_loop: str = "",
     ) -> None:
-        self._parameters = _parse(in_params, is_input=True) + _parse(out_params, is_input=False)
+        self._parameters = parse(in_params, is_input=True) + parse(out_params, is_input=False)
         self.name, self.nargs = name, len(self._parameters)
         self.nin = sum(each.is_input for each in self._parameters)
         self.nout = self.nargs - self.nin
@@ -89,7 +89,7 @@ class ElementwiseKernel:
             )
         if block_size < 1:
             raise ValueError("block_size must be greater than zero")
-        types, shape = self._types(args), self._shape(args, size)
+        types, shape = self.types_of(args), self._shape(args, size)
         outputs = args[self.nin :] or tuple(
             ndarray(shape, types[each.type]) for each in self._parameters[self.nin :]
         )
@@ -114,7 +114,7 @@ class ElementwiseKernel:
             return None
         return outputs[0] if self.nout == 1 and not self.return_tuple else outputs
 
-    def _types(self, args: tuple[Any, ...]) -> dict[str, np.dtype[Any]]:
+    def types_of(self, args: tuple[Any, ...]) -> dict[str, np.dtype[Any]]:
         """The dtype of each type that the parameters name. Arrays decide, and scalars are converted."""
         types = {each.type: np.dtype(each.type) for each in self._parameters if len(each.type) > 1}
         for parameter, value in zip(self._parameters, args, strict=False):
@@ -127,7 +127,7 @@ class ElementwiseKernel:
                 raise TypeError(f"Unsupported type {type(value)} for {parameter.name}; pass a CuPy array")
         if unknown := {each.type for each in self._parameters} - types.keys():
             raise TypeError(f"no array that {self.name} was given has the type {', '.join(sorted(unknown))}")
-        if foreign := [dtype for dtype in types.values() if dtype.name not in _C_TYPES]:
+        if foreign := [dtype for dtype in types.values() if dtype.name not in C_TYPES]:
             raise UnsupportedError(f"cuore's ElementwiseKernel does not take the dtype {foreign[0]}")
         return types
 
@@ -153,7 +153,7 @@ class ElementwiseKernel:
             raise UnsupportedError(
                 f"{self.name} reads _ind's axes, which CuPy may merge; pass reduce_dims=False"
             )
-        spelt = {name: _C_TYPES[dtype.name] for name, dtype in types.items()}
+        spelt = {name: C_TYPES[dtype.name] for name, dtype in types.items()}
         parameters, arrays, raw, elements = [], [], [], []
         for (name, type_name, is_raw, is_input), kind in zip(self._parameters, kinds, strict=True):
             element = "const " * is_input + spelt[type_name]
@@ -184,14 +184,14 @@ class ElementwiseKernel:
         return compile_module(source, f"{self.name}.cu", self._options).get_kernel(self.name)
 
 
-def _parse(declarations: str, *, is_input: bool) -> list[_Parameter]:
+def parse(declarations: str, *, is_input: bool) -> list[_Parameter]:
     parameters = []
     for declaration in filter(str.strip, declarations.split(",")):
         if not (found := re.fullmatch(r"\s*(raw\s+)?(\w+)\s+(\w+)\s*", declaration)):
             raise ValueError(f"Syntax error: {declaration}")
         if found[3] == "i":
             raise ValueError("Can not use 'i' as a parameter name")
-        if len(found[2]) > 1 and found[2] not in _C_TYPES:
+        if len(found[2]) > 1 and found[2] not in C_TYPES:
             raise ValueError(f"Wrong type {found[2]}")
         parameters.append(_Parameter(found[3], found[2], bool(found[1]), is_input))
     return parameters
