@@ -15,7 +15,7 @@ from cuore.runtime.device import Device
 from cuore.status import Status
 from cuore.tools import check_log, unwritten
 from cuore.tools.check_log import LOG_VARIABLE, Outcome
-from cuore.tools.scope import watching
+from cuore.tools.scope import hold, watching
 from cuore.tools.subjects import SUBJECTS, Subject
 from cuore.tools.suppressions import Rule, read_rules
 
@@ -94,6 +94,8 @@ class Checker:
     def report_at_exit(self, error: CUDAError) -> bool:
         if not isinstance(error, KernelCheckError):
             return False
+        if hold(error):
+            return True
         _native.fail_at_exit()
         if not os.environ.get(LOG_VARIABLE):  # `cuore check` prints what is in the log.
             sys.stderr.write(f"cuore: at exit, {error}\n")
