@@ -35,6 +35,67 @@ def test_the_bindings_load_ptx_and_nvrtcs_cubins(run_python):
     assert run_python(program, CUORE_BACKEND="cpu") == "[0, 1, 16, 81]\n"
 
 
+@pytest.mark.parametrize("per_thread", ["0", "1"])
+def test_the_runtimes_calls_mix_with_the_drivers(run_python, per_thread):
+    program = """
+    import numpy as np
+    import cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver, runtime
+    from cuda.core._utils.cuda_utils import handle_return as ok
+
+    x = np.zeros(2, "i4")
+    pointer = ok(runtime.cudaMalloc(x.nbytes))
+    ok(driver.cuMemsetD32(pointer, 7, 2))
+    ok(runtime.cudaMemcpy(x, pointer, x.nbytes, runtime.cudaMemcpyKind.cudaMemcpyDeviceToHost))
+    print(x.sum(), ok(runtime.cudaGetDeviceProperties(0)).warpSize)
+    print(runtime.cudaSetDevice(5)[0].name, runtime.cudaGetLastError()[0].name)
+    # Only a thread's own default stream can be captured.
+    print(int(not runtime.cudaStreamBeginCapture(0, runtime.cudaStreamCaptureMode(0))[0]))
+    """
+    printed = run_python(program, CUORE_BACKEND="cpu", CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=per_thread)
+    assert printed.split() == ["14", "32", *["cudaErrorInvalidDevice"] * 2, per_thread]
+
+
+def test_a_checked_block_raises_what_a_librarys_own_wait_found(run_python):
+    program = """
+    import numpy as np
+    import cuore, cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver, runtime
+
+    source = 'extern "C" __global__ void fill(int* x) { x[threadIdx.x] = 1; }'
+    ptx = cuore.Program(source, "c++").compile("ptx").code + b"\\0"
+    pointer = np.array([runtime.cudaMalloc(12)[1]], "u8")
+    kernel = driver.cuModuleGetFunction(driver.cuModuleLoadData(ptx)[1], b"fill")[1]
+    arguments = np.array([pointer.ctypes.data])
+    for threads in (4, 3):
+        try:
+            with cuore.check():
+                driver.cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, 0, arguments, 0)
+                print(runtime.cudaDeviceSynchronize()[0].name)
+        except cuore.KernelCheckError as error:
+            print(*(each.kind for each in error.findings))
+    """
+    assert run_python(program, CUORE_BACKEND="cpu").split() == ["cudaSuccess", "out-of-bounds", "cudaSuccess"]
+
+
+def test_the_bindings_newer_nvrtc_makes_cubins_that_load(run_python):
+    pytest.importorskip("cuda.bindings._v2.nvrtc")
+    program = """
+    import cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver, runtime
+    from cuda.bindings._v2 import nvrtc
+
+    program = nvrtc.create_program(b"__global__ void nothing() {}", b"nothing.cu")
+    nvrtc.compile_program(program, [b"-arch=sm_90"])
+    runtime.cudaFree(0)
+    print(driver.cuModuleLoadData(nvrtc.get_cubin(program))[0].name)
+    """
+    assert run_python(program, CUORE_BACKEND="cpu") == "CUDA_SUCCESS\n"
+
+
 def test_set_current_gives_the_driver_a_context_after_a_pop(run_python):
     program = """
     import cuore.compat

@@ -1,21 +1,30 @@
-"""`cuda.bindings.driver` and `cuda.bindings.nvrtc`: the first loads the stand-in driver, and the second has
-the PTX of each cubin kept for it.
-"""
+"""`cuda.bindings`: `driver` and `runtime` call the stand-ins, and `nvrtc` keeps each cubin's PTX for them."""
 
+import ctypes
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from cuore import capi, host
 from cuore.adapters.patches import Patches
+from cuore.errors import UnsupportedError
 
 
 def adapt(library: ModuleType, patches: Patches) -> None:
     """The bindings' versions are those that cuore itself requires."""
     if host.HOST_CODE_PROBLEM and not hasattr(library, "load_nvidia_dynamic_lib"):
         return  # There are no stand-ins, and compiling must still work.
-    if library.__name__.endswith("nvrtc"):
-        patches.wrap(library, "nvrtcGetCUBIN", lambda *args, **kwargs: _get_cubin(library, *args, **kwargs))
+    if hasattr(library, "nvrtcGetCUBIN"):
+        patches.wrap(library, "nvrtcGetCUBIN", partial(_fill_cubin, library))
+    elif hasattr(library, "get_cubin"):
+        patches.wrap(library, "get_cubin", partial(_get_cubin, library))
+    elif library.__name__.endswith("cyruntime"):
+        # PyTorch imports it, and must still load where the stand-ins cannot be built.
+        with suppress(UnsupportedError, OSError):
+            _use_stand_in_runtime(library.__pyx_capi__, patches)
     elif hasattr(library, "load_nvidia_dynamic_lib"):
         # Every compilation imports this module, and most never call the driver.
         patches.wrap(library, "load_nvidia_dynamic_lib", _load_driver)
@@ -28,11 +37,42 @@ def _load_driver(original: Callable[..., Any], name: str) -> Any:
     return original(name)
 
 
-def _get_cubin(nvrtc: ModuleType, original: Callable[..., Any], prog: object, cubin: bytes) -> Any:
-    from cuore.capi import images
+def _use_stand_in_runtime(capsules: dict[str, Any], patches: Patches) -> None:
+    """The bindings link CUDA's runtime statically, so there is no library to replace.
 
+    But `runtime` takes each function from the capsules of `cyruntime`, which is its interface for Cython and
+    has C's signatures. A function that the stand-in lacks is left, and fails for want of a driver.
+    """
+    stand_in = ctypes.CDLL(str(capi.folder() / "libcudart.so"))
+    pointer, capsule = ctypes.c_void_p, ctypes.py_object
+    signature_of = ctypes.PYFUNCTYPE(pointer, capsule)(("PyCapsule_GetName", ctypes.pythonapi))
+    make = ctypes.PYFUNCTYPE(capsule, pointer, pointer, pointer)(("PyCapsule_New", ctypes.pythonapi))
+    is_per_thread = int(os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0"))
+    suffixes = ("_ptsz", "_ptds", "") if is_per_thread else ("",)
+    patches.callback(capsules.update, dict(capsules))
+    for name, original in capsules.items():
+        # CUDA 12's headers define some names as those of their second versions.
+        symbols = (name + version + suffix for version in ("", "_v2") for suffix in suffixes)
+        if symbol := next((each for each in symbols if hasattr(stand_in, each)), None):
+            capsules[name] = make(ctypes.cast(stand_in[symbol], pointer), signature_of(original), None)
+
+
+def _fill_cubin(nvrtc: ModuleType, original: Callable[..., Any], prog: object, cubin: bytes) -> Any:
     result = original(prog, cubin)
     ptx = bytearray(nvrtc.nvrtcGetPTXSize(prog)[1] or 0)
-    if not result[0] and cubin and ptx and not nvrtc.nvrtcGetPTX(prog, ptx)[0]:
-        images.remember(bytes(cubin), ptx.rstrip(b"\0").decode(errors="surrogateescape"))
+    if not result[0] and ptx and not nvrtc.nvrtcGetPTX(prog, ptx)[0]:
+        _remember(bytes(cubin), bytes(ptx))
     return result
+
+
+def _get_cubin(nvrtc: ModuleType, original: Callable[[int], bytes], prog: int) -> bytes:
+    cubin = original(prog)
+    _remember(cubin, nvrtc.get_ptx(prog))
+    return cubin
+
+
+def _remember(cubin: bytes, ptx: bytes) -> None:
+    from cuore.capi import images
+
+    if cubin and ptx:
+        images.remember(cubin, ptx.rstrip(b"\0").decode(errors="surrogateescape"))
