@@ -294,3 +294,46 @@ def test_dlpack_keeps_a_tensor_where_it_is():
 def test_a_view_of_a_tensor_is_on_the_device():
     view = cuore.utils.StridedMemoryView.from_any_interface(torch.zeros(3, device="cuda"), -1)
     assert (view.device_id, view.is_device_accessible) == (0, True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_older_types_of_tensors_are_on_the_device():
+    made = (
+        torch.cuda.FloatTensor([1, 2]),
+        torch.cuda.FloatTensor(2),
+        torch.ones(2).type(torch.cuda.FloatTensor),
+    )
+    assert [(each.device, each.dtype, len(each)) for each in made] == [(CUDA, torch.float32, 2)] * 3
+    others = made[0].cpu(), made[0].long()
+    assert [isinstance(each, torch.cuda.FloatTensor) for each in (made[0], *others)] == [True, False, False]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_keeps_tensors_on_the_device():
+    def twice(x):
+        return 2 * x, torch.zeros(2, device=x.device)
+
+    x, layer = torch.ones(1, 2, device="cuda", requires_grad=True), nn.Linear(2, 2).cuda()
+    script = torch.jit.script(twice)
+    results = *script(x), torch.jit.script(layer)(x), torch.jit.trace(layer, x)(x)
+    assert [each.device for each in results] == [CUDA] * 4
+    assert [each.device.type for each in script(x.cpu())] == ["cpu"] * 2
+    results[0].sum().backward()
+    assert x.grad.tolist() == [[2, 2]]
+
+
+def test_attention_runs_where_only_a_gpus_kernel_is_allowed():
+    x = torch.randn(1, 2, 8, 16, device="cuda")
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        result = functional.scaled_dot_product_attention(x, x, x)
+        assert not torch.backends.cuda.math_sdp_enabled()
+    torch.testing.assert_close(result, (x @ x.mT / 4).softmax(-1) @ x)
+
+
+def test_the_profiler_takes_the_device_quietly(capfd):
+    x = torch.ones(2, 2, device="cuda")
+    torch.cuda.profiler.start()
+    with torch.autograd.profiler.profile(use_device="cuda") as profile:
+        x @ x
+    assert "aten::mm" in profile.key_averages().table(sort_by="cuda_time_total")
+    assert "CUDA" not in capfd.readouterr().err

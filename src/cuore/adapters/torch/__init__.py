@@ -20,9 +20,10 @@ def adapt(library: ModuleType, patches: Patches) -> None:
     if error := version_error("PyTorch", library.__version__, *VERSIONS):
         _refuse_device(library, patches, error)
         return
-    from cuore.adapters.torch import autograd, cuda, mode, placement, random
+    from cuore.adapters.torch import autograd, cuda, mode, placement, random, script
+    from cuore.adapters.torch.extension import loading
 
-    for part in (placement, random, cuda, autograd, mode):
+    for part in (placement, random, cuda, autograd, mode, script, loading):
         part.adapt(patches)
 
 

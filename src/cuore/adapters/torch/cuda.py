@@ -186,6 +186,27 @@ def _reset_peak() -> None:
     Usage.peak = Usage.current
 
 
+def _memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+    return f"Tensors on the CPU device: {Usage.current:,} bytes now, and {Usage.peak:,} at most\n"
+
+
+class _TensorType(type):
+    """Of `torch.cuda.FloatTensor` and its kin, each of which makes the host's type and moves it."""
+
+    def __call__(cls, *args: Any, device: Any = None) -> Any:
+        return getattr(torch, cls.__name__)(*args).cuda(device)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.type() == f"torch.cuda.{cls.__name__}"
+
+
+def _profile_host(initialize: Callable[..., None], profile: Any, /, *args: Any, **kwargs: Any) -> None:
+    """The profiler would try to record a CUDA event at each operator, and print a stack for each failure."""
+    initialize(profile, *args, **kwargs)
+    if profile.profiler_kind == torch.autograd.ProfilerState.KINETO_GPU_FALLBACK:
+        profile.profiler_kind, profile.use_device = torch.autograd.ProfilerState.KINETO, None
+
+
 def _refuse_graphs(*args: object, **kwargs: object) -> NoReturn:
     raise UnsupportedError("torch.cuda's graphs cannot be captured on the CPU device; run the model eagerly")
 
@@ -229,6 +250,10 @@ _CUDA = _SHARED | {
     "memory_stats_as_nested_dict": _of_device(_memory_stats),
     "reset_accumulated_memory_stats": _nothing,
     "ipc_collect": _nothing,
+    "memory_summary": _memory_summary,
+    "set_per_process_memory_fraction": _nothing,
+    "cudart": lambda: SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
+    "check_error": _nothing,
 }
 _ACCELERATOR = _SHARED | {
     "current_accelerator": lambda check_available=False: torch.device("cuda"),
@@ -245,6 +270,14 @@ def adapt(patches: Patches) -> None:
         for module in [each for name, each in sys.modules.items() if f"{name}.".startswith(f"{package}.")]:
             for name in replacements.keys() & vars(module).keys():
                 patches.set(module, name, replacements[name])
+    for name in ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"):
+        members = {
+            "__module__": "torch.cuda",
+            "is_cuda": True,
+            "dtype": getattr(torch, f"{name}Tensor").dtype,
+        }
+        patches.set(torch.cuda, f"{name}Tensor", _TensorType(f"{name}Tensor", (), members))
+    patches.wrap(torch.autograd.profiler.profile, "__init__", _profile_host)
     patches.set(torch.cuda.CUDAGraph, "__new__", _refuse_graphs)
     patches.set(torch.cuda.graph, "__init__", _refuse_graphs)
     patches.set(torch.cuda.nvtx, "_nvtx", _NoRanges())

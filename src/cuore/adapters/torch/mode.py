@@ -180,6 +180,8 @@ def _run(name: str, func: Any, args: Any, kwargs: Any, target: bool | None) -> A
     await_kernels()
     if name in precision.SUMMING:
         func = partial(precision.call_widened, name, func)
+    elif name == "scaled_dot_product_attention":
+        func = partial(_attend, func)
     elif name in conversion.CONVERTING and on_device and places[:1] == [True]:
         func = partial(conversion.convert, func)
     elif name in conversion.ASSIGNING and on_device and len(args) > 1:
@@ -204,6 +206,16 @@ def _run(name: str, func: Any, args: Any, kwargs: Any, target: bool | None) -> A
             if not any(storage is each for each in storages):
                 mark_storage(storage)
     return result
+
+
+def _attend(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A program may allow only a GPU's own kernels. The plain one then does their work."""
+    was_enabled = torch.backends.cuda.math_sdp_enabled()
+    torch.backends.cuda.enable_math_sdp(True)
+    try:
+        return func(*args, **kwargs)
+    finally:
+        torch.backends.cuda.enable_math_sdp(was_enabled)
 
 
 def _place_of_results(name: str, args: Any, inputs: list[Any], places: list[bool]) -> bool:

@@ -38,11 +38,15 @@ def choosing_kernels(func: Any, arguments: Iterable[Any], with_mode: Callable[[]
     """Make ready for a call of `func`, which is to be made within the result."""
     overloads = _overloads(func)
     for overload in overloads:
-        if overload not in _choosers:
-            _choosers[overload] = _register_chooser(overload, with_mode)
+        prepare(overload, with_mode)
     if any(_choosers[each] for each in overloads):
         return nullcontext()
     return SCOPES.get(_name(func), nullcontext)(arguments)
+
+
+def prepare(overload: Any, with_mode: Callable[[], Context]) -> None:
+    if overload not in _choosers:
+        _choosers[overload] = _register_chooser(overload, with_mode)
 
 
 def _register_chooser(overload: Any, with_mode: Callable[[], Context]) -> Any:

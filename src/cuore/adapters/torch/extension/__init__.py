@@ -1,10 +1,8 @@
-"""`load_inline` and `cpp_extension.load`: nvcc builds for the stand-in libcudart, with headers of cuore's."""
+"""Building extensions, by `load` or setuptools: for the stand-in libcudart, and with headers of cuore's."""
 
-import ctypes
 import re
 import shlex
 from collections.abc import Callable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +10,7 @@ from cuore.adapters.patches import Patches, require_version
 from cuore.adapters.torch import VERSIONS
 from cuore.errors import UnsupportedError
 
-_ABSENT_LIBRARIES = ("-lc10_cuda", "-ltorch_cuda")
+_ABSENT_LIBRARIES = ("c10_cuda", "torch_cuda")
 _ARCHITECTURE_FLAG = re.compile(
     r"(?<!\S)(-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)[= ]\S+"
 )
@@ -26,7 +24,7 @@ def adapt(library: ModuleType, patches: Patches) -> None:
     patches.set(library, "_get_cuda_arch_flags", lambda flags=None: [])
     patches.wrap(library, "_get_build_directory", _own_directory)
     patches.wrap(library, "_write_ninja_file", _write_ninja_file)
-    patches.wrap(library, "_import_module_from_library", partial(_import, patches))
+    patches.wrap(library.BuildExtension, "build_extensions", _build_extensions)
 
 
 def _own_directory(find: Callable[..., str], name: str, verbose: bool) -> str:
@@ -35,17 +33,51 @@ def _own_directory(find: Callable[..., str], name: str, verbose: bool) -> str:
 
 
 def _write_ninja_file(write: Callable[..., None], **build: Any) -> None:
-    if build["with_cuda"]:
-        build |= _flags_for_cpu(build)
+    if build["with_cuda"] and build["library_target"]:  # Setuptools has no target, and links by itself.
+        overlay, host_flags, libraries, link_flags = _paths_and_flags()
+        include, absent = shlex.quote(f"-I{overlay}"), [f"-l{name}" for name in _ABSENT_LIBRARIES]
+        build["cflags"] = [include, *build["cflags"], shlex.join(host_flags)]
+        build["cuda_cflags"] = [include, _for_cpu(" ".join(build["cuda_cflags"]))]
+        build["ldflags"] = [
+            shlex.join([f"-L{libraries}", *link_flags]),
+            *(flag for flag in build["ldflags"] if flag not in absent),
+        ]
     write(**build)
 
 
-def _flags_for_cpu(build: dict[str, Any]) -> dict[str, list[str]]:
+def _build_extensions(build: Callable[[Any], None], command: Any) -> None:
+    for each in command.extensions:
+        if set(_ABSENT_LIBRARIES).isdisjoint(each.libraries):  # It is no CUDAExtension.
+            continue
+        flags = each.extra_compile_args
+        flags = flags if isinstance(flags, dict) else {"cxx": flags, "nvcc": flags}
+        if "nvcc_dlink" in flags:
+            raise UnsupportedError(f"{each.name} has dlink=True, which the CPU device does not support")
+        overlay, host_flags, libraries, link_flags = _paths_and_flags()
+        each.extra_compile_args = flags | {
+            "cxx": [*flags.get("cxx", ()), *host_flags],
+            "nvcc": shlex.split(_for_cpu(shlex.join(flags.get("nvcc", ())))),
+        }
+        each.include_dirs = [overlay, *each.include_dirs]
+        each.library_dirs = [libraries, *each.library_dirs]
+        each.libraries = [name for name in each.libraries if name not in _ABSENT_LIBRARIES]
+        each.extra_link_args = [*each.extra_link_args, *link_flags]
+        command.force = True  # What was built for a GPU is not up to date.
+    build(command)
+
+
+def _for_cpu(nvcc_flags: str) -> str:
+    architecture = "compute_90a" if "_90a" in nvcc_flags else "compute_90"
+    return f"{_ARCHITECTURE_FLAG.sub('', nvcc_flags)} -arch={architecture} -lineinfo"
+
+
+def _paths_and_flags() -> tuple[str, list[str], str, list[str]]:
+    """The folder of headers and the host compiler's flags, then the folder of libraries and the linker's."""
     import torch
 
     from cuore import capi
     from cuore.adapters.torch.extension import headers
-    from cuore.capi.generator.libraries import include_folders
+    from cuore.capi.generator.libraries import CORE, include_folders
 
     require_version("PyTorch", torch.__version__, *VERSIONS)
     if torch.cuda._is_compiled():
@@ -53,47 +85,7 @@ def _flags_for_cpu(build: dict[str, Any]) -> dict[str, list[str]]:
             "PyTorch's CUDA build has loaded NVIDIA's libcudart, so an extension cannot use the CPU device; "
             "install PyTorch's CPU build"
         )
-    if not build["library_target"]:
-        raise UnsupportedError(
-            "on the CPU device, build CUDA extensions with cpp_extension.load, not setuptools"
-        )
-    overlay, libraries = (shlex.quote(str(each)) for each in (headers.folder(), capi.folder()))
-    cuda_headers = [f"-idirafter {shlex.quote(str(each))}" for each in include_folders()]
-    nvcc_flags = " ".join(build["cuda_cflags"])
-    architecture = "-arch=compute_90a" if "_90a" in nvcc_flags else "-arch=compute_90"
-    return {
-        "cflags": [f"-I{overlay}", *build["cflags"], *cuda_headers],
-        "cuda_cflags": [f"-I{overlay}", _ARCHITECTURE_FLAG.sub("", nvcc_flags), architecture, "-lineinfo"],
-        "ldflags": [
-            f"-L{libraries} -Wl,-rpath,{libraries}",
-            *(flag for flag in build["ldflags"] if flag not in _ABSENT_LIBRARIES),
-        ],
-    }
-
-
-def _import(
-    patches: Patches, load: Callable[..., Any], name: str, folder: str, is_python_module: bool
-) -> Any:
-    import torch
-
-    from cuore import _native, capi
-    from cuore.adapters.torch.extension import calls
-
-    known = set(torch._C._dispatch_get_all_op_names())
-    module = load(name, folder, is_python_module)
-    library = ctypes.CDLL(module.__file__ if is_python_module else module)
-    if not hasattr(library, calls.CALLBACK_NAME):  # It has no CUDA in it.
-        return module
-    stand_in = ctypes.CDLL(str(capi.folder() / "libcudart.so"))
-    linked = getattr(library, "cudaMalloc", stand_in.cudaMalloc)
-    if bytes(linked) != bytes(stand_in.cudaMalloc):
-        raise UnsupportedError(
-            f"{name} has been given NVIDIA's libcudart, which another library loaded first; use `cuore run`"
-        )
-    if not hasattr(_native.launch_packed, "__wrapped__"):
-        # As on a GPU, a kernel is to fault if it follows a pointer into a host tensor.
-        patches.wrap(
-            _native, "launch_packed", lambda launch, *args: launch(*args[:-1], True, *calls.arrays())
-        )
-    calls.connect(library, module, set(torch._C._dispatch_get_all_op_names()) - known)
-    return module
+    # The extension needs a library that only `loading` supplies, so that a GPU run cannot load it.
+    link_flags = [f"-Wl,--push-state,--no-as-needed,-l:{CORE},--pop-state"]
+    host_flags = [f"-idirafter{each}" for each in include_folders()]
+    return str(headers.folder()), host_flags, str(capi.folder()), link_flags

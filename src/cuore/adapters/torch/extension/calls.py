@@ -2,16 +2,18 @@
 
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cuore.adapters.torch import operators, random
+from cuore.adapters.torch import mode, operators, random
+from cuore.adapters.torch.methods import placed
 from cuore.adapters.torch.placement import (
     CPU,
     Mark,
@@ -26,8 +28,7 @@ from cuore.adapters.torch.placement import (
     tensors_in,
 )
 
-CALLBACK_NAME = "cuore_is_on_device"
-"""A function pointer in each extension, which include/cuore/placement.h defines."""
+_HOST = torch.device("cpu", 0)  # See `headers`.
 
 # The device's storages that C++ has been given, by the address of their StorageImpl.
 _device_storages: "WeakValueDictionary[int, Mark]" = WeakValueDictionary()
@@ -58,6 +59,10 @@ def _hand_over(tensors: Iterable[Any]) -> None:
                 _device_storages[storage_of(tensor)._cdata] = mark
 
 
+def _is_composite(operator: Any) -> bool:
+    return bool(operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
 class _ExtensionMode(TorchDispatchMode):  # type: ignore[misc]
     """It also sees the steps of PyTorch's composite operators, whose temporaries are on no device.
 
@@ -70,13 +75,17 @@ class _ExtensionMode(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), func._opname
+        # In inference mode composites come whole. These would then hide a transfer, or an extension's code.
+        if (name == "to" or func.name().partition(".")[0] in operators.SCOPES) and _is_composite(func):
+            with plainly(), self:
+                return func.decompose(*args, **kwargs)
         with plainly():
             inputs = tensors_in((*args, *kwargs.values()))
             on_device = any(map(is_on_device, inputs[:1] if name == "copy_" else inputs))
             if (device := kwargs.get("device")) is not None and names_device(device):
                 on_device, kwargs["device"] = True, CPU
-            elif device is not None and name == "_to_copy":
-                on_device = False
+            elif device == _HOST:
+                on_device, kwargs["device"] = False, CPU
             if is_pinned := bool(kwargs.get("pin_memory")):
                 kwargs["pin_memory"] = False
             await_kernels()
@@ -90,7 +99,7 @@ class _ExtensionMode(TorchDispatchMode):  # type: ignore[misc]
 
 
 @contextmanager
-def _within_extension(arguments: Iterable[Any]) -> Iterator[None]:
+def within_extension(arguments: Iterable[Any]) -> Iterator[None]:
     outer = _spans.set([])
     try:
         with plainly():
@@ -102,13 +111,41 @@ def _within_extension(arguments: Iterable[Any]) -> Iterator[None]:
     await_kernels()
 
 
-def _wrap_functions(owner: Any) -> None:
+def run_backward(run: Callable[..., Any], roots: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The backward of a C++ `autograd::Function` is a call into an extension too."""
+    with plainly():
+        nodes = [each.grad_fn for each in tensors_in(roots) if is_on_device(each)]
+    seen = {None}
+    with ExitStack() as hooks:
+        while nodes:
+            if (node := nodes.pop()) not in seen:
+                seen.add(node)
+                nodes += (each for each, _ in node.next_functions)
+                if "::CppNode<" in node.name():
+                    hooks.enter_context(node.register_prehook(_enter_backward))
+                    hooks.enter_context(node.register_hook(_leave_backward))
+        return run(roots, *args, **kwargs)
+
+
+def _enter_backward(gradients: tuple[Any, ...]) -> None:
+    """Should the node fail, the engine restores the stack of modes."""
+    with plainly():
+        _hand_over(placed(each, on_device=True) for each in tensors_in(gradients))
+    torch._C._push_on_torch_dispatch_stack(_ExtensionMode())
+
+
+def _leave_backward(*gradients: object) -> None:
+    torch._C._pop_torch_dispatch_stack(None)
+    await_kernels()
+
+
+def wrap_functions(owner: Any) -> None:
     """Those of a module that pybind11 made, of its classes and of its submodules."""
 
     def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _within_extension((*args, *kwargs.values())):
+            with within_extension((*args, *kwargs.values())):
                 return function(*args, **kwargs)
 
         return call
@@ -121,12 +158,22 @@ def _wrap_functions(owner: Any) -> None:
             (isinstance(value, ModuleType) and value.__name__.startswith(f"{owner.__name__}."))
             or (isinstance(value, type) and value.__module__ == owner.__name__)
         ):
-            _wrap_functions(value)
+            wrap_functions(value)
 
 
-def connect(library: ctypes.CDLL, module: object, operator_names: Iterable[str]) -> None:
+def connect(library: ctypes.CDLL, operator_names: Iterable[str]) -> None:
     """Make an extension that has just been loaded ready for device tensors."""
-    ctypes.c_void_p.in_dll(library, CALLBACK_NAME).value = ctypes.cast(_callback, ctypes.c_void_p).value
-    operators.SCOPES.update({name.partition(".")[0]: _within_extension for name in operator_names})
-    if isinstance(module, ModuleType):
-        _wrap_functions(module)
+    pointers = {
+        "cuore_is_on_device": ctypes.cast(_callback, ctypes.c_void_p).value,
+        "cuore_default_generator": random.DEFAULT._cdata,
+    }
+    for symbol, address in pointers.items():
+        with suppress(ValueError):  # It has those of the headers that it includes.
+            ctypes.c_void_p.in_dll(library, symbol).value = address
+    for name in operator_names:
+        qualified, _, overload = name.partition(".")
+        operators.SCOPES[qualified] = within_extension
+        # C++ may call an operator that Python never does, as a backward pass does.
+        namespace, _, short = qualified.partition("::")
+        packet = getattr(getattr(torch.ops, namespace), short)
+        operators.prepare(getattr(packet, overload or "default"), mode.active)

@@ -26,18 +26,28 @@ _EDITS = {
     },
     "ATen/core/TensorBody.h": {
         r"dispatchKeyToBackend\(legacyExtractDispatchKey": r"is_cuda() ? Backend::CUDA : \g<0>",
-        # To PyTorch, a move from the device to the host is none, and staying on the device is one.
+        # To PyTorch, staying on the device is a move. And its own code says "cpu" for wherever a tensor is,
+        # so a move to the host is told by its ordinal, "cpu:0".
         r"Tensor::to\(at::TensorOptions options,[^{]*\{": r"\g<0> if (is_cuda() && options.has_device()) { "
         r"if (options.device().is_cuda()) options = options.device(::std::optional<Device>()); "
-        r"else copy = true; }",
+        r"else if (options.device().is_cpu()) options = options.device(Device(kCPU, 0)), copy = true; }",
+        r"Tensor::to\(const at::Tensor & other,[^{]*\{": r"\g<0> if (is_cuda() != other.is_cuda()) "
+        r"return to(other.options(), non_blocking, copy, memory_format);",
+        r"Tensor::type_as\([^{]*\{": r"\g<0> if (is_cuda() != other.is_cuda()) return to(other.options());",
         r"Tensor::to\(at::Device device,[^{]*\{": r"\g<0> if (is_cuda()) "
         r"return to(TensorOptions(device).dtype(dtype), non_blocking, copy, memory_format);",
     },
 }
 _STREAMS = "#include <cuore/streams.h>\n"
-_CONTEXT = f"#include <ATen/Context.h>\n#include <c10/util/Logging.h>\n{_STREAMS}"
+_ALLOCATOR = "#include <cuore/allocator.h>\n"
+_GENERATOR = "#include <ATen/Context.h>\n#include <cuore/generator.h>\n"
+_CONTEXT = f"#include <ATen/Context.h>\n#include <c10/util/Logging.h>\n{_ALLOCATOR}"
 _REPLACED = {
     "c10/cuda/impl/cuda_cmake_macros.h": "",
+    "c10/cuda/CUDACachingAllocator.h": _ALLOCATOR,
+    "c10/cuda/CUDAGraphsC10Utils.h": _STREAMS,
+    "ATen/cuda/CUDAGeneratorImpl.h": _GENERATOR,
+    "ATen/cuda/CUDAGraphsUtils.cuh": f"{_GENERATOR}#include <ATen/cuda/PhiloxUtils.cuh>\n",
     **{f"c10/cuda/CUDA{name}.h": _STREAMS for name in ("Exception", "Functions", "Guard", "Stream")},
     **{f"ATen/cuda/{name}.h": _CONTEXT for name in ("CUDAContext", "CUDAContextLight", "Exceptions")},
 }

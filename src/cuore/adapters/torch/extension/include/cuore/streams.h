@@ -30,7 +30,15 @@ namespace c10::cuda {
 inline DeviceIndex device_count() noexcept { return 1; }
 inline DeviceIndex current_device() { return 0; }
 inline void set_device(DeviceIndex index) { TORCH_CHECK(index <= 0, "CUDA error: invalid device ordinal"); }
+inline cudaError_t GetDevice(DeviceIndex* index) { return *index = 0, cudaSuccess; }
+inline cudaError_t SetDevice(DeviceIndex index, bool = false) { return cudaSetDevice(index); }
+inline cudaError_t MaybeSetDevice(DeviceIndex index) { return SetDevice(index); }
+inline DeviceIndex ExchangeDevice(DeviceIndex index) { return set_device(index), 0; }
+inline DeviceIndex MaybeExchangeDevice(DeviceIndex index) { return ExchangeDevice(index); }
 inline void device_synchronize() { C10_CUDA_CHECK(cudaDeviceSynchronize()); }
+
+enum class CaptureStatus { None, Active, Invalidated };
+inline CaptureStatus currentStreamCaptureStatusMayInitCtx() { return CaptureStatus::None; }
 
 class CUDAStream {
  public:
@@ -96,6 +104,7 @@ using namespace c10::cuda;
 inline bool is_available() { return true; }
 inline int64_t getNumGPUs() { return 1; }
 inline int warp_size() { return 32; }
+inline CaptureStatus currentStreamCaptureStatus() { return CaptureStatus::None; }
 
 inline cudaDeviceProp* getDeviceProperties(c10::DeviceIndex index) {
   set_device(index);
