@@ -141,8 +141,8 @@ def install_wheels(into: Python, requirements: Sequence[str]) -> None:
         stamp.write_text(wanted)
 
 
-def build(folder: Path, target: Python, *definitions: str) -> None:
-    """Builds the extension in `folder`. These definitions for CMake must name a cross compiler."""
+def configure(folder: Path, target: Python, *definitions: str) -> None:
+    """Prepares a build in `folder`. These definitions for CMake must name a cross compiler."""
     import nanobind
 
     settings = [
@@ -156,6 +156,10 @@ def build(folder: Path, target: Python, *definitions: str) -> None:
     if not _holds(stamp, wanted):
         run(TOOLS / "cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *(f"-D{each}" for each in settings))
         stamp.write_text(wanted)
+
+
+def build(folder: Path, target: Python, *definitions: str) -> None:
+    configure(folder, target, *definitions)
     run(TOOLS / "cmake", "--build", folder)
 
 

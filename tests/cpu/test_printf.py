@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 import threading
 
 import numpy as np
@@ -22,7 +23,7 @@ CALLS = [
     ('"%a", 1.0', "0x1p+0"),
     ('"%s|%6s|%-6s|%.2s", "one", "two", "six", "ten"', "one|   two|six   |te"),
     ('"%*d|%d", 4, 7, 8', "   7|8"),
-    ('"%p", (void*)0x1234', "0x1234"),
+    ('"%p", (void*)0x1234', "1234" if sys.platform == "win32" else "0x1234"),
     ('"%100d", 1', "1".rjust(100)),
 ]
 

@@ -61,6 +61,7 @@ def test_loaded_code_finds_its_constants_and_the_c_library(load):
         assert (ABS(function)(-7), ctypes.c_int.from_address(word).value, chr(letter)) == (7, 300, "Q")
 
 
+@pytest.mark.skip_on("windows", reason="needs libgcc_s")
 def test_code_for_arm_needs_no_other_loader():
     assert elf_loader.load(jit.compile_ir(TYPES + SOURCE, Target.arm()), "entry")
 
