@@ -91,6 +91,8 @@ def test_stand_ins_keep_their_place_and_do_not_pile_up(tmp_path, monkeypatch):
     (tmp_path / "python").unlink()
     monkeypatch.setattr(sys, "version", "upgraded")
     assert (folder(), (first / libraries.TYPES).read_text(), second.exists()) == (first, "upgraded", False)
-    (first.parent / "notes").mkdir()
-    assert (libraries.clear(), first.exists(), (first.parent / "notes").exists()) == (1, False, True)
-    assert (folder(), first.exists()) == (first, True)
+    for name in ("notes", second.name):
+        (first.parent / name).mkdir()
+        (first.parent / name / libraries.TYPES).touch()
+    assert libraries.remove_orphans() == 1
+    assert {each.name for each in first.parent.iterdir()} == {first.name, "notes", "lock"}

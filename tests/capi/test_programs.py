@@ -89,6 +89,20 @@ def test_a_makefile_that_asks_for_machine_code_and_the_static_runtime(command, f
     assert static.stderr.startswith("cuore: static has the CUDA runtime linked in statically")
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_a_makefile_that_calls_plain_nvcc_and_links_with_gcc(command, folder):
+    (folder / "count.c").write_text(
+        "#include <cuda_runtime.h>\nint count(void) { int n = 0; cudaGetDeviceCount(&n); return n; }\n"
+    )
+    (folder / "Makefile").write_text(
+        "test:\n\t@nvcc -arch=sm_20 -c race.cu\n\t@cc -c count.c\n"
+        "\t@c++ race.o count.o -L/no/toolkit/lib64 -lcuda -lcudart -o race\n\t@./race made\n"
+        "\t@nvcc race.o -run -run-args again\n"
+    )
+    done = command("run", "make", "--no-print-directory", cwd=folder)
+    assert (done.stdout, done.returncode) == ("1 made 0\n1 again 0\n", 0), done.stderr
+
+
 def test_code_without_ptx_says_what_to_do(command, folder, nvcc_path):
     flags = ["-gencode=arch=compute_90,code=sm_90", "-cudart=none", "-Xlinker=-lcudart"]
     subprocess.run(

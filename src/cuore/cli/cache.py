@@ -11,7 +11,7 @@ def show() -> int:
 
 def clear() -> int:
     removed = cache.clear()
-    stand_ins = " and the stand-ins for CUDA's libraries" * bool(libraries.clear())
+    stand_ins = " and the stand-ins of removed installations" * bool(libraries.remove_orphans())
     print(f"Removed {_contents(removed)}{stand_ins} from {removed.folder}")
     return 0
 

@@ -38,7 +38,10 @@ def become_nvcc(words: Sequence[str]) -> NoReturn:
     if not uses_cpu():
         os.execv(arguments[0], arguments)
     if {"-run", "--run"}.intersection(words):
-        os.execve(arguments[0], arguments, capi.environment(os.environ))
+        environment = capi.environment(os.environ)
+        # nvcc puts NVIDIA's runtime first on the library path.
+        environment["LD_PRELOAD"] += f":{(capi.folder() / 'libcudart.so').resolve()}"
+        os.execve(arguments[0], arguments, environment)
     status, log = run_nvcc(arguments, is_on_cpu=True)
     sys.stderr.write(log)
     sys.exit(status if status >= 0 else 128 - status)

@@ -101,6 +101,24 @@ def _describe_failure(log: str) -> str:
     return "did not compile"
 
 
+def with_toolkit(environment: dict[str, str]) -> dict[str, str]:
+    """For a Makefile that calls plain `nvcc`, or has gcc find CUDA's headers and libraries."""
+    from cuore.capi.generator import libraries
+    from cuore.compiler.nvcc import WRAPPER_FOLDER
+
+    def joined(*parts: object) -> str:
+        return os.pathsep.join(str(each) for each in parts if each)
+
+    headers, folder = libraries.include_folders(), capi.folder()
+    return environment | {
+        "PATH": joined(folder / WRAPPER_FOLDER, environment.get("PATH", os.defpath)),
+        "LIBRARY_PATH": joined(folder, folder / libraries.NVIDIAS, environment.get("LIBRARY_PATH")),
+        **{
+            name: joined(environment.get(name), *headers) for name in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+        },
+    }
+
+
 def prepare(path: Path, name: str, environment: dict[str, str]) -> dict[str, str]:
     """Refuse a program whose libraries have no stand-in. Returns the environment to run it in."""
     dynamic = _dynamic_strings(path)

@@ -50,6 +50,8 @@ def command(words: Sequence[str], *, is_watched: bool = False) -> Command:
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(
             filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels])
         )
+    if is_on_cpu and Path(words[0]).name in ("make", "gmake"):
+        environment = programs.with_toolkit(environment)
     if is_on_cpu:
         environment = programs.prepare(Path(path), name, capi.environment(environment))
     return Command(path, [name, *words[1:]], environment)

@@ -42,6 +42,8 @@ _SHARED_WITH_NVRTC = re.compile(
 )
 _WITHOUT_EFFECT = ("--fdevice-syntax-only", "--no-cache", "--no-source-include", "--device-int128")
 _NAME = "cuore_name_"
+WRAPPER_FOLDER = "cuore-wrapper"
+"""The `nvcc` in a folder of this name is `cuore nvcc`, and no compiler."""
 
 
 def find() -> Path | None:
@@ -56,7 +58,7 @@ def find_all() -> Iterator[Path]:
     wheels = [folder for entry in sys.path for folder in Path(entry, "nvidia").glob("cu[0-9]*/bin")]
     folders = [
         *(f"{home}/bin" for home in homes if home),
-        *os.get_exec_path(),
+        *(each for each in os.get_exec_path() if not each.endswith(WRAPPER_FOLDER)),
         *wheels,
         "/usr/local/cuda/bin",
     ]

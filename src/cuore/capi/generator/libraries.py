@@ -58,26 +58,23 @@ def _origin(built: Path) -> bytes:
         return b""
 
 
-def clear() -> int:
-    """Remove the cache's stand-ins, which come back in the same place when next used. Returns how many."""
+def remove_orphans() -> int:
+    """Remove the cache's stand-ins whose Python is gone, and count them. Builds may depend on the others."""
     home = cache.folder() / _HOME
     if not home.is_dir():
         return 0
     with _locked(home):
-        return _remove(_builds_in(home))
+        return _remove_orphans(home)
 
 
-def _builds_in(home: Path) -> list[Path]:
-    return [each for each in home.glob("[0-9a-f]" * 24) if (each / TYPES).exists()]
-
-
-def _remove(builds: list[Path]) -> int:
+def _remove_orphans(home: Path) -> int:
     import shutil
 
-    for each in builds:
-        (each / _ORIGIN).unlink(missing_ok=True)
+    builds = [each for each in home.glob("[0-9a-f]" * 24) if (each / TYPES).exists()]
+    orphans = [each for each in builds if not Path(os.fsdecode(_origin(each)[_KEY_BYTES:])).is_file()]
+    for each in orphans:
         shutil.rmtree(each, ignore_errors=True)
-    return len(builds)
+    return len(orphans)
 
 
 @contextmanager
@@ -104,25 +101,27 @@ def _private_home() -> Path:
 
 
 def _build(destination: Path, origin: bytes) -> None:
+    import shutil
     import tempfile
 
     with _locked(destination.parent):  # `make -j` starts many of us at once.
         if _origin(destination) == origin:
             return
-        pythons = {each: os.fsdecode(_origin(each)[_KEY_BYTES:]) for each in _builds_in(destination.parent)}
-        _remove([each for each, python in pythons.items() if not Path(python).is_file()])
+        _remove_orphans(destination.parent)
         with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
             (built := Path(scratch, "built")).mkdir()
             _compile_all(Path(scratch), built)
             (built / _ORIGIN).write_bytes(origin)
-            _remove([destination])
+            shutil.rmtree(destination, ignore_errors=True)
             built.rename(destination)
 
 
 def _compile_all(scratch: Path, built: Path) -> None:
     import marshal
+    import shlex
 
     from cuore.capi.generator import declarations, entry_points
+    from cuore.compiler import nvcc
 
     includes = [f"-I{each}" for each in (_SOURCES, scratch, *include_folders())]
     runtime = declarations.parse(_preprocess(scratch, includes, declarations.RUNTIME_HEADERS))
@@ -157,6 +156,10 @@ def _compile_all(scratch: Path, built: Path) -> None:
             for name in (f"{stem}.so", library.name):  # CMake has a program look where it was linked.
                 (built / NVIDIAS / name).symlink_to(library)
     (built / "libcudart_static.a").write_text("INPUT(-lcudart)\n")  # A linker script: take the shared one.
+    (built / nvcc.WRAPPER_FOLDER).mkdir()
+    wrapper = built / nvcc.WRAPPER_FOLDER / "nvcc"
+    wrapper.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -Pm cuore nvcc "$@"\n'))
+    wrapper.chmod(0o700)
     tables = (
         runtime.structs | driver.structs,
         runtime.enums | driver.enums,
