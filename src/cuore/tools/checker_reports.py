@@ -208,7 +208,8 @@ class _Target:
             return f"address {self.address:#x}"
         if self.unit == 1:
             return f"byte {self.offset} of {self.title} ({self.size:,} bytes)"
-        extent = f"{self.size // self.unit:,} elements of {self.unit} bytes"
+        count = self.size // self.unit
+        extent = f"{count:,} element{'s' * (count != 1)} of {self.unit} bytes"
         return f"index {self.offset // self.unit} of {self.title} ({extent})"
 
 
