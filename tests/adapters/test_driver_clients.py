@@ -38,6 +38,7 @@ def test_the_bindings_load_ptx_and_nvrtcs_cubins(run_python):
 @pytest.mark.parametrize("per_thread", ["0", "1"])
 def test_the_runtimes_calls_mix_with_the_drivers(run_python, per_thread):
     program = """
+    import contextlib, io
     import numpy as np
     import cuore.compat
     cuore.compat.install()
@@ -49,12 +50,29 @@ def test_the_runtimes_calls_mix_with_the_drivers(run_python, per_thread):
     ok(driver.cuMemsetD32(pointer, 7, 2))
     ok(runtime.cudaMemcpy(x, pointer, x.nbytes, runtime.cudaMemcpyKind.cudaMemcpyDeviceToHost))
     print(x.sum(), ok(runtime.cudaGetDeviceProperties(0)).warpSize)
-    print(runtime.cudaSetDevice(5)[0].name, runtime.cudaGetLastError()[0].name)
+    with contextlib.redirect_stderr(io.StringIO()):  # The stand-in explains the refusal.
+        print(runtime.cudaSetDevice(5)[0].name, runtime.cudaGetLastError()[0].name)
     # Only a thread's own default stream can be captured.
     print(int(not runtime.cudaStreamBeginCapture(0, runtime.cudaStreamCaptureMode(0))[0]))
     """
     printed = run_python(program, CUORE_BACKEND="cpu", CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM=per_thread)
     assert printed.split() == ["14", "32", *["cudaErrorInvalidDevice"] * 2, per_thread]
+
+
+def test_every_attribute_is_the_devices_under_any_of_its_names(run_python):
+    program = """
+    import cuore, cuore.compat
+    cuore.compat.install()
+    from cuda.bindings import driver, runtime
+
+    hardware = cuore.Device()._hardware
+    for name, number in driver.CUdevice_attribute.__members__.items():
+        if wanted := hardware.attribute(name.removeprefix("CU_DEVICE_ATTRIBUTE_").lower()):
+            driver.cuInit(0)
+            assert driver.cuDeviceGetAttribute(number, 0)[1] == wanted, name
+    print(runtime.cudaDeviceGetAttribute(runtime.cudaDeviceAttr.cudaDevAttrMaxSharedMemoryPerBlock, 0)[1])
+    """
+    assert run_python(program, CUORE_BACKEND="cpu") == "49152\n"
 
 
 def test_a_checked_block_raises_what_a_librarys_own_wait_found(run_python):

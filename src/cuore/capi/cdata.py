@@ -91,6 +91,12 @@ def names(enum: str, prefix: str) -> dict[int, str]:
     return {value: name.removeprefix(prefix).lower() for name, value in _enums[enum].items()}
 
 
+@cache
+def members(enum: str, prefix: str) -> dict[str, int]:
+    """Its values by such names. Several names may have one value."""
+    return {name.removeprefix(prefix).lower(): value for name, value in _enums[enum].items()}
+
+
 def name_of(enum: str, prefix: str, value: int) -> str:
     if value not in (known := names(enum, prefix)):
         raise Status.INVALID_VALUE.error(f"{value} is not a member of {enum}")

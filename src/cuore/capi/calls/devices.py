@@ -40,9 +40,9 @@ _FIELDS = {
 _IMAGE_LIMIT = re.compile(r"max(Texture|Surface)(\dD|Cubemap)(\w*)")
 
 
-def _attribute_names() -> dict[int, str]:
+def _attributes() -> dict[str, int]:
     """The runtime's numbers are the driver's."""
-    return cdata.names("CUdevice_attribute_enum", "CU_DEVICE_ATTRIBUTE_")
+    return cdata.members("CUdevice_attribute_enum", "CU_DEVICE_ATTRIBUTE_")
 
 
 def _attributes_of(field: str, known: dict[str, str]) -> list[str]:
@@ -75,7 +75,7 @@ def choose_device(out: int, wanted: int) -> None:
 @api("cudaGetDeviceProperties", needs_context=False)
 def get_properties(out: int, ordinal: int) -> None:
     hardware, properties = state.device(ordinal)._hardware, cdata.cleared("cudaDeviceProp", out)
-    known = {name.replace("_", ""): name for name in _attribute_names().values()}
+    known = {name.replace("_", ""): name for name in _attributes()}
     for field, kind in properties._fields_:
         values = [hardware.attribute(name) for name in _attributes_of(field, known)]
         if values:
@@ -88,9 +88,11 @@ def get_properties(out: int, ordinal: int) -> None:
 @api("cudaDeviceGetAttribute cuDeviceGetAttribute", needs_context=False)
 def get_attribute(out: int, attribute: int, ordinal: int) -> None:
     hardware = state.device(ordinal)._hardware
-    if not 0 < attribute < max(_attribute_names()):
+    if not 0 < attribute < max(_attributes().values()):
         raise Status.INVALID_VALUE.error(f"{attribute} is not an attribute of a device")
-    cdata.put_int(out, hardware.attribute(_attribute_names().get(attribute, "")))
+    # Some have an old name too, and the device gives 0 for a name that it does not know.
+    values = (hardware.attribute(name) for name, number in _attributes().items() if number == attribute)
+    cdata.put_int(out, next(filter(None, values), 0))
 
 
 @api("cuDeviceComputeCapability", needs_context=False)
