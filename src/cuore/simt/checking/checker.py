@@ -245,7 +245,9 @@ class Checker(Instrumentation):
 
     def annotate_next(self, hints: int, provenances: Sequence[Value], known: int | None) -> None:
         """Takes what `cuore_provenance` says of the instruction that follows it."""
-        self._annotated = self._warp.upcoming(2)[1:]
+        # `leave_ssa` may have put a copy to each of the provenances between the two.
+        following = self._warp.upcoming(2 + len(provenances))[1:]
+        self._annotated = [op for op in following if op.opcode != "mov"][:1]
         self._hints, self._provenances, self._known_provenance = hints, provenances, known
 
     def repeat_load(self, access: Access, keeps: Value) -> None:
