@@ -171,10 +171,11 @@ class _Release:
     def __init__(self, context: _native.Context, destroy: Callable[[], None]) -> None:
         self._context, self._destroy = context, destroy
         self.awaits_device = False
+        self._is_finalizing = sys.is_finalizing  # By then this module's names may be gone.
 
     def __call__(self, _stream: object) -> None:
         context = self._context
-        if self.awaits_device and not sys.is_finalizing() and context.is_own and context.is_open:
+        if self.awaits_device and not self._is_finalizing() and context.is_own and context.is_open:
             context.ends_within(_FOREVER)
         self._destroy()
 

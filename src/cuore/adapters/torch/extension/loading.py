@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -12,7 +11,7 @@ from typing import Any
 
 import torch
 
-from cuore import _native, capi
+from cuore import _native, capi, host
 from cuore.adapters.patches import Patches
 from cuore.adapters.torch.extension import calls
 from cuore.errors import UnsupportedError
@@ -22,7 +21,7 @@ _SEARCHED_BYTES = 16 << 20  # The linker puts the names of symbols near the star
 
 
 def adapt(patches: Patches) -> None:
-    if sys.platform == "linux":
+    if not host.HOST_CODE_PROBLEM:
         patches.wrap(ExtensionFileLoader, "create_module", partial(_create_module, patches))
         patches.wrap(ExtensionFileLoader, "exec_module", _exec_module)
         patches.wrap(type(torch.ops), "load_library", partial(_load_library, patches))
