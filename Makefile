@@ -65,8 +65,9 @@ asan tsan: %: build/%/build.ninja $(VENV)/.dev
 	$(BIN)/cmake --build build/$@
 	rm -rf build/$@/cuore build/$@/report.*
 	cp -R src/cuore build/$@/ && cp build/$@/_native*.so build/$@/cuore/
-	echo 'import sys; sys.meta_path[:] = [f for f in sys.meta_path if "ScikitBuild" not in repr(f)]' \
-	    > build/$@/sitecustomize.py  # or the editable install would win over PYTHONPATH
+	cd $(VENV)/lib/*/site-packages && echo 'import os, sys; sys.meta_path[:] = [f for f in sys.meta_path' \
+	    'if "ScikitBuild" not in repr(f) or "san.so" not in os.getenv("LD_PRELOAD", "")]' \
+	    > sanitizers.pth  # or the editable install would win over PYTHONPATH
 	PYTHONPATH=$(CURDIR)/build/$@ CUORE_BACKEND=cpu CUORE_TEST_TIMEOUT=900 OPENBLAS_NUM_THREADS=1 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=lib$@.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=$(OPTIONS):detect_leaks=0 UBSAN_OPTIONS=$(OPTIONS):print_stacktrace=1 \

@@ -182,6 +182,7 @@ def test_branches_that_share_an_array_are_ordered(device, module, x):
 @pytest.mark.parametrize("work", ["launch", "fill", "host function", "graph"])
 def test_a_capture_objects_to_work_that_it_would_lack(device, module, stream, x, work):
     other = cuore.zeros(1, "int32")
+    device.sync()  # Work on its bare buffer would not wait for the zeros.
     graph = cuore.capture(module.append[1, 1], other, 1)
     outside = {
         "launch": lambda: module.append[1, 1, stream](x, 2),
