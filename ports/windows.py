@@ -48,6 +48,9 @@ def run_python(python: foreign.Python, arguments: list[str]) -> int:
         "OPENBLAS_NUM_THREADS": "1",
         "PYTHONDONTWRITEBYTECODE": "",
     }
+    if any(each.startswith(("--numprocesses", "-n")) for each in arguments):
+        # xdist sends a worker its path in UTF-8. tests/conftest.py unsets this, for the tests' own children.
+        environment["PYTHONIOENCODING"] = "utf-8"
     if kept := os.environ.get("CUORE_TEST_CACHE"):
         environment["CUORE_TEST_CACHE"] = windows_path(Path(kept).resolve())
     return run_wine([windows_path(python.executable), *arguments], ROOT, environment)

@@ -27,6 +27,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput") and os.environ.get("CUORE_TEST_EMULATOR") == "wine":
+        os.environ.pop("PYTHONIOENCODING", None)  # See ports/windows.py.
     config.addinivalue_line("markers", f"skip_on(*platforms, reason): skips on any of {', '.join(PLATFORMS)}")
 
 

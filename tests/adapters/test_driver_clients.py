@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.skip_on("windows", reason="the stand-in driver needs MSVC")
+
 
 def test_the_bindings_load_ptx_and_nvrtcs_cubins(run_python):
     program = """

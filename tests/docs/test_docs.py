@@ -43,7 +43,7 @@ def is_present(need):
 
 def statements(page):
     """A line of Python for each snippet. Tracebacks give the page's own line numbers."""
-    text = page.read_text()
+    text = page.read_text(encoding="utf-8")
     for found in SNIPPET.finditer(text):
         marks, language, code = dict(MARK.findall(found[1])), found[3], textwrap.dedent(found[4])
         in_place = "\n" * text.count("\n", 0, found.start(4)) + code
@@ -61,7 +61,7 @@ def statements(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```py" in page.read_text()], ids=lambda p: p.name
+    "page", [page for page in PAGES if "```py" in page.read_text(encoding="utf-8")], ids=lambda p: p.name
 )
 def test_the_snippets_run(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join([PRELUDE, *statements(page)]))
@@ -74,6 +74,6 @@ def test_the_snippets_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     targets = re.findall(
-        r"\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)", re.sub(r"`[^`\n]*`", "", SNIPPET.sub("", page.read_text()))
+        r"\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)", re.sub(r"`[^`\n]*`", "", SNIPPET.sub("", page.read_text(encoding="utf-8")))
     )
     assert [target for target in targets if not (page.parent / target).exists()] == []
