@@ -74,6 +74,7 @@ def test_the_snippets_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     targets = re.findall(
-        r"\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)", re.sub(r"`[^`\n]*`", "", SNIPPET.sub("", page.read_text(encoding="utf-8")))
+        r"\]\((?!\w+:|#)([^)#\s]+)[^)\s]*\)",
+        re.sub(r"`[^`\n]*`", "", SNIPPET.sub("", page.read_text(encoding="utf-8"))),
     )
     assert [target for target in targets if not (page.parent / target).exists()] == []
